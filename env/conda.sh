@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# Creates conda-forge environments in Riata's cache. Sourced by env/run and the CI scripts.
+
+micromamba_version=2.9.0-0
+
+if [[ -n ${RIATA_CACHE:-} ]]; then
+  cache=$RIATA_CACHE
+elif [[ -n ${SCRATCH:-} ]]; then
+  cache=$SCRATCH/riata
+else
+  cache=${XDG_CACHE_HOME:-$HOME/.cache}/riata
+fi
+mkdir -p "$cache/envs"
+cache=$(realpath "$cache")
+
+case $(uname -m) in
+  aarch64) platform=linux-aarch64 ;;
+  *) platform=linux-64 ;;
+esac
+
+die() {
+  echo "riata: error: $*" >&2
+  exit 1
+}
+
+# with_lock FILE CMD...: jobs that start together take turns. Some cluster file systems have
+# no locks, and there the command runs without one.
+with_lock() {
+  local lock=$1 status=0 fd
+  shift
+  exec {fd}>"$lock"
+  flock "$fd" 2>/dev/null || true
+  "$@" {fd}>&- || status=$?
+  exec {fd}>&-
+  return "$status"
+}
+
+# Prints the package manager to use, downloading micromamba if there is none.
+package_manager() {
+  local own=$cache/bin/micromamba name
+  for name in micromamba mamba conda "$own"; do
+    type -P "$name" && return
+  done
+  local releases=${RIATA_MICROMAMBA_RELEASES:-https://github.com/mamba-org/micromamba-releases/releases/download}
+  echo "riata: installing micromamba $micromamba_version into $cache/bin" >&2
+  mkdir -p "$cache/bin"
+  if ! curl -fsSL -o "$own.partial" "$releases/$micromamba_version/micromamba-$platform"; then
+    die "could not download micromamba; put micromamba, mamba or conda on PATH"
+  fi
+  chmod +x "$own.partial" && mv "$own.partial" "$own" && echo "$own"
+}
+
+# Prints the specs in the named files of env/packages.
+package_specs() {
+  local name
+  for name; do
+    grep -v '^#' "$(dirname "${BASH_SOURCE[0]}")/packages/$name.txt"
+  done
+}
+
+install_packages() {
+  local prefix=$1 verb=create manager
+  shift
+  [[ $(cat "$prefix/.riata-specs" 2>/dev/null) == "$*" ]] && return
+  manager=$(package_manager) || return
+  # The stamp is written last, so a folder without one is an interrupted install.
+  if [[ -e $prefix/.riata-specs ]]; then verb=install; else rm -rf "$prefix"; fi
+  echo "riata: installing packages into $prefix" >&2
+  CONDA_PKGS_DIRS=$cache/packages MAMBA_ROOT_PREFIX=$cache/mamba \
+    "$manager" "$verb" --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@" >&2 ||
+    return
+  echo "$*" >"$prefix/.riata-specs"
+}
+
+# ensure_environment PREFIX SPEC...: does nothing if PREFIX already holds these specs.
+ensure_environment() {
+  with_lock "$1.lock" install_packages "$@" || die "could not create the environment $1"
+}
