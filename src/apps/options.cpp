@@ -1,0 +1,57 @@
+// riata-options: lets the job scripts check their arguments, and read them, before any long step.
+
+#include "options/options.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/places.h"
+#include "options/help.h"
+
+namespace riata {
+namespace {
+
+// Prints key=value, each ended by a NUL, for every option that has a value. hub_cache,
+// model_folder and tokenizer_folder follow; the folders are empty if they can't be found.
+void print_settings(const Options& options) {
+  Settings settings = options.all_settings();
+  settings["hub_cache"] = hub_cache().string();
+  for (const std::string name : {"model", "tokenizer"}) {
+    if (!options.given(name)) continue;
+    settings[name + "_folder"] = try_find_model(options.text(name)).value_or("").string();
+  }
+  for (const auto& [name, value] : settings) std::cout << name << '=' << value << '\0';
+}
+
+void run(std::vector<std::string> arguments) {
+  if (arguments == std::vector<std::string>{"--reference"}) {
+    std::cout << options_reference();
+    return;
+  }
+  const bool names_job = arguments.size() >= 2 && arguments[0] == "--job";
+  const auto job = std::ranges::find(jobs(), names_job ? arguments[1] : "", &Job::name);
+  if (job == jobs().end()) {
+    throw InputError("usage: riata-options --job JOB [ARGUMENT...], or riata-options --reference");
+  }
+  arguments.erase(arguments.begin(), arguments.begin() + 2);
+  if (const auto help = requested_help(arguments, fmt::format("jobs/{}.sh", job->name), *job)) {
+    std::cout << *help;
+    return;
+  }
+  print_settings(Options(arguments, job->steps));
+}
+
+}  // namespace
+}  // namespace riata
+
+int main(int argc, char** argv) {
+  try {
+    riata::run({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    riata::log::write_error(error.what());
+    return riata::exit_code(error);
+  }
+}

@@ -1,0 +1,26 @@
+#include "base/hash.h"
+
+#include <xxhash.h>
+
+#include "base/error.h"
+
+namespace riata {
+
+uint64_t hash_bytes(const void* data, size_t size) { return XXH3_64bits(data, size); }
+
+void Hasher::Free::operator()(XXH3_state_s* state) const { XXH3_freeState(state); }
+
+Hasher::Hasher() : state_(XXH3_createState()) {
+  if (XXH3_64bits_reset(state_.get()) != XXH_OK) throw Error("no memory for a checksum");
+}
+
+Hasher& Hasher::add_bytes(const void* data, size_t size) {
+  if (XXH3_64bits_update(state_.get(), data, size) != XXH_OK) throw Error("a checksum failed");
+  return *this;
+}
+
+uint64_t Hasher::value() const { return XXH3_64bits_digest(state_.get()); }
+
+std::string to_hex(uint64_t hash) { return fmt::format("{:016x}", hash); }
+
+}  // namespace riata

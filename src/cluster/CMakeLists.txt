@@ -1,0 +1,1 @@
+riata_library(cluster riata_options MPI::MPI_CXX)

@@ -1,0 +1,116 @@
+#include "cluster/session.h"
+
+#include <chrono>
+#include <cstdlib>
+#include <string>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/places.h"
+
+namespace riata {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// How long a rank that has failed waits for the others to fail too.
+constexpr std::chrono::seconds kGrace{5};
+
+// srun without a working MPI plugin starts N worlds of one rank, which would each train alone.
+void check_launch(const World& world) {
+  const auto tasks = environment_variable("SLURM_STEP_NUM_TASKS");
+  // Hydra's and Open MPI's own launchers use srun only to start one daemon a node.
+  const bool by_mpirun = environment_variable("OMPI_COMM_WORLD_SIZE").has_value() ||
+                         environment_variable("MPI_LOCALNRANKS").has_value();
+  if (!tasks || by_mpirun || std::stoi(*tasks) <= world.size()) return;
+  // Every task takes itself for rank 0, so all but Slurm's first keep quiet.
+  if (environment_variable("SLURM_PROCID").value_or("0") != "0") {
+    std::this_thread::sleep_for(kGrace);
+    std::_Exit(kExitBadInput);
+  }
+  throw InputError(
+      "Slurm started {} tasks, but MPI sees only {}: the launcher doesn't match the MPI that Riata "
+      "was built with; use srun --mpi=pmix, or that MPI's mpirun",
+      *tasks, world.size());
+}
+
+bool all_ranks_failed(const Communicator& errors) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (MPI_Ibarrier(errors.get(), &request) != MPI_SUCCESS) return false;
+  for (const auto end = Clock::now() + kGrace; Clock::now() < end;) {
+    int done = 0;
+    if (MPI_Test(&request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS) return false;
+    if (done != 0) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return false;
+}
+
+// Tells the higher ranks that this one failed, and learns whether a lower one did.
+bool lower_rank_failed(const Communicator& errors) {
+  for (int rank = errors.rank() + 1; rank < errors.size(); ++rank) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (MPI_Isend(nullptr, 0, MPI_CHAR, rank, 0, errors.get(), &request) != MPI_SUCCESS) break;
+    if (MPI_Request_free(&request) != MPI_SUCCESS) break;
+  }
+  for (const auto end = Clock::now() + std::chrono::seconds(1); Clock::now() < end;) {
+    int found = 0;
+    if (MPI_Iprobe(MPI_ANY_SOURCE, 0, errors.get(), &found, MPI_STATUS_IGNORE) != MPI_SUCCESS)
+      break;
+    if (found != 0) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return false;
+}
+
+int report(const std::exception& error, const Communicator& errors) {
+  if (all_ranks_failed(errors)) {
+    if (errors.rank() == 0) log::write_error(error.what());
+    return exit_code(error);
+  }
+  if (lower_rank_failed(errors)) {
+    std::this_thread::sleep_for(kGrace);
+  } else {
+    log::write_error(
+        fmt::format("{} (rank {} on {})", error.what(), errors.rank(), World::host_name()));
+  }
+  static_cast<void>(MPI_Abort(MPI_COMM_WORLD, exit_code(error)));
+  std::_Exit(exit_code(error));
+}
+
+int run_and_report(const std::function<void(const World&)>& work, int thread_level) {
+  check_mpi(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+  const Communicator errors = Communicator::duplicate(MPI_COMM_WORLD);
+  const World world;
+  if (!world.is_root()) log::silence();
+  try {
+    check_launch(world);
+    if (thread_level < MPI_THREAD_MULTIPLE) {
+      throw Error(
+          "this MPI doesn't offer MPI_THREAD_MULTIPLE; load one that does (for MVAPICH2, "
+          "set MV2_ENABLE_AFFINITY=0)");
+    }
+    work(world);
+    return 0;
+  } catch (const std::exception& error) {
+    return report(error, errors);
+  }
+}
+
+}  // namespace
+
+int run_in_world(const std::function<void(const World&)>& work) {
+  try {
+    int thread_level = 0;
+    check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &thread_level), "MPI_Init");
+    const int code = run_and_report(work, thread_level);
+    check_mpi(MPI_Finalize(), "MPI_Finalize");
+    return code;
+  } catch (const std::exception& error) {
+    log::write_error(error.what());
+    return kExitFailure;
+  }
+}
+
+}  // namespace riata

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <functional>
+
+#include "cluster/world.h"
+
+namespace riata {
+
+// Starts MPI, runs `work` and returns the process's exit code. An error is printed once, however
+// many ranks meet it, and ends the ranks that didn't.
+int run_in_world(const std::function<void(const World&)>& work);
+
+}  // namespace riata

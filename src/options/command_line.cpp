@@ -1,0 +1,108 @@
+#include <boost/program_options/errors.hpp>
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/parsers.hpp>
+#include <set>
+
+#include "base/error.h"
+#include "options/sources.h"
+
+namespace riata {
+namespace {
+
+namespace po = boost::program_options;
+
+po::options_description describe_flags() {
+  po::options_description flags;
+  const auto add = [&](std::string_view name, const Option& option, bool is_flag) {
+    for (const std::string& spelling : std::set{std::string(name), flag_name(name).substr(2)}) {
+      auto* value = po::value<std::vector<std::string>>();
+      if (is_flag) value->implicit_value({}, "");
+      if (option.is_list()) value->multitoken();
+      flags.add_options()(spelling.c_str(), value);
+    }
+  };
+  for (const OptionGroup& group : option_table()) {
+    for (const Option& option : group.options) {
+      const bool is_flag = option.kind == Kind::kFlag;
+      add(option.name, option, is_flag);
+      for (const Alias& alias : option.aliases) {
+        add(alias.name, option, is_flag || !alias.implies.empty());
+      }
+    }
+  }
+  return flags;
+}
+
+[[noreturn]] void refuse_unknown(const std::string& flag) {
+  static const std::map<std::string, std::string> sbatch_flags{
+      {"--nodes", "-N"},
+      {"--ntasks", "-n"},
+      {"--time", "-t"},
+      {"--cpus-per-task", "-c"},
+      {"--partition", "-p"},
+      {"--account", "-A"},
+      {"--job-name", "-J"},
+      {"--gpus", "-G"},
+      {"--qos", "-q"},
+      {"--gres", "--gres"},
+      {"--mem", "--mem"},
+      {"--ntasks-per-node", "--ntasks-per-node"},
+      {"--gpus-per-node", "--gpus-per-node"}};
+  for (const auto& [long_name, short_name] : sbatch_flags) {
+    if (flag == long_name || (short_name.size() == 2 && flag.starts_with(short_name))) {
+      throw InputError("{} after the script's name doesn't reach sbatch: put {} before it", flag,
+                       short_name);
+    }
+  }
+  const size_t name = std::min(flag.find_first_not_of('-'), flag.size());
+  throw InputError("there is no option {}; the nearest is {}, and --help lists all", flag,
+                   flag_name(nearest_option(flag.substr(name))));
+}
+
+std::vector<po::option> split(const std::vector<std::string>& arguments) {
+  namespace style = po::command_line_style;
+  const po::options_description flags = describe_flags();
+  try {
+    return po::command_line_parser(arguments)
+        .options(flags)
+        .style(style::allow_long | style::long_allow_adjacent | style::long_allow_next |
+               style::long_case_insensitive)
+        .allow_unregistered()
+        .run()
+        .options;
+  } catch (const po::error& error) {
+    throw InputError("{}", error.what());
+  }
+}
+
+}  // namespace
+
+CommandLine read_command_line(const std::vector<std::string>& arguments, Steps accepted) {
+  CommandLine line;
+  for (const po::option& parsed : split(arguments)) {
+    if (parsed.string_key.empty()) {
+      const std::string& word = parsed.value.at(0);
+      if (word.starts_with('-')) refuse_unknown(word);
+      if (!line.recipe.empty() || !line.flags.empty()) {
+        if (!line.recipe.empty() || !lower_case(word).ends_with(".toml")) {
+          throw InputError("'{}' belongs to no flag; quote a value that holds spaces", word);
+        }
+      }
+      line.recipe = word;
+      continue;
+    }
+    const std::string flag = "--" + parsed.string_key;
+    const Spelling spelling = find_option(parsed.string_key);
+    if (parsed.unregistered || spelling.option == nullptr) refuse_unknown(flag);
+    if ((spelling.option->steps & accepted) == 0) {
+      throw InputError("no step of this job reads {}; leave it out", flag);
+    }
+    if (!parsed.value.empty() && parsed.value[0].starts_with("--")) {
+      throw InputError("{} needs a value before {}", flag, parsed.value[0]);
+    }
+    line.flags.push_back({spelling, parsed.value, flag});
+  }
+  return line;
+}
+
+}  // namespace riata

@@ -1,0 +1,165 @@
+#include "options/options.h"
+
+#include <fmt/ranges.h>
+
+#include "base/error.h"
+#include "base/places.h"
+#include "options/sources.h"
+
+namespace riata {
+namespace {
+
+using Values = std::map<std::string, OptionValue, std::less<>>;
+
+constexpr std::string_view kUnset = "unset";
+
+const Option& declared(std::string_view name) {
+  const Option* option = find_option(name).option;
+  if (option == nullptr) throw Error("the option table has no {}", name);
+  return *option;
+}
+
+bool has_default(const Option& option) {
+  return !option.fallback.empty() || option.kind == Kind::kFlag;
+}
+
+OptionValue default_value(const Option& option) {
+  const std::string word(option.fallback.empty() ? "false" : option.fallback);
+  return parse_value(option, {word}, flag_name(option.name));
+}
+
+std::string to_text(const OptionValue& value) {
+  return std::visit(
+      []<typename T>(const T& held) {
+        if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+          return fmt::format("{}", fmt::join(held, "\n"));
+        } else {
+          return fmt::format("{}", held);
+        }
+      },
+      value);
+}
+
+// A repeated flag extends a list or replaces a value. Two names for one option must agree.
+Values resolve(const std::vector<Assignment>& assignments) {
+  Values values;
+  std::map<std::string, std::string> origins;
+  for (const auto& [spelling, typed, origin] : assignments) {
+    std::vector<std::string> words = typed;
+    if (!spelling.implies.empty()) {
+      if (!std::get<bool>(parse_value({.kind = Kind::kFlag}, words, origin))) continue;
+      words = {std::string(spelling.implies)};
+    }
+    const std::string name(spelling.option->name);
+    if (spelling.option->is_list() && values.contains(name)) {
+      const auto& earlier = std::get<std::vector<std::string>>(values[name]);
+      words.insert(words.begin(), earlier.begin(), earlier.end());
+    }
+    const OptionValue value = parse_value(*spelling.option, words, origin);
+    if (!spelling.option->is_list() && values.contains(name) && values[name] != value &&
+        flag_name(origins[name]) != flag_name(origin)) {
+      throw InputError("{} and {} disagree ({} and {}); keep one", origins[name], origin,
+                       to_text(values[name]), to_text(value));
+    }
+    values[name] = value;
+    origins[name] = origin;
+  }
+  return values;
+}
+
+}  // namespace
+
+Options::Options(const std::vector<std::string>& arguments, Steps accepted) {
+  const CommandLine line = read_command_line(arguments, accepted);
+  given_ = resolve(line.flags);
+  if (!line.recipe.empty()) given_.merge(resolve(read_recipe(line.recipe)));
+  default_run_dir_ = scratch_folder().value_or("") / "runs" /
+                     (line.recipe.empty() ? fs::path("default") : line.recipe.stem());
+}
+
+bool Options::has_value(const Option& option) const {
+  return given(option.name) || has_default(option) || option.name == "run_dir";
+}
+
+OptionValue Options::value(std::string_view name) const {
+  const Option& option = declared(name);
+  if (!has_value(option)) throw InputError("{} is needed: {}", flag_name(name), option.help);
+  if (given(name)) return given_.find(name)->second;
+  return name == "run_dir" ? OptionValue(default_run_dir_.string()) : default_value(option);
+}
+
+bool Options::flag(std::string_view name) const { return std::get<bool>(value(name)); }
+int64_t Options::integer(std::string_view name) const { return std::get<int64_t>(value(name)); }
+double Options::real(std::string_view name) const { return std::get<double>(value(name)); }
+std::string Options::text(std::string_view name) const {
+  return std::get<std::string>(value(name));
+}
+std::vector<std::string> Options::list(std::string_view name) const {
+  return std::get<std::vector<std::string>>(value(name));
+}
+
+fs::path Options::model_folder() const { return find_model(text("model")); }
+
+fs::path Options::tokenizer_folder() const {
+  if (!given("vocab_size")) return find_model(text(given("tokenizer") ? "tokenizer" : "model"));
+  if (given("tokenizer")) {
+    throw InputError("--vocab-size trains a tokenizer and --tokenizer names one; keep one");
+  }
+  return run_dir() / "tokenizer";
+}
+
+Settings Options::result_settings(Steps step) const {
+  Settings settings;
+  for (const OptionGroup& group : option_table()) {
+    for (const Option& option : group.options) {
+      if (!option.changes_result || (option.steps & step) == 0) continue;
+      settings.emplace(option.name, has_value(option) ? to_text(value(option.name)) : kUnset);
+    }
+  }
+  return settings;
+}
+
+Settings Options::all_settings() const {
+  Settings settings;
+  for (const OptionGroup& group : option_table()) {
+    for (const Option& option : group.options) {
+      if (has_value(option)) settings.emplace(option.name, to_text(value(option.name)));
+    }
+  }
+  return settings;
+}
+
+std::string Options::to_recipe() const {
+  // Defaults are comments, since some options can't be given together. Nor is overwrite kept:
+  // it is consent to one replacement.
+  std::vector<std::pair<const Option*, OptionValue>> chosen;
+  std::string defaults;
+  for (const OptionGroup& group : option_table()) {
+    for (const Option& option : group.options) {
+      if (!has_value(option) || option.name == "overwrite") continue;
+      if (given(option.name) || option.name == "run_dir") {
+        chosen.emplace_back(&option, value(option.name));
+      } else {
+        defaults += "# " + write_recipe({{&option, value(option.name)}});
+      }
+    }
+  }
+  return write_recipe(chosen) + "\n# Left at their defaults:\n" + defaults;
+}
+
+std::string describe_changes(const Settings& before, const Settings& now) {
+  std::vector<std::string> changes;
+  for (const auto& [name, value] : now) {
+    std::string old(kUnset);
+    if (const auto found = before.find(name); found != before.end()) {
+      old = found->second;
+    } else if (const Option* option = find_option(name).option;
+               option != nullptr && has_default(*option)) {
+      old = to_text(default_value(*option));
+    }
+    if (old != value) changes.push_back(fmt::format("{} was {} and is now {}", name, old, value));
+  }
+  return fmt::format("{}", fmt::join(changes, "; "));
+}
+
+}  // namespace riata

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "options/options.h"
+
+namespace riata {
+
+// One flag or recipe key, before its value has been checked.
+struct Assignment {
+  Spelling spelling;
+  std::vector<std::string> words;
+  std::string origin;  // "--epochs" or "run.toml, line 3: epochs", for messages
+};
+
+struct CommandLine {
+  fs::path recipe;
+  std::vector<Assignment> flags;
+};
+
+CommandLine read_command_line(const std::vector<std::string>& arguments, Steps accepted);
+std::vector<Assignment> read_recipe(const fs::path& path);
+std::string write_recipe(const std::vector<std::pair<const Option*, OptionValue>>& values);
+
+OptionValue parse_value(const Option& option, const std::vector<std::string>& words,
+                        const std::string& origin);
+
+}  // namespace riata

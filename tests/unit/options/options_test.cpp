@@ -1,0 +1,110 @@
+#include "options/options.h"
+
+#include <gmock/gmock.h>
+
+#include "temporary_folder.h"
+
+namespace riata {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::string refusal(const std::vector<std::string>& arguments, Steps accepted = kEveryStep) {
+  try {
+    const Options options(arguments, accepted);
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "accepted";
+}
+
+TEST(Options, AFlagBeatsTheRecipeWhichBeatsTheDefault) {
+  TemporaryFolder folder;
+  const auto recipe = folder.write("r.toml", "learning_rate = 1e-3\nepochs = 2\n");
+  const Options options({recipe, "--epochs", "5", "--max-steps", "-1"});
+  EXPECT_EQ(options.real("learning_rate"), 1e-3);
+  EXPECT_EQ(options.real("epochs"), 5);
+  EXPECT_EQ(options.integer("max_steps"), -1);
+  EXPECT_EQ(options.integer("batch_size"), 32);
+}
+
+TEST(Options, TrainersNamesWork) {
+  const Options options({"--num_train_epochs=4", "--bf16", "--fp16", "False", "--output-dir", "x"});
+  EXPECT_EQ(options.real("epochs"), 4);
+  EXPECT_EQ(options.text("precision"), "bf16");
+  EXPECT_EQ(options.run_dir(), "x");
+}
+
+TEST(Options, ARecipeAsPeopleSaveItReadsLikeACleanOne) {
+  TemporaryFolder folder;
+  const auto recipe =
+      folder.write("r.toml",
+                   "\xEF\xBB\xBF# Run\r\n\r\n[training]\r\nLearning-Rate = \"1e-3\"\r\nzero = 3\r\n"
+                   "precision = \"BF16\"\r\n");
+  const Options options({recipe});
+  EXPECT_EQ(options.real("learning_rate"), 1e-3);
+  EXPECT_EQ(options.text("zero"), "3");
+  EXPECT_EQ(options.text("precision"), "bf16");
+}
+
+TEST(Options, RecipePathsAreRelativeToTheRecipeAndMayUseVariables) {
+  TemporaryFolder folder;
+  ASSERT_EQ(setenv("RIATA_TEST_PLACE", "/a b", 1), 0);
+  const auto recipe = folder.write(
+      "r.toml", "train_file = ['t.txt', '${RIATA_TEST_PLACE}/$$(x)']\nmodel = 'org/name'\n");
+  const Options options({recipe});
+  EXPECT_THAT(options.list("train_file"), ElementsAre(folder.path() / "t.txt", "/a b/$(x)"));
+  EXPECT_EQ(options.text("model"), "org/name");
+  EXPECT_THAT(refusal({folder.write("u.toml", "run_dir = '$RIATA_TEST_UNSET/x'")}),
+              HasSubstr("line 1: run_dir: $RIATA_TEST_UNSET is not set"));
+}
+
+TEST(Options, TheResolvedRecipeGivesTheSameOptions) {
+  TemporaryFolder folder;
+  const Options options({"--train-file", "/a $b", "/c\"'\n.txt", "--run-dir", "/r", "--fp16",
+                         "--learning-rate", "3e-7", "--from-scratch"});
+  EXPECT_EQ(Options({folder.write("r.toml", options.to_recipe())}).all_settings(),
+            options.all_settings());
+}
+
+TEST(Options, MistakesNameTheirMend) {
+  TemporaryFolder folder;
+  EXPECT_THAT(refusal({"--learning-rat", "1"}), HasSubstr("nearest is --learning-rate"));
+  EXPECT_THAT(refusal({"--nodes", "2"}), HasSubstr("put -N before it"));
+  EXPECT_THAT(refusal({"-N2"}), HasSubstr("put -N before it"));
+  EXPECT_THAT(refusal({"--zero", "4"}), HasSubstr("one of auto, 0, 1, 2, 3"));
+  EXPECT_THAT(refusal({"--batch-size", "1.5"}), HasSubstr("whole number"));
+  EXPECT_THAT(refusal({"--batch-size", "0"}), HasSubstr("at least 1"));
+  EXPECT_THAT(refusal({"--learning-rate", "0,1"}), HasSubstr("takes a number"));
+  EXPECT_THAT(refusal({"--run-dir", "--overwrite"}), HasSubstr("needs a value"));
+  EXPECT_THAT(refusal({"--run-dir", "my", "run"}), HasSubstr("quote a value"));
+  EXPECT_THAT(refusal({"--bf16", "--fp16"}), HasSubstr("--bf16 and --fp16 disagree"));
+  EXPECT_THAT(refusal({"--zero", "3"}, kGather), HasSubstr("no step of this job reads --zero"));
+  EXPECT_THAT(refusal({folder.write("r.toml", "\nepoch = 1")}),
+              HasSubstr("r.toml, line 2: there is no key epoch; the nearest is epochs"));
+  EXPECT_THAT(refusal({folder.write("s.toml", "model = gpt2")}), HasSubstr("s.toml, line 1"));
+  std::string deep = "a";
+  for (int i = 0; i < 100000; ++i) deep += ".a";
+  EXPECT_THAT(refusal({folder.write("d.toml", deep + " = 1")}), HasSubstr("dots"));
+}
+
+TEST(Options, OnlyChangesToTheResultAreDescribed) {
+  const Settings before = Options({"--zero", "1"}).result_settings(kTrain);
+  const Settings now = Options({"--learning-rate", "0.001"}).result_settings(kTrain);
+  EXPECT_EQ(describe_changes(before, now), "learning_rate was 5e-05 and is now 0.001");
+  EXPECT_EQ(describe_changes({}, before), "");
+}
+
+TEST(Options, EveryDefaultIsValidAndEveryNameIsUnique) {
+  EXPECT_FALSE(Options({}).all_settings().empty());
+  for (const OptionGroup& group : option_table()) {
+    for (const Option& option : group.options) {
+      EXPECT_EQ(find_option(option.name).option, &option) << option.name;
+      for (const Alias& alias : option.aliases) EXPECT_EQ(find_option(alias.name).option, &option);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace riata
