@@ -76,3 +76,20 @@ install_packages() {
 ensure_environment() {
   with_lock "$1.lock" install_packages "$@" || die "could not create the environment $1"
 }
+
+install_pypi_packages() {
+  local prefix=$1
+  shift
+  [[ $(cat "$prefix/.riata-pypi-specs" 2>/dev/null) == "$*" ]] && return
+  echo "riata: installing packages from PyPI into $prefix" >&2
+  # Without dependencies, so that pip never replaces a conda package. DeepSpeed's set-up script
+  # would otherwise look for a GPU's compiler.
+  DS_ACCELERATOR=cpu "$prefix/bin/python" -s -m pip install --quiet --no-deps --no-build-isolation \
+    --no-cache-dir --root-user-action=ignore "$@" >&2 || return
+  echo "$*" >"$prefix/.riata-pypi-specs"
+}
+
+# ensure_pypi_packages PREFIX SPEC...: adds pinned PyPI packages to an environment.
+ensure_pypi_packages() {
+  with_lock "$1.lock" install_pypi_packages "$@" || die "could not add PyPI packages to $1"
+}
