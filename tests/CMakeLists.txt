@@ -10,3 +10,10 @@ foreach(folder IN LISTS folders)
     add_test(NAME ${folder} COMMAND ${folder}_tests)
   endif()
 endforeach()
+
+# All Python tests run in one process, so that the reference libraries are imported once.
+add_test(NAME end_to_end COMMAND python3 -m pytest --durations=10
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(end_to_end PROPERTIES
+  ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+  TIMEOUT 3000)

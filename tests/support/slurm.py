@@ -1,0 +1,76 @@
+"""The private Slurm cluster of tests/cluster/cluster.sh."""
+
+import os
+import re
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from .launch import ROOT, Result, run
+
+SCRIPT = ROOT / "tests/cluster/cluster.sh"
+
+
+def unavailable_reason():
+    """Why the cluster can't start on this machine, or None if it can."""
+    if os.geteuid() != 0:
+        return "the test cluster needs root"
+    missing = [name for name in ("slurmctld", "slurmd", "munged", "ip") if not shutil.which(name)]
+    if missing:
+        return f"the test cluster needs {', '.join(missing)} (see tests/cluster/cluster.sh)"
+    if run("unshare", "--net", "--mount", "--pid", "--fork", "true", expect=None).code != 0:
+        return "the test cluster needs the right to make namespaces"
+    return None
+
+
+class Cluster:
+    """Nodes n1 to nN, running inside a `with` block. Each has its own disk at `node_local`."""
+
+    def __init__(self, nodes, cpus=4):
+        self.nodes = nodes
+        self.cpus = cpus
+
+    def __enter__(self):
+        # pytest's temporary paths are too long for the Unix sockets in here.
+        self.directory = Path(tempfile.mkdtemp(prefix="riata-", dir="/tmp")) / "c"
+        self.directory.parent.chmod(0o755)  # munged insists
+        self.node_local = self.directory / "local"
+        self._environment = {"CLUSTER_DIR": self.directory, "CLUSTER_CPUS": self.cpus}
+        run(SCRIPT, "up", self.nodes, env=self._environment)
+        return self
+
+    def __exit__(self, *exception):
+        run(SCRIPT, "down", env=self._environment)
+        self.directory.parent.rmdir()
+
+    def disk(self, node):
+        """Where the test finds what node number `node`, from 1, sees as `node_local`."""
+        return self.directory / "disks" / f"n{node}"
+
+    def run(self, *command, env=None, **keywords):
+        """Runs a command on the login node, as `support.run` does."""
+        return run(SCRIPT, "run", *command, env=self._environment | (env or {}), **keywords)
+
+    def sbatch(self, *words, expect=0, timeout=300, env=None, cwd=None):
+        """Submits a job and waits for it. The Result has its exit code, and its log as stdout."""
+        log = self.directory / "log" / "job-%j.out"
+        submitted = self.run("sbatch", "--parsable", "-o", log, *words, env=env, cwd=cwd)
+        job = submitted.stdout.strip()
+        # `sbatch --wait` can notice the end half a minute late.
+        deadline = time.monotonic() + timeout
+        while (
+            active := self.run("squeue", "-h", "-j", job).stdout
+        ) and time.monotonic() < deadline:
+            time.sleep(0.3)
+        log = Path(str(log).replace("%j", job))
+        output = log.read_text(errors="replace") if log.exists() else ""
+        if active:
+            self.run("scancel", job)
+            raise AssertionError(f"the job had not ended after {timeout} s:\n{output}")
+        facts = self.run("scontrol", "show", "job", job).stdout
+        status, killer = map(int, re.search(r"\bExitCode=(\d+):(\d+)", facts).groups())
+        code = 128 + killer if killer else status
+        if expect is not None and code != expect:
+            raise AssertionError(f"the job exited with {code}, not {expect}:\n{output}")
+        return Result(code, output, "")
