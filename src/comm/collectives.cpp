@@ -1,0 +1,75 @@
+#include "comm/collectives.h"
+
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace riata {
+namespace {
+
+void require(bool holds, const char* rule) {
+  if (!holds) throw std::invalid_argument(std::string("collectives: ") + rule);
+}
+
+bool is_flat(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.dim() == 1 && tensor.is_contiguous();
+}
+
+uintptr_t address(const at::Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+}
+
+// Back ends work on raw pointers, so a slip here would corrupt memory instead of failing.
+void validate(const Collective& collective, int rank, int size) {
+  const auto& [kind, whole, shard] = collective;
+  require(is_flat(whole), "tensors must be flat and contiguous");
+  const at::ScalarType type = whole.scalar_type();
+  require(type == at::kDouble || type == at::kFloat || type == at::kBFloat16 || type == at::kHalf,
+          "tensors must be fp64, fp32, bf16 or fp16");
+  if (kind == Collective::Kind::kAllReduce) return;
+
+  require(is_flat(shard), "tensors must be flat and contiguous");
+  require(shard.scalar_type() == type && shard.device() == whole.device(),
+          "the shard and the whole must have one dtype and device");
+  require(whole.numel() == shard.numel() * size, "the whole must be one shard for each rank");
+  const bool own_slice =
+      address(shard) == address(whole) + (static_cast<size_t>(rank) * shard.nbytes());
+  const bool separate = address(shard) + shard.nbytes() <= address(whole) ||
+                        address(whole) + whole.nbytes() <= address(shard);
+  require(own_slice || separate, "the shard must be this rank's slice or separate memory");
+}
+
+}  // namespace
+
+void Transfer::wait() const {
+  if (owner_ != nullptr) owner_->finish_through(ticket_);
+}
+
+Transfer Collectives::all_reduce(at::Tensor whole) {
+  return issue({Collective::Kind::kAllReduce, std::move(whole), {}});
+}
+
+Transfer Collectives::reduce_scatter(at::Tensor whole, at::Tensor shard) {
+  return issue({Collective::Kind::kReduceScatter, std::move(whole), std::move(shard)});
+}
+
+Transfer Collectives::all_gather(at::Tensor whole, at::Tensor shard) {
+  return issue({Collective::Kind::kAllGather, std::move(whole), std::move(shard)});
+}
+
+Transfer Collectives::issue(Collective collective) {
+  validate(collective, rank_, size_);
+  Finish finish = start(collective);
+  pending_.push_back({std::move(collective), std::move(finish)});
+  return {this, finished_ + pending_.size()};
+}
+
+void Collectives::finish_through(uint64_t ticket) {
+  for (; finished_ < ticket; ++finished_) {
+    pending_.front().finish();
+    pending_.pop_front();
+  }
+}
+
+}  // namespace riata

@@ -1,0 +1,112 @@
+#include "comm/ring_schedule.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace riata {
+namespace {
+
+size_t divide_up(size_t total, size_t parts) { return (total + parts - 1) / parts; }
+
+int power_of_two_within(int size) {
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(size)));
+}
+
+int doubling_hops(int size) {
+  const int paired = power_of_two_within(size);
+  return std::countr_zero(static_cast<unsigned>(paired)) + (paired < size ? 2 : 0);
+}
+
+}  // namespace
+
+RingSchedule::RingSchedule(const RingJob& job, int rank, int size)
+    : job_(job),
+      rank_(rank),
+      size_(size),
+      bytes_(job.count * job.element_size),
+      segment_bytes_(divide_up(job.count, static_cast<size_t>(size)) * job.element_size),
+      doubling_(job.reduces && job.gathers && bytes_ <= kShortBytes),
+      columns_(divide_up(segment_bytes_, kChunkBytes)),
+      hops_(doubling_ ? doubling_hops(size) : (job.reduces && job.gathers ? 2 : 1) * (size - 1)) {}
+
+void RingSchedule::prepare(size_t column) const {
+  const std::span<std::byte> own = chunk(rank_, column);
+  std::byte* shard = shard_chunk(column);
+  if (shard == own.data()) return;
+  if (job_.gathers) {
+    std::copy_n(shard, own.size(), own.data());
+  } else if (size_ == 1) {
+    std::ranges::copy(own, shard);
+  }
+}
+
+Hop RingSchedule::hop(size_t column, int index, std::byte* scratch) const {
+  return doubling_ ? doubling_hop(index, scratch) : ring_hop(column, index, scratch);
+}
+
+void RingSchedule::add(const Hop& hop) const {
+  if (hop.sum == nullptr) return;
+  job_.add(hop.sum, hop.left, hop.right, hop.received.size() / job_.element_size);
+}
+
+// An allreduce's last segments may be short or empty.
+std::span<std::byte> RingSchedule::chunk(int segment, size_t column) const {
+  const auto wrapped = static_cast<size_t>(((segment % size_) + size_) % size_);
+  const size_t limit = std::min((wrapped + 1) * segment_bytes_, bytes_);
+  const size_t begin = std::min((wrapped * segment_bytes_) + (column * kChunkBytes), limit);
+  return {job_.whole + begin, std::min(kChunkBytes, limit - begin)};
+}
+
+std::byte* RingSchedule::shard_chunk(size_t column) const {
+  if (job_.shard == nullptr) return chunk(rank_, column).data();
+  return job_.shard + (column * kChunkBytes);
+}
+
+// Each hop passes on the chunk that the previous one brought. Summing starts one segment back,
+// so that it ends at this rank's own segment, which is where gathering starts.
+Hop RingSchedule::ring_hop(size_t column, int index, std::byte* scratch) const {
+  const int segment = rank_ - index - (job_.reduces ? 1 : 0);
+  Hop hop{.to = (rank_ + 1) % size_,
+          .from = (rank_ + size_ - 1) % size_,
+          .sent = chunk(segment, column),
+          .received = chunk(segment - 1, column)};
+  if (job_.reduces && index < size_ - 1) {
+    hop.sum = index == size_ - 2 ? shard_chunk(column) : hop.received.data();
+    hop.left = hop.received.data();
+    hop.right = scratch;
+    hop.received = {scratch, hop.received.size()};
+  }
+  return hop;
+}
+
+// Ranks beyond the largest power of two hand their values in first and get the result last.
+Hop RingSchedule::doubling_hop(int index, std::byte* scratch) const {
+  const std::span<std::byte> whole(job_.whole, bytes_);
+  const int paired = power_of_two_within(size_);
+  const bool uneven = paired < size_;
+  const bool first = uneven && index == 0;
+  const bool last = uneven && index == hops_ - 1;
+  const bool outer = rank_ >= paired;
+  const int peer = rank_ ^ (first || last ? paired : 1 << (index - (uneven ? 1 : 0)));
+  Hop hop;
+  if (peer >= size_ || (outer && !first && !last)) return hop;
+
+  if (outer ? first : !first) {
+    hop.to = peer;
+    hop.sent = whole;
+  }
+  if (outer && last) {
+    hop.from = peer;
+    hop.received = whole;
+  } else if (!outer && !last) {
+    hop.from = peer;
+    hop.received = {scratch, bytes_};
+    hop.sum = job_.whole;
+    // Both partners add in the same order, so that even their NaNs agree.
+    hop.left = rank_ < peer ? job_.whole : scratch;
+    hop.right = rank_ < peer ? scratch : job_.whole;
+  }
+  return hop;
+}
+
+}  // namespace riata
