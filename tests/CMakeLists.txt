@@ -11,6 +11,9 @@ foreach(folder IN LISTS folders)
   endif()
 endforeach()
 
+add_executable(tokenizer_probe tools/tokenizer_probe.cpp)
+target_link_libraries(tokenizer_probe PRIVATE riata_text)
+
 # All Python tests run in one process, so that the reference libraries are imported once.
 add_test(NAME end_to_end COMMAND python3 -m pytest --durations=10
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
