@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# Chooses among the environments cpu, cuda12 and cuda13. Sourced by env/run, after conda.sh.
+# shellcheck disable=SC2154
+
+# Prints the NVIDIA driver's major version, or nothing if this machine shows no GPU.
+driver_version() {
+  local versions
+  versions=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) || return 0
+  if [[ $versions =~ ^[0-9]+ ]]; then echo "${BASH_REMATCH[0]}"; fi
+}
+
+is_installed() { [[ -e $cache/envs/$1/.riata-specs ]]; }
+
+# choose_cuda DRIVER: an installed environment that the driver can run comes before a newer one,
+# so that a job doesn't spend its allocation replacing what was built on the login node.
+choose_cuda() {
+  local driver=$1
+  if [[ -n $driver ]] && ((driver < 525)); then
+    echo "riata: error: the NVIDIA driver is version $driver, and CUDA 12 needs 525;" \
+      "to train on the CPU, set RIATA_CUDA=0" >&2
+    exit 2
+  elif [[ -n $driver ]] && ((driver < 580)); then
+    echo cuda12
+  elif is_installed cuda13 || { [[ -n $driver ]] && ! is_installed cuda12; }; then
+    echo cuda13
+  else
+    echo cuda12
+  fi
+}
+
+choose_flavour() {
+  local driver
+  case ${RIATA_CUDA:-} in
+    0) echo cpu ;;
+    12 | 13) echo "cuda$RIATA_CUDA" ;;
+    1) choose_cuda "$(driver_version)" ;;
+    "")
+      driver=$(driver_version)
+      if [[ -n $driver ]]; then choose_cuda "$driver"; else echo cpu; fi
+      ;;
+    *)
+      echo "riata: error: RIATA_CUDA is '$RIATA_CUDA'; use 12, 13, 1 (either) or 0 (no CUDA)" >&2
+      exit 2
+      ;;
+  esac
+}
+
+pypi_specs() {
+  package_specs pypi
+  if [[ $1 == cuda13 ]]; then package_specs cuda13-pypi; fi
+}
+
+# Without the packages that the flavour takes from PyPI, which would bring conda's PyTorch along.
+conda_specs() {
+  package_specs build "$1" test | grep -v -f <(pypi_specs "$1" | sed 's/=.*/=/; s/^/^/')
+}
