@@ -1,0 +1,123 @@
+# shellcheck shell=bash
+# Starts one step of a job on the right number of ranks, with the launcher that suits the MPI.
+
+in_slurm() { [[ -n ${SLURM_JOB_ID:-} ]]; }
+
+count_gpus() {
+  if [[ -v CUDA_VISIBLE_DEVICES ]]; then
+    tr , '\n' <<<"$CUDA_VISIBLE_DEVICES" | grep -c '^[^-]' || true
+  else
+    nvidia-smi -L 2>/dev/null | grep -c ^GPU || true
+  fi
+}
+
+# Sets `nodes`, and `cpus` to the CPUs that the job has on its smallest node.
+survey_nodes() {
+  if in_slurm; then
+    nodes=$SLURM_JOB_NUM_NODES
+    # The list reads like 128(x3),64.
+    cpus=$(tr , '\n' <<<"$SLURM_JOB_CPUS_PER_NODE" | cut -d'(' -f1 | sort -n | sed -n 1p)
+  else
+    nodes=$(tr , '\n' <<<"${RIATA_HOSTS:-localhost}" | grep -c .)
+    cpus=$(nproc)
+  fi
+}
+
+# Prints the number of ranks for a kind of step; see `launch`.
+count_ranks() {
+  local kind=$1 gpus
+  if [[ $kind == disk ]]; then
+    echo "$nodes"
+  elif [[ -n ${RIATA_RANKS:-} ]]; then
+    echo "$RIATA_RANKS"
+  elif in_slurm && [[ $kind == text ]]; then
+    # Beyond this, starting the ranks and sharing the disk cost more than they bring.
+    echo $((nodes * (cpus < 32 ? cpus : 32)))
+  elif [[ -n ${SLURM_NTASKS:-} ]]; then
+    echo "$SLURM_NTASKS"
+  elif gpus=$(count_gpus) && ((gpus > 0)); then
+    echo $((nodes * gpus))
+  elif in_slurm; then
+    echo "$nodes"
+  else
+    echo $((nodes * 2))
+  fi
+}
+
+# Sets `launcher`, and `open_mpi` to whether mpirun is Open MPI's rather than the MPICH family's.
+choose_launcher() {
+  mpirun=$(type -P "${RIATA_MPIRUN:-mpirun}") || true
+  open_mpi=false
+  if [[ -n $mpirun && $("$mpirun" --version 2>&1) =~ Open\ ?(MPI|RTE) ]]; then open_mpi=true; fi
+  # srun starts Open MPI only through PMIx. A site without mpirun has made srun start its MPI.
+  pmix=false
+  if in_slurm && $open_mpi && [[ $(srun --mpi=list 2>&1) == *pmix_v* ]]; then pmix=true; fi
+  if [[ -n ${RIATA_LAUNCHER:-} ]]; then
+    launcher=$RIATA_LAUNCHER
+  elif in_slurm && { $pmix || [[ -z $mpirun ]]; }; then
+    launcher=srun
+  else
+    launcher=mpirun
+  fi
+  if [[ $(type -t "start_with_$launcher") != function ]]; then
+    refuse "RIATA_LAUNCHER is '$launcher'; set it to srun or mpirun"
+  elif [[ $launcher == srun ]] && ! in_slurm; then
+    refuse "RIATA_LAUNCHER is srun, but this is not a Slurm job; unset it, or submit with sbatch"
+  elif [[ $launcher == mpirun && -z $mpirun ]]; then
+    refuse "${RIATA_MPIRUN:-mpirun} was not found; load the MPI that Riata was built with"
+  fi
+}
+
+# start_with_LAUNCHER CMD...: starts `ranks` ranks, at most `per_node` a node, of `threads` CPUs.
+
+start_with_srun() {
+  local flags=(--kill-on-bad-exit --nodes=$((ranks < nodes ? ranks : nodes)) --ntasks="$ranks")
+  flags+=(--cpus-per-task="$threads")
+  if $pmix; then flags+=(--mpi="${SLURM_MPI_TYPE:-pmix}"); fi
+  if ((ranks == per_node * nodes)); then flags+=(--ntasks-per-node="$per_node"); fi
+  if ((per_node > cpus)); then
+    flags+=(--overcommit)
+    # -N2 -n4 may be given three CPUs and one. Ranks that followed them would have to share GPUs.
+    if [[ $SLURM_JOB_CPUS_PER_NODE == *,* ]]; then flags+=(--distribution=cyclic); fi
+  fi
+  # The job's own task layout would contradict this step's.
+  env -u SLURM_NTASKS_PER_NODE -u SLURM_GPUS_PER_TASK -u SLURM_TRES_PER_TASK srun "${flags[@]}" "$@"
+}
+
+start_with_mpirun() {
+  local flags=(-n "$ranks") hosts=${RIATA_HOSTS:-} name
+  if in_slurm; then hosts=; fi
+  if $open_mpi; then
+    flags+=(--map-by "ppr:$per_node:node" --oversubscribe --bind-to none)
+    if [[ -n $hosts ]]; then flags+=(--host "$hosts"); fi
+    # Ranks that are started through ssh get only the variables that are named.
+    for name in $(compgen -e | grep -E '^(HF_|NCCL_|OMP_|RIATA_|SCRATCH$|LD_LIBRARY_PATH$)'); do
+      flags+=(-x "$name")
+    done
+  else
+    flags+=(-ppn "$per_node")
+    if [[ -n $hosts ]]; then flags+=(-hosts "$hosts"); fi
+  fi
+  # Containers often have no other user than root.
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "$mpirun" "${flags[@]}" "$@"
+}
+
+prepare_launches() {
+  if [[ ! ${RIATA_RANKS:-1} =~ ^[1-9][0-9]{0,5}$ ]]; then
+    refuse "RIATA_RANKS is '$RIATA_RANKS'; set it to the number of ranks, such as 2"
+  fi
+  survey_nodes
+  choose_launcher
+}
+
+# launch KIND EXECUTABLE ARG...: runs a step and returns its exit code. KIND is what a rank needs:
+# `text` a CPU, `model` a GPU or a share of a node, and `disk` a node's own disk.
+launch() {
+  local ranks per_node threads executable
+  ranks=$(count_ranks "$1")
+  per_node=$(((ranks + nodes - 1) / nodes))
+  threads=$((cpus > per_node ? cpus / per_node : 1))
+  executable=$(type -P "$2") || refuse "$2 was not found; this build of Riata doesn't include it"
+  OMP_NUM_THREADS=${OMP_NUM_THREADS:-$threads} \
+    "start_with_$launcher" "$executable" "${@:3}" </dev/null
+}
