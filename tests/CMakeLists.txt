@@ -11,6 +11,8 @@ foreach(folder IN LISTS folders)
   endif()
 endforeach()
 
+add_subdirectory(fuzz)
+
 add_executable(tokenizer_probe tools/tokenizer_probe.cpp)
 target_link_libraries(tokenizer_probe PRIVATE riata_text)
 
