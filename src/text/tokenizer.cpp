@@ -60,8 +60,7 @@ class Tokenizer::Pipeline {
       const std::string_view content = entry["content"].text();
       if (content.empty()) continue;
       // As in `tokenizers`, a new token takes the next id, whatever id the file gives it.
-      const int32_t id =
-          find(content).value_or(std::max(vocabulary_.distinct_tokens(), added_.id_limit()));
+      const int32_t id = find(content).value_or(std::max(vocabulary_.entries(), added_.id_limit()));
       added_.add(content, id);
       const bool special = entry["special"].flag_or(false);
       if (special) special_.push_back(id);

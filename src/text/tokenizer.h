@@ -56,9 +56,6 @@ class Tokenizer {
   SpecialIds special_ids_;
 };
 
-// The tokenizer's files that `folder` holds, which an export copies byte for byte.
-std::vector<std::filesystem::path> tokenizer_files(const std::filesystem::path& folder);
-
 // A hash, in hex, of the files in `folder` that decide the ids, the chat template included.
 // Throws InputError if there is no tokenizer.json.
 std::string tokenizer_fingerprint(const std::filesystem::path& folder);

@@ -18,10 +18,6 @@ using tokenization::SpecFile;
 // Stored datasets record a hash of these, in this order.
 constexpr std::array kDecidingFiles = {"tokenizer.json", "tokenizer_config.json",
                                        "special_tokens_map.json", "chat_template.jinja"};
-// Other programs may read these.
-constexpr std::array kOtherFiles = {
-    "added_tokens.json", "chat_template.json", "merges.txt", "sentencepiece.bpe.model",
-    "spiece.model",      "tokenizer.model",    "vocab.json", "vocab.txt"};
 
 fs::path main_file(const fs::path& folder) {
   fs::path path = folder / "tokenizer.json";
@@ -96,16 +92,6 @@ Tokenizer::Tokenizer(const fs::path& folder)
                   .mask = roles.id_of("mask", {"<mask>", "[MASK]"}),
                   .unk = roles.id_of("unk", {"<unk>", "[UNK]"}),
                   .sep = roles.id_of("sep", {"[SEP]", "</s>"})};
-}
-
-std::vector<fs::path> tokenizer_files(const fs::path& folder) {
-  std::vector<fs::path> paths;
-  const auto add = [&](const char* name) {
-    if (fs::is_regular_file(folder / name)) paths.push_back(folder / name);
-  };
-  std::ranges::for_each(kDecidingFiles, add);
-  std::ranges::for_each(kOtherFiles, add);
-  return paths;
 }
 
 std::string tokenizer_fingerprint(const fs::path& folder) {

@@ -47,6 +47,7 @@ std::optional<int32_t> StringSet::find(std::string_view text) const {
 }
 
 void Vocabulary::add(std::string_view token, int32_t id) {
+  ++entries_;
   const int32_t number = tokens_.insert(token);
   id_of_number_.resize(static_cast<size_t>(tokens_.size()));
   id_of_number_[static_cast<size_t>(number)] = id;

@@ -93,12 +93,13 @@ class Vocabulary {
   void add(std::string_view token, int32_t id);
   [[nodiscard]] std::optional<int32_t> find(std::string_view token) const;
   [[nodiscard]] std::optional<std::string_view> token(int32_t id) const;
-  [[nodiscard]] int32_t distinct_tokens() const { return tokens_.size(); }
+  [[nodiscard]] int32_t entries() const { return entries_; }
   [[nodiscard]] int32_t id_limit() const { return static_cast<int32_t>(number_of_id_.size()); }
 
  private:
   StringSet tokens_;
   std::vector<int32_t> id_of_number_, number_of_id_;
+  int32_t entries_ = 0;
 };
 
 // Finds the keys that a text begins with.

@@ -81,7 +81,7 @@ bool is_whitespace(char32_t c) {
 
 bool is_number(char32_t c) {
   const auto kind = category(c);
-  return kind >= UTF8PROC_CATEGORY_ND && kind <= UTF8PROC_CATEGORY_NO;
+  return kind >= UTF8PROC_CATEGORY_ND && kind <= UTF8PROC_CATEGORY_NO && !is_after_unicode_16(c);
 }
 
 bool is_punctuation(char32_t c) {
@@ -109,7 +109,8 @@ bool is_mark(char32_t c) {
 }
 
 void append_lowercase(char32_t c, std::string& out) {
-  append_utf8(static_cast<char32_t>(utf8proc_tolower(static_cast<CodePoint>(c))), out);
+  const auto small = static_cast<char32_t>(utf8proc_tolower(static_cast<CodePoint>(c)));
+  append_utf8(small == c || is_after_unicode_16(c) ? c : small, out);
   if (c == U'\u0130') out += "\u0307";  // the one capital whose small form is two characters
 }
 
@@ -150,7 +151,9 @@ size_t end_of_grapheme(std::string_view text, size_t at) {
   auto previous = static_cast<CodePoint>(next_code_point(text, at));
   for (size_t next = at; next < text.size(); at = next) {
     const auto c = static_cast<CodePoint>(next_code_point(text, next));
-    if (utf8proc_grapheme_break_stateful(previous, c, &state)) break;
+    if (utf8proc_grapheme_break_stateful(previous, c, &state) ||
+        is_after_unicode_16(static_cast<char32_t>(c)))
+      break;
     previous = c;
   }
   return at;

@@ -37,6 +37,12 @@ inline constexpr std::array<CodePointRange, 51> kUnicode10To17 = {{
     {0x16D68, 0x16F4F}, {0x16F7F, 0x16F87}, {0x16FE2, 0x16FF1}, {0x1CCD6, 0x1CF46},
     {0x1E030, 0x1E6F5}, {0x1F16C, 0x1F16C}, {0x1FBF0, 0x1FBF9},
 }};
+
+// The capitals, numbers and marks that are newer than its case and grapheme tables.
+inline constexpr std::array<CodePointRange, 7> kUnicode17 = {{
+    {0x1ACF, 0x1AEB}, {0xA7CE, 0xA7CE}, {0xA7D2, 0xA7D2}, {0xA7D4, 0xA7D4},
+    {0x11DE0, 0x11DE9}, {0x16EA0, 0x16EB8}, {0x16FF4, 0x16FF6},
+}};
 // clang-format on
 
 inline bool contains(std::span<const CodePointRange> ranges, char32_t c) {
@@ -44,6 +50,7 @@ inline bool contains(std::span<const CodePointRange> ranges, char32_t c) {
   return range != ranges.end() && range->first <= c;
 }
 
+inline bool is_after_unicode_16(char32_t c) { return contains(kUnicode17, c); }
 inline bool is_after_unicode_9(char32_t c) { return contains(kUnicode10To17, c); }
 inline bool is_after_unicode_8(char32_t c) {
   return contains(kUnicode9, c) || is_after_unicode_9(c);
