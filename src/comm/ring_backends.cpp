@@ -25,9 +25,17 @@ void add(void* sum, const void* left, const void* right, size_t count) {
   for (size_t i = 0; i < count; ++i) out[i] = a[i] + b[i];
 }
 
+// Gradients are fp32, so this one is worth the processor's widest vectors.
+#ifdef __x86_64__
+__attribute__((target_clones("avx512f", "avx2", "default"), flatten))
+#endif
+void add_fp32(void* sum, const void* left, const void* right, size_t count) {
+  add<float>(sum, left, right, count);
+}
+
 AddFunction add_function(at::ScalarType type) {
   if (type == at::kDouble) return add<double>;
-  if (type == at::kFloat) return add<float>;
+  if (type == at::kFloat) return add_fp32;
   return type == at::kHalf ? add<at::Half> : add<at::BFloat16>;
 }
 

@@ -26,10 +26,11 @@ RingSchedule::RingSchedule(const RingJob& job, int rank, int size)
       bytes_(job.count * job.element_size),
       segment_bytes_(divide_up(job.count, static_cast<size_t>(size)) * job.element_size),
       doubling_(job.reduces && job.gathers && bytes_ <= kShortBytes),
-      columns_(divide_up(segment_bytes_, kChunkBytes)),
+      columns_(doubling_ ? 2 : divide_up(segment_bytes_, kChunkBytes)),
       hops_(doubling_ ? doubling_hops(size) : (job.reduces && job.gathers ? 2 : 1) * (size - 1)) {}
 
 void RingSchedule::prepare(size_t column) const {
+  if (job_.shard == nullptr) return;
   const std::span<std::byte> own = chunk(rank_, column);
   std::byte* shard = shard_chunk(column);
   if (shard == own.data()) return;
@@ -41,7 +42,7 @@ void RingSchedule::prepare(size_t column) const {
 }
 
 Hop RingSchedule::hop(size_t column, int index, std::byte* scratch) const {
-  return doubling_ ? doubling_hop(index, scratch) : ring_hop(column, index, scratch);
+  return doubling_ ? doubling_hop(column, index, scratch) : ring_hop(column, index, scratch);
 }
 
 void RingSchedule::add(const Hop& hop) const {
@@ -80,8 +81,12 @@ Hop RingSchedule::ring_hop(size_t column, int index, std::byte* scratch) const {
 }
 
 // Ranks beyond the largest power of two hand their values in first and get the result last.
-Hop RingSchedule::doubling_hop(int index, std::byte* scratch) const {
-  const std::span<std::byte> whole(job_.whole, bytes_);
+// The columns are the buffer's two halves. MPI sends a message without a handshake up to some
+// power of two less a header, so halving keeps round sizes on the quick side of that limit.
+Hop RingSchedule::doubling_hop(size_t column, int index, std::byte* scratch) const {
+  const size_t half = job_.count / 2 * job_.element_size;
+  const std::span<std::byte> all(job_.whole, bytes_);
+  const std::span<std::byte> part = column == 0 ? all.first(half) : all.subspan(half);
   const int paired = power_of_two_within(size_);
   const bool uneven = paired < size_;
   const bool first = uneven && index == 0;
@@ -93,18 +98,18 @@ Hop RingSchedule::doubling_hop(int index, std::byte* scratch) const {
 
   if (outer ? first : !first) {
     hop.to = peer;
-    hop.sent = whole;
+    hop.sent = part;
   }
   if (outer && last) {
     hop.from = peer;
-    hop.received = whole;
+    hop.received = part;
   } else if (!outer && !last) {
     hop.from = peer;
-    hop.received = {scratch, bytes_};
-    hop.sum = job_.whole;
+    hop.received = {scratch, part.size()};
+    hop.sum = part.data();
     // Both partners add in the same order, so that even their NaNs agree.
-    hop.left = rank_ < peer ? job_.whole : scratch;
-    hop.right = rank_ < peer ? scratch : job_.whole;
+    hop.left = rank_ < peer ? part.data() : scratch;
+    hop.right = rank_ < peer ? scratch : part.data();
   }
   return hop;
 }

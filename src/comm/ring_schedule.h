@@ -42,7 +42,7 @@ class RingSchedule {
  public:
   static constexpr size_t kChunkBytes = size_t{1} << 20;
   // Latency dominates a shorter allreduce, so it takes the fewer hops of recursive doubling.
-  static constexpr size_t kShortBytes = size_t{64} << 10;
+  static constexpr size_t kShortBytes = size_t{32} << 10;
 
   RingSchedule(const RingJob& job, int rank, int size);
 
@@ -61,7 +61,7 @@ class RingSchedule {
   std::span<std::byte> chunk(int segment, size_t column) const;
   std::byte* shard_chunk(size_t column) const;
   Hop ring_hop(size_t column, int index, std::byte* scratch) const;
-  Hop doubling_hop(int index, std::byte* scratch) const;
+  Hop doubling_hop(size_t column, int index, std::byte* scratch) const;
 
   RingJob job_;
   int rank_;
