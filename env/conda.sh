@@ -66,9 +66,12 @@ install_packages() {
   # The stamp is written last, so a folder without one is an interrupted install.
   if [[ -e $prefix/.riata-specs ]]; then verb=install; else rm -rf "$prefix"; fi
   echo "riata: installing packages into $prefix" >&2
-  CONDA_PKGS_DIRS=$cache/packages MAMBA_ROOT_PREFIX=$cache/mamba \
-    "$manager" "$verb" --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@" >&2 ||
-    return
+  # With --quiet, micromamba would not say why it failed.
+  if ! CONDA_PKGS_DIRS=$cache/packages MAMBA_ROOT_PREFIX=$cache/mamba "$manager" "$verb" --yes \
+    --prefix "$prefix" --override-channels -c conda-forge "$@" >"$prefix.log" 2>&1; then
+    tail -n 40 "$prefix.log" >&2
+    return 1
+  fi
   echo "$*" >"$prefix/.riata-specs"
 }
 

@@ -50,7 +50,12 @@ pypi_specs() {
   if [[ $1 == cuda13 ]]; then package_specs cuda13-pypi; fi
 }
 
-# Without the packages that the flavour takes from PyPI, which would bring conda's PyTorch along.
+# A flavour's own lists win over the common ones: it may need another version of a package, or take
+# it from PyPI so that conda's PyTorch doesn't come along.
 conda_specs() {
-  package_specs build "$1" test | grep -v -f <(pypi_specs "$1" | sed 's/=.*/=/; s/^/^/')
+  local own
+  own=$({ package_specs "$1" && pypi_specs "$1"; } | sed 's/=.*/=/; s/^/^/')
+  package_specs build | grep -v -e "$own"
+  package_specs "$1"
+  package_specs test | grep -v -e "$own"
 }
