@@ -4,6 +4,12 @@
 
 namespace riata {
 
+#ifdef RIATA_WITH_CUDA
+inline constexpr bool kWithCuda = true;
+#else
+inline constexpr bool kWithCuda = false;
+#endif
+
 // The NVIDIA GPUs that the driver shows this process. Works in a build without CUDA too.
 int count_visible_gpus();
 

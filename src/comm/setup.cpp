@@ -18,12 +18,6 @@
 namespace riata {
 namespace {
 
-#ifdef RIATA_WITH_CUDA
-constexpr bool kWithCuda = true;
-#else
-constexpr bool kWithCuda = false;
-#endif
-
 // Training on the CPUs of a GPU node would waste the allocation, so it is never a fallback.
 at::Device local_device(const std::string& wanted, int local_rank) {
   if (wanted == "cpu") return at::kCPU;

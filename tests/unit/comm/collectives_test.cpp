@@ -75,6 +75,7 @@ class Backend : public ::testing::TestWithParam<std::string> {
   void SetUp() override {
     const std::string kind = GetParam().substr(0, GetParam().find('_'));
     const std::string backend = GetParam().substr(kind.size() + 1);
+    if (kind == "cuda" && !kWithCuda) GTEST_SKIP() << "built without CUDA";
     if (kind == "cuda" && world->any(count_visible_gpus() == 0)) GTEST_SKIP() << "no GPU";
     const Options options(
         {"--device", kind, "--collectives", backend == "staged" ? "ring" : backend});
