@@ -91,7 +91,8 @@ def main() -> None:
         time_gloo(args.gloo_store, args.sizes)
         return
     contenders = {link: functools.partial(run_mpi, link, args) for link in LINKS}
-    results = interleave({**contenders, "Gloo": lambda: run_gloo(args)}, args.rounds)
+    contenders["Gloo"] = functools.partial(run_gloo, args)
+    results = interleave(contenders, args.rounds)
     print(f"Allreduce on {args.ranks} ranks, {args.rounds} rounds, on {hardware()}\n")
     print_table(
         ["Link", "Size", "Ring, ms", "Speed over MPI_Allreduce", "Speed over Gloo"],

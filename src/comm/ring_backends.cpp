@@ -27,7 +27,7 @@ void add(void* sum, const void* left, const void* right, size_t count) {
 
 // Gradients are fp32, so this one is worth the processor's widest vectors.
 #ifdef __x86_64__
-__attribute__((target_clones("avx512f", "avx2", "default"), flatten))
+__attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 void add_fp32(void* sum, const void* left, const void* right, size_t count) {
   add<float>(sum, left, right, count);
