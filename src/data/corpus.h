@@ -1,0 +1,84 @@
+// The input files of a step as all its ranks read them, and which parts of a record are read.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cluster/world.h"
+#include "data/records.h"
+#include "options/options.h"
+#include "text/templates/field_template.h"
+
+namespace riata {
+
+// Applies --text-field and the templates, or else the usual names of fields.
+class RecordLayout {
+ public:
+  enum class Form : uint8_t {
+    kText,    // a source alone
+    kPair,    // a source and a target
+    kChat,    // a list of messages
+    kTokens,  // input_ids, and perhaps labels
+  };
+
+  explicit RecordLayout(const Options& options);
+
+  [[nodiscard]] Form form_of(const Record& record) const;
+  // The fields that may be read.
+  [[nodiscard]] std::vector<std::string> columns() const;
+  [[nodiscard]] bool has_template() const { return has_template_; }
+
+  // Each appends to `out`, and throws BadRecord for a missing field.
+  void fill_source(const Record& record, FilledText& out) const;
+  void fill_target(const Record& record, FilledText& out) const;
+  // A chat's messages, each with a role and a content, from OpenAI's form or ShareGPT's.
+  [[nodiscard]] Datum messages(const Record& record) const;
+
+ private:
+  [[nodiscard]] Datum chat_field(const Record& record) const;
+
+  std::string text_field_;
+  bool has_template_;
+  FieldTemplate source_;
+  FieldTemplate target_;
+  FieldTemplate text_ = FieldTemplate::of_field("text", "--text-field or the templates");
+  FieldTemplate prompt_ = FieldTemplate::of_field("prompt", "--source-template");
+  FieldTemplate completion_ = FieldTemplate::of_field("completion", "--target-template");
+};
+
+// A field that should hold a list. In CSV that is a cell with JSON in it.
+Datum list_field(const Datum& record, std::string_view name);
+
+// The files that one option names. Every method is collective.
+class Corpus {
+ public:
+  // Empty if the option isn't given.
+  Corpus(const Options& options, std::string_view option, const World& world);
+
+  [[nodiscard]] const std::vector<InputFile>& files() const { return files_; }
+  [[nodiscard]] uint64_t bytes() const;
+  // Changes whenever a file is touched. Reads nothing.
+  [[nodiscard]] uint64_t stamp() const;
+  // A hash, in hex, of the files' formats and contents, wherever they lie.
+  [[nodiscard]] std::string fingerprint() const;
+
+  // Calls `use` with each of this rank's records, and logs the progress. An error on any rank stops
+  // them all. Returns the number of bad records skipped on all ranks.
+  int64_t read(const ReadOptions& options, const std::function<void(const Record&)>& use) const;
+
+ private:
+  const World& world_;
+  std::vector<InputFile> files_;
+};
+
+// Calls `use` with this rank's share of the texts in --train-file. Collective.
+void for_each_text(const Options& options, const World& world,
+                   const std::function<void(std::string_view)>& use);
+
+// The fingerprint of --train-file. Collective.
+std::string corpus_fingerprint(const Options& options, const World& world);
+
+}  // namespace riata

@@ -1,0 +1,105 @@
+#include "data/example_rules.h"
+
+#include <algorithm>
+#include <optional>
+
+namespace riata {
+namespace {
+
+constexpr int64_t kLongestDefault = 2048;
+
+// The config of --model, or else the one beside the tokenizer; undefined if there is none.
+Datum read_config(const Options& options) {
+  const fs::path folder =
+      options.given("model") ? options.model_folder() : options.tokenizer_folder();
+  const fs::path path = folder / "config.json";
+  try {
+    return fs::exists(path) ? from_json(read_file(path)) : Datum();
+  } catch (const BadRecord& fault) {
+    throw InputError("{}: {}; download the model again", path.string(), fault.what());
+  }
+}
+
+bool is_one_of(const Datum& config, std::initializer_list<std::string_view> types) {
+  return std::ranges::count(types, config["model_type"].as_string()) > 0;
+}
+
+bool is_roberta(const Datum& config) {
+  return is_one_of(config, {"roberta", "xlm-roberta", "camembert"});
+}
+
+std::optional<int64_t> position_limit(const Datum& config) {
+  const Datum& positions = config["n_positions"].is_integer() ? config["n_positions"]
+                                                              : config["max_position_embeddings"];
+  if (!positions.is_integer()) return std::nullopt;
+  // RoBERTa numbers its positions from one past the padding token.
+  const int64_t pad = config["pad_token_id"].is_integer() ? config["pad_token_id"].as_integer() : 1;
+  return positions.as_integer() -
+         (is_roberta(config) ? std::clamp<int64_t>(pad, 0, 1 << 30) + 1 : 0);
+}
+
+bool first_record_has_answer(const RecordLayout& layout, const std::vector<InputFile>& files) {
+  using Form = RecordLayout::Form;
+  // Plain text has no answers, and a bad record is reported when all of them are read.
+  if (files.empty() || files.front().format == FileFormat::kText) return false;
+  constexpr int64_t kFirstBytes = int64_t{16} << 20;
+  uint64_t total = 0;
+  for (const InputFile& file : files) total += file.size;
+  const Portion first_part{0, static_cast<int>(total / kFirstBytes + 1)};
+  RecordReader reader(files, first_part, {.columns = layout.columns(), .skip_bad_records = true});
+  bool has_answer = false;
+  reader.read_next([&](const Record& record) {
+    const Form form = layout.form_of(record);
+    has_answer =
+        form == Form::kTokens ? list_field(record.fields, "labels").is_list() : form != Form::kText;
+  });
+  return has_answer;
+}
+
+Task choose_task(const Options& options, const Datum& config, const RecordLayout& layout,
+                 const std::vector<InputFile>& files) {
+  if (options.given("task")) return find_task(options.text("task")).value();
+  if (config["is_encoder_decoder"].as_integer() != 0 || is_one_of(config, {"t5", "mt5"})) {
+    return Task::kSeq2Seq;
+  }
+  if (is_roberta(config) || is_one_of(config, {"bert", "distilbert", "flaubert"}))
+    return Task::kMlm;
+  const bool has_answer =
+      options.given("target_template") || first_record_has_answer(layout, files);
+  return has_answer ? Task::kSft : Task::kCausal;
+}
+
+}  // namespace
+
+ExampleRules choose_rules(const Options& options, const RecordLayout& layout,
+                          const std::vector<InputFile>& files) {
+  const Datum config = read_config(options);
+  ExampleRules rules{.task = choose_task(options, config, layout, files),
+                     .concatenate = options.flag("concatenate")};
+  const std::optional<int64_t> limit = position_limit(config);
+  rules.max_length = options.given("max_length")
+                         ? options.integer("max_length")
+                         : std::clamp<int64_t>(limit.value_or(kLongestDefault), 2, kLongestDefault);
+  rules.max_target_length =
+      options.given("max_target_length") ? options.integer("max_target_length") : rules.max_length;
+  // T5's positions are relative, so its figure is only the length that it was trained on.
+  if (limit && std::cmp_greater(rules.max_length, *limit) && !is_one_of(config, {"t5", "mt5"})) {
+    throw InputError("--max-length is {}, but the model has {} positions; give at most that",
+                     rules.max_length, *limit);
+  }
+  if (rules.concatenate && has_targets(rules.task)) {
+    throw InputError(
+        "--concatenate suits the tasks causal and mlm, and this one is {}; leave it "
+        "out, or choose --task causal to learn every token",
+        task_name(rules.task));
+  }
+  if (options.given("max_target_length") && !has_targets(rules.task)) {
+    throw InputError(
+        "--max-target-length suits the tasks sft and seq2seq, and this one is {}; "
+        "leave it out, or give a --target-template",
+        task_name(rules.task));
+  }
+  return rules;
+}
+
+}  // namespace riata

@@ -1,0 +1,63 @@
+// Turns records into examples: tokenises them, marks their targets, and fits them to the length.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "data/corpus.h"
+#include "data/example_rules.h"
+#include "data/spool.h"
+#include "text/templates/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace riata {
+
+// What became of some records.
+struct Tally {
+  int64_t records = 0;
+  int64_t split = 0;    // too long, so made into several examples
+  int64_t cut = 0;      // too long, so shortened
+  int64_t emptied = 0;  // too long, and dropped since no answer was left
+  int64_t empty = 0;    // dropped, with no text or no answer to begin with
+};
+
+class ExampleMaker {
+ public:
+  // The chat template is read from `tokenizer_folder` when the first chat comes.
+  ExampleMaker(const Tokenizer& tokenizer, fs::path tokenizer_folder, const RecordLayout& layout,
+               ExampleRules rules, Spool& spool);
+
+  // Throws BadRecord, with nothing added, if the record doesn't suit the task.
+  void add(const Record& record);
+  [[nodiscard]] const Tally& tally() const { return tally_; }
+
+ private:
+  void add_text(const Record& record, bool with_target);
+  void add_passage(const Record& record);
+  void add_document(bool add_ends);
+  void add_answer(const Record& record);
+  void add_translation(const Record& record);
+  void add_chat(const Record& record);
+  void add_tokens(const Record& record);
+  // Keeps the first max_length of ids_ and flags_.
+  void add_head(std::string_view reference, bool is_cut);
+
+  [[nodiscard]] std::vector<int32_t> read_ids(const Datum& list, std::string_view name) const;
+
+  const Tokenizer& tokenizer_;
+  fs::path tokenizer_folder_;
+  const RecordLayout& layout_;
+  ExampleRules rules_;
+  Spool& spool_;
+  std::vector<int32_t> closing_;  // what follows a text: its suffix, and EOS if that has none
+  std::optional<ChatTemplate> chat_template_;
+  Tally tally_;
+  // Reused from one record to the next.
+  FilledText text_;
+  std::vector<int32_t> ids_;
+  std::vector<uint8_t> flags_;
+};
+
+}  // namespace riata

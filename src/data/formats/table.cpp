@@ -1,0 +1,222 @@
+// CSV and TSV, as RFC 4180 has them and as spreadsheets save them.
+#include <algorithm>
+#include <utility>
+
+#include "data/formats/formats.h"
+#include "text/utf8.h"
+
+namespace riata {
+namespace {
+
+constexpr size_t kMaxColumns = 100'000;
+
+struct Row {
+  std::vector<std::string> cells;
+  size_t size = 0;  // in bytes, with the line end
+  bool ends_in_crlf = false;
+  std::string_view fault;
+  bool is_endless = false;  // so the next row can't be found
+
+  [[nodiscard]] size_t filled_cells() const {
+    return std::ranges::count_if(cells, [](const std::string& c) { return !trim(c).empty(); });
+  }
+};
+
+// Splits off the row that starts some way into a source's window, without moving the window.
+class RowScanner {
+ public:
+  RowScanner(ByteSource& source, char separator, size_t limit)
+      : source_(source), separator_(separator), limit_(limit) {}
+
+  Row scan(size_t start) {
+    Row row;
+    at_ = start;
+    while (true) {
+      read_cell(row, row.cells.emplace_back());
+      if (byte() != separator_) break;
+      ++at_;
+      if (row.cells.size() < kMaxColumns) continue;
+      row.fault = "the row has more than 100,000 cells; check the file's line ends";
+      row.cells.pop_back();
+    }
+    if (at_ >= limit_) {
+      row.fault = "the row is longer than the limit of 64 MiB; check its quotes";
+      row.is_endless = true;
+    }
+    const bool ends_in_cr = byte() == '\r';
+    if (ends_in_cr) ++at_;
+    if (byte() == '\n') {
+      row.ends_in_crlf = ends_in_cr;
+      ++at_;
+    }
+    row.size = at_ - start;
+    return row;
+  }
+
+ private:
+  static constexpr int kEnd = -1;
+
+  int byte() {
+    if (at_ >= limit_ || !source_.grow_to(at_ + 1)) return kEnd;
+    return static_cast<unsigned char>(source_.window()[at_]);
+  }
+
+  bool at_cell_end() {
+    const int c = byte();
+    return c == separator_ || c == '\n' || c == '\r' || c == kEnd;
+  }
+
+  void skip_spaces() {
+    while (byte() == ' ') ++at_;
+  }
+
+  void read_cell(Row& row, std::string& cell) {
+    const size_t start = at_;
+    skip_spaces();
+    if (byte() == '"') {
+      const bool is_closed = read_quoted(cell);
+      skip_spaces();
+      if (is_closed && at_cell_end()) return;
+      // Many programs write TSV with no quoting, so there the quote is taken as text.
+      if (separator_ != '\t') {
+        row.fault = is_closed ? "text follows a closing quote; write a quote within a cell twice"
+                              : "a quote is never closed; write a quote within a cell twice";
+      }
+    }
+    at_ = start;
+    while (!at_cell_end()) ++at_;
+    cell = source_.window().substr(start, at_ - start);
+  }
+
+  bool read_quoted(std::string& cell) {
+    for (++at_; byte() != kEnd;) {
+      const std::string_view rest = source_.window().substr(at_);
+      const size_t quote = rest.find('"');
+      cell += rest.substr(0, quote);
+      at_ += quote == std::string_view::npos ? rest.size() : quote + 1;
+      if (quote == std::string_view::npos) continue;
+      if (byte() != '"') return true;
+      cell += '"';
+      ++at_;
+    }
+    return false;
+  }
+
+  ByteSource& source_;
+  char separator_;
+  size_t limit_;
+  size_t at_ = 0;
+};
+
+void drop_carriage_returns(std::string& cell) {
+  size_t kept = 0;
+  for (size_t i = 0; i < cell.size(); ++i) {
+    if (cell[i] != '\r' || cell[i + 1] != '\n') cell[kept++] = cell[i];
+  }
+  cell.resize(kept);
+}
+
+class TableRecords : public TextRecords {
+ public:
+  TableRecords(const InputFile& file, ByteRange range, const std::vector<std::string>& columns)
+      : TextRecords(file, range) {
+    find_header(file.format == FileFormat::kTsv ? "\t,;|" : ",;\t|", columns);
+    const auto& names = header_.cells;
+    for (const std::string& name : names) {
+      if (find_invalid_utf8(name) != std::string_view::npos) {
+        refuse("invalid UTF-8; save the file as UTF-8");
+      }
+      if (is_wanted(name, columns) && std::ranges::count(names, name) > 1) {
+        refuse(fmt::format("two columns are named \"{}\"; rename one", name));
+      }
+    }
+  }
+
+  bool next(Record& record) override {
+    while (source().grow_to(1) && !source().is_past_range(source().offset())) {
+      start_record();
+      Row row = RowScanner(source(), separator_, kMaxRecordBytes).scan(0);
+      if (row.is_endless) refuse(row.fault);
+      const std::string_view text = source().window().substr(0, row.size);
+      source().advance(row.size);
+      // Tables that were joined with cat repeat their header.
+      if (row.cells.front().starts_with(kByteOrderMark)) {
+        row.cells.front().erase(0, kByteOrderMark.size());
+      }
+      if (source().is_before_range(record_start()) || row.filled_cells() == 0 ||
+          (row.cells.size() > 1 && row.cells == header_.cells)) {
+        continue;
+      }
+      require_utf8(text);
+      record.fields = to_fields(std::move(row));
+      return true;
+    }
+    return false;
+  }
+
+ private:
+  // The header is the first row that names the most of the wanted columns, so a title above it is
+  // passed over. The separator is the one that does that, or that gives it the most names.
+  void find_header(std::string_view separators, const std::vector<std::string>& columns) {
+    constexpr size_t kReach = size_t{4} << 20;
+    constexpr int kRows = 30;
+    std::pair<size_t, size_t> best{0, 0};
+    size_t header_start = 0;
+    for (const char separator : separators) {
+      RowScanner scanner(source(), separator, kReach);
+      size_t start = 0;
+      for (int seen = 0; seen < kRows && start < kReach && source().grow_to(start + 1);) {
+        Row row = scanner.scan(start);
+        const size_t filled = row.filled_cells();
+        const auto is_named = [&](const std::string& column) {
+          return is_wanted(column, row.cells);
+        };
+        const size_t named = std::ranges::count_if(columns, is_named);
+        // Where no row names one, the first that has several cells gives the best message.
+        const std::pair score{named, named > 0 || best.second < 2 ? filled : 0};
+        const size_t size = row.size;
+        if (row.fault.empty() && score > best &&
+            (named > best.first || named == 0 || start == header_start)) {
+          best = score;
+          separator_ = separator;
+          header_start = start;
+          header_ = std::move(row);
+        }
+        start += size;
+        if (filled > 0) ++seen;
+      }
+    }
+    start_record(header_start);
+    source().advance(header_start + header_.size);
+  }
+
+  [[nodiscard]] Datum to_fields(Row row) const {
+    if (!row.fault.empty()) throw BadRecord("{}", row.fault);
+    const size_t width = header_.cells.size();
+    while (row.cells.size() > width && trim(row.cells.back()).empty()) row.cells.pop_back();
+    if (row.cells.size() > width) {
+      throw BadRecord(
+          "the row has {} cells and the header {}; put quotes round a cell that holds {}",
+          row.cells.size(), width, to_json(Datum::string({separator_})));
+    }
+    std::vector<Datum> values;
+    for (std::string& cell : row.cells) {
+      if (header_.ends_in_crlf) drop_carriage_returns(cell);
+      values.push_back(Datum::string(std::move(cell)));
+    }
+    const auto names = std::span(header_.cells).first(values.size());
+    return Datum::object({names.begin(), names.end()}, std::move(values));
+  }
+
+  char separator_ = ',';
+  Row header_;
+};
+
+}  // namespace
+
+std::unique_ptr<FileRecords> open_table(const InputFile& file, ByteRange range,
+                                        const std::vector<std::string>& columns) {
+  return std::make_unique<TableRecords>(file, range, columns);
+}
+
+}  // namespace riata

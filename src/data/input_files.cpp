@@ -1,0 +1,208 @@
+#include "data/input_files.h"
+
+#include <glob.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "options/table.h"
+#include "text/templates/datum.h"
+
+namespace riata {
+namespace {
+
+using namespace std::string_view_literals;
+
+// The extension in lower case, looking past that of a compression.
+std::string extension_of(const fs::path& path) {
+  const std::string last = lower_case(path.extension().string());
+  const bool wraps = last == ".gz" || last == ".gzip" || last == ".zst" || last == ".zstd";
+  return wraps ? lower_case(path.stem().extension().string()) : last;
+}
+
+std::optional<FileFormat> format_by_name(const fs::path& path) {
+  static const std::map<std::string, FileFormat> kFormats{
+      {".txt", FileFormat::kText},        {".text", FileFormat::kText},
+      {".md", FileFormat::kText},         {".rst", FileFormat::kText},
+      {".json", FileFormat::kJson},       {".jsonl", FileFormat::kJson},
+      {".ndjson", FileFormat::kJson},     {".csv", FileFormat::kCsv},
+      {".tsv", FileFormat::kTsv},         {".tab", FileFormat::kTsv},
+      {".parquet", FileFormat::kParquet}, {".pq", FileFormat::kParquet},
+      {".arrow", FileFormat::kArrow},     {".feather", FileFormat::kArrow}};
+  const auto found = kFormats.find(extension_of(path));
+  return found != kFormats.end() ? std::optional(found->second) : std::nullopt;
+}
+
+void refuse_other_kinds(const fs::path& path, std::string_view head) {
+  static constexpr std::array<std::array<std::string_view, 2>, 6> kKinds{{
+      {"PK\3\4", "a ZIP archive or an Office document; unpack it, or save it as CSV or text"},
+      {"\3757zXZ", "compressed with xz; unpack it, or use gzip or zstd"},
+      {"BZh91AY", "compressed with bzip2; unpack it, or use gzip or zstd"},
+      {"%PDF-", "a PDF; extract its text first"},
+      {"\211HDF", "an HDF5 file; name a dataset that is already made with --dataset"},
+      {"version https://git-lfs", "a Git LFS pointer, not the data; run git lfs pull"},
+  }};
+  for (const auto& [magic, kind] : kKinds) {
+    if (head.starts_with(magic)) throw InputError("{} is {}", path.string(), kind);
+  }
+  if (extension_of(path) == ".tar" || extension_of(path) == ".tgz") {
+    throw InputError("{} is a tar archive; unpack it", path.string());
+  }
+}
+
+InputFile inspect(const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+    throw InputError("{} is not a regular file; save the data to one first", path.string());
+  }
+  const File file(path);
+  InputFile found{.path = path,
+                  .format = format_by_name(path).value_or(FileFormat::kText),
+                  .size = file.size()};
+  found.stamp = random_key(found.size, status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                           status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  std::string head(std::min<uint64_t>(found.size, 32), '\0');
+  file.read_at(0, head.data(), head.size());
+  refuse_other_kinds(path, head);
+  if (head.starts_with("\x1f\x8b")) found.compression = Compression::kGzip;
+  // The second is a skippable frame, with which pzstd begins.
+  if (head.starts_with("\x28\xb5\x2f\xfd") || head.starts_with("\x50\x2a\x4d\x18")) {
+    found.compression = Compression::kZstd;
+  }
+  if (head.starts_with("PAR1\x15")) found.format = FileFormat::kParquet;
+  if (head.starts_with("ARROW1\0\0"sv)) found.format = FileFormat::kArrow;
+  return found;
+}
+
+// The files that datasets' save_to_disk lists, without the caches that lie beside them.
+std::vector<fs::path> saved_dataset_files(const fs::path& folder) {
+  const fs::path state = folder / "state.json";
+  std::vector<fs::path> paths;
+  try {
+    const Datum listing = from_json(read_file(state));
+    for (const Datum& entry : listing["_data_files"].items()) {
+      paths.push_back(folder / fs::path(entry["filename"].as_string()).filename());
+    }
+  } catch (const BadRecord& fault) {
+    throw InputError("{}: {}; save the dataset again", state.string(), fault.what());
+  }
+  return paths;
+}
+
+void add_folder(const fs::path& folder, std::vector<fs::path>& paths, int64_t& passed_over) {
+  if (fs::exists(folder / "dataset_dict.json")) {
+    throw InputError("{} holds several splits; name one, such as {}", folder.string(),
+                     (folder / "train").string());
+  }
+  if (fs::exists(folder / "state.json") && fs::exists(folder / "dataset_info.json")) {
+    for (const fs::path& path : saved_dataset_files(folder)) paths.push_back(path);
+    return;
+  }
+  std::vector<fs::path> entries{fs::directory_iterator(folder), fs::directory_iterator()};
+  std::ranges::sort(entries);
+  for (const fs::path& entry : entries) {
+    const std::string name = lower_case(entry.stem().string());
+    if (name.starts_with('.') || name == "__macosx") continue;
+    // A link to a folder might lead in a circle.
+    if (fs::is_directory(fs::symlink_status(entry))) {
+      add_folder(entry, paths, passed_over);
+    } else if (format_by_name(entry) && name != "readme" && name != "license") {
+      paths.push_back(entry);
+    } else {
+      ++passed_over;
+    }
+  }
+}
+
+std::vector<fs::path> expand(const std::string& name) {
+  if (fs::exists(name)) return {name};
+  glob_t matches{};
+  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&matches, globfree);
+  if (glob(name.c_str(), GLOB_BRACE | GLOB_NOSORT, nullptr, &matches) != 0) {
+    throw InputError("no file matches {}; check the path", name);
+  }
+  std::vector<fs::path> paths(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
+  std::ranges::sort(paths);
+  return paths;
+}
+
+}  // namespace
+
+std::vector<InputFile> find_input_files(const std::vector<std::string>& names) {
+  std::vector<fs::path> paths;
+  try {
+    for (const std::string& name : names) {
+      for (const fs::path& match : expand(name)) {
+        if (!fs::is_directory(match)) {
+          paths.push_back(match);
+          continue;
+        }
+        const size_t before = paths.size();
+        int64_t passed_over = 0;
+        add_folder(match, paths, passed_over);
+        if (paths.size() == before) {
+          throw InputError(
+              "{} holds no .txt, .json, .jsonl, .csv, .tsv, .parquet or .arrow file; "
+              "name other text files with a glob",
+              match.string());
+        }
+        if (passed_over > 0) {
+          log::info("{}: passing over {} entries that aren't named like data files", match.string(),
+                    passed_over);
+        }
+      }
+    }
+  } catch (const fs::filesystem_error& error) {
+    throw InputError("cannot read {}: {}", error.path1().string(), error.code().message());
+  }
+  std::vector<InputFile> files;
+  files.reserve(paths.size());
+  for (const fs::path& path : paths) files.push_back(inspect(path));
+  return files;
+}
+
+std::vector<ByteRange> share_of(const std::vector<InputFile>& files, Portion part) {
+  uint64_t total = 0;
+  for (const InputFile& file : files) total += file.size;
+  const uint64_t begin = scaled(total, part.index, part.count);
+  const uint64_t end = scaled(total, part.index + 1, part.count);
+  std::vector<ByteRange> ranges;
+  uint64_t start = 0;
+  for (const InputFile& file : files) {
+    const auto within = [&](uint64_t at) {
+      return std::clamp(at, start, start + file.size) - start;
+    };
+    ranges.push_back({within(begin), within(end)});
+    start += file.size;
+  }
+  return ranges;
+}
+
+uint64_t hash_contents(const std::vector<InputFile>& files, Portion part) {
+  constexpr uint64_t kBlock = uint64_t{1} << 20;
+  const std::vector<ByteRange> ranges = share_of(files, part);
+  std::string block;
+  uint64_t sum = 0;
+  for (size_t i = 0; i < files.size(); ++i) {
+    const uint64_t first = (ranges[i].begin + kBlock - 1) / kBlock * kBlock;
+    if (first >= ranges[i].end) continue;
+    const File file(files[i].path);
+    for (uint64_t at = first; at < ranges[i].end; at += kBlock) {
+      block.resize(std::min(kBlock, files[i].size - at));
+      file.read_at(at, block.data(), block.size());
+      sum += random_key(hash_text(block), i, files[i].format, at);
+    }
+  }
+  return sum;
+}
+
+}  // namespace riata

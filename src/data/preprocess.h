@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cluster/world.h"
+#include "options/options.h"
+
+namespace riata {
+
+// The work of riata-preprocess: makes the dataset, unless it is already what the options describe.
+void preprocess(const Options& options, const World& world);
+
+}  // namespace riata

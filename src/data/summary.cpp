@@ -1,0 +1,72 @@
+#include "data/summary.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/log.h"
+
+namespace riata {
+
+std::string describe_losses(const Tally& tally, int64_t skipped) {
+  std::vector<std::string> parts;
+  const auto add = [&](int64_t count, std::string_view fate) {
+    if (count > 0) parts.push_back(fmt::format("{} {}", log::count(count), fate));
+  };
+  add(tally.split, "split into several examples");
+  add(tally.cut, "cut to fit");
+  add(tally.emptied, "dropped, since cutting left no answer");
+  add(tally.empty, "dropped as empty or without an answer");
+  add(skipped, "skipped as bad");
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+void log_split(Split split, const SplitSummary& summary, Task task) {
+  // The number of examples of each length or less.
+  std::vector<int64_t> up_to;
+  int64_t examples = 0;
+  int64_t tokens = 0;
+  for (const int64_t count : summary.examples_by_length) {
+    tokens += count * std::ssize(up_to);
+    up_to.push_back(examples += count);
+  }
+  if (examples == 0) return;
+  const auto percentile = [&](int64_t percent) {
+    const int64_t place = std::max<int64_t>((examples * percent + 99) / 100, 1);
+    return log::count(std::ranges::lower_bound(up_to, place) - up_to.begin());
+  };
+  log::info("{}: {} examples, {} tokens{}; lengths: min {}, p50 {}, p90 {}, p99 {}, max {}",
+            split_name(split), log::count(examples), log::count(tokens),
+            has_targets(task) ? fmt::format(" ({} labelled)", log::count(summary.targets)) : "",
+            percentile(0), percentile(50), percentile(90), percentile(99), percentile(100));
+}
+
+void log_first_example(const Dataset& dataset, const Tokenizer& tokenizer) {
+  constexpr size_t kHead = 80;
+  constexpr size_t kTail = 20;
+  constexpr size_t kMostRuns = 8;
+  Example example;
+  dataset.read(Split::kTrain, 0, example);
+  const auto show = [&](std::span<const int32_t> ids) {
+    // As a JSON string, so that the data's control characters never reach a terminal.
+    const std::string quoted = to_json(Datum::string(tokenizer.decode(ids, SpecialTokens::kWith)));
+    return quoted.substr(1, quoted.size() - 2);
+  };
+  std::string text;
+  const auto& flags = example.is_target;
+  auto begin = flags.begin();
+  for (size_t runs = 0; begin != flags.end() && runs < kMostRuns; ++runs) {
+    const auto end = std::find(begin, flags.end(), *begin == 0 ? 1 : 0);
+    const auto ids = std::span(example.tokens).subspan(begin - flags.begin(), end - begin);
+    const std::string run = ids.size() <= kHead + kTail
+                                ? show(ids)
+                                : show(ids.first(kHead)) + " ... " + show(ids.last(kTail));
+    text += *begin == 0 ? run : "[[" + run + "]]";
+    begin = end;
+  }
+  log::info("first example, with its labelled part in [[ ]]:\n  {}{}", text,
+            begin != flags.end() ? " ..." : "");
+}
+
+}  // namespace riata
