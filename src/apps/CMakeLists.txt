@@ -1,6 +1,7 @@
 riata_executable(options riata_options)
 
 # Text to tokens.
+riata_executable(tokenizer riata_data)
 riata_executable(preprocess riata_data)
 
 # Shards to a model.

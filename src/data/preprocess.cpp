@@ -56,10 +56,6 @@ std::optional<DatasetInfo> read_existing(const Options& options) {
   return std::nullopt;
 }
 
-bool holds_checkpoints(const fs::path& run_dir) {
-  return fs::is_directory(run_dir / "checkpoints") && !fs::is_empty(run_dir / "checkpoints");
-}
-
 // Whether the dataset that exists is the one that `info` describes.
 bool is_up_to_date(const Options& options, const DatasetInfo& existing, const DatasetInfo& info) {
   const std::string changes = describe_changes(existing.settings, info.settings);

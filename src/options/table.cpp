@@ -49,7 +49,7 @@ OptionGroup run_options() {
                .help = "train a byte-level BPE tokenizer of this size, and use it",
                .changes_result = true,
                .min = 261,
-               .max = 1e7},
+               .max = 4e6},
               {.name = "dropout",
                .kind = Kind::kReal,
                .steps = kTrain,

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cluster/world.h"
+#include "options/options.h"
+
+namespace riata {
+
+// The work of riata-tokenizer: trains on --train-file, and writes tokenizer/ in the run folder
+// unless the same inputs already made it. Collective.
+void train_tokenizer(const Options& options, const World& world);
+
+}  // namespace riata
