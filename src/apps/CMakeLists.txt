@@ -5,5 +5,6 @@ riata_executable(tokenizer riata_data)
 riata_executable(preprocess riata_data)
 
 # Shards to a model.
+riata_executable(gather riata_store)
 
 # Training.

@@ -40,7 +40,7 @@ OptionGroup run_options() {
                .changes_result = true},
               {.name = "tokenizer",
                .kind = Kind::kModel,
-               .steps = kPreprocess | kTrain,
+               .steps = kPreprocess | kTrain | kGather,
                .help = "a tokenizer other than the model's",
                .aliases = {{"tokenizer_name"}}},
               {.name = "vocab_size",

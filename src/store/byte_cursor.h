@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "store/malformed.h"
@@ -39,5 +40,10 @@ class ByteCursor {
  private:
   std::string_view rest_;
 };
+
+// What ByteCursor::number(8) reads.
+inline void append_number(std::string& bytes, uint64_t value) {
+  for (int byte = 0; byte < 8; ++byte) bytes += static_cast<char>(value >> (8 * byte));
+}
 
 }  // namespace riata

@@ -90,15 +90,21 @@ bool FileExchange::answer_requests() {
   return true;
 }
 
-MPI_Status FileExchange::wait(MPI_Request& pending) {
-  for (int idle_polls = 0;;) {
-    int done = 0;
-    MPI_Status status;
-    check_mpi(MPI_Test(&pending, &done, &status), "MPI_Test");
-    if (done != 0) return status;
+void FileExchange::answer_until(const std::function<bool()>& done) {
+  for (int idle_polls = 0; !done();) {
     idle_polls = answer_requests() ? 0 : std::min(idle_polls + 1, kEagerPolls);
     if (idle_polls == kEagerPolls) std::this_thread::sleep_for(kNap);
   }
+}
+
+MPI_Status FileExchange::wait(MPI_Request& pending) {
+  MPI_Status status;
+  answer_until([&] {
+    int done = 0;
+    check_mpi(MPI_Test(&pending, &done, &status), "MPI_Test");
+    return done != 0;
+  });
+  return status;
 }
 
 }  // namespace riata

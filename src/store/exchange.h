@@ -25,6 +25,8 @@ class FileExchange {
   // Collective.
   FileExchange(const World& world, LocalRead read);
 
+  [[nodiscard]] const World& world() const { return *world_; }
+
   // Collective: see Files::serve.
   void serve(const std::function<void()>& work);
 
@@ -33,6 +35,7 @@ class FileExchange {
 
   // Returns whether any request was waiting.
   bool answer_requests();
+  void answer_until(const std::function<bool()>& done);
 
  private:
   MPI_Status wait(MPI_Request& pending);

@@ -15,10 +15,6 @@ namespace {
 constexpr size_t kMaxOpenFiles = 64;
 constexpr int64_t kMaxEntries = 1'000'000;
 
-void append_number(std::string& listing, uint64_t value) {
-  for (int byte = 0; byte < 8; ++byte) listing += static_cast<char>(value >> (8 * byte));
-}
-
 // For each file: its folder's index, its size, and its name after the name's length.
 std::string list_folders(const std::vector<fs::path>& folders, int depth) {
   std::string listing;
@@ -157,6 +153,16 @@ std::string Files::read_text(FileId file, uint64_t size_limit) {
 void Files::serve(const std::function<void()>& work) {
   if (exchange_) return exchange_->serve(work);
   work();
+}
+
+std::vector<std::string> Files::share(const std::function<std::string()>& work) {
+  std::string result;
+  serve([&] { result = work(); });
+  return exchange_ ? exchange_->world().all_gather(result) : std::vector{result};
+}
+
+void Files::answer_until(const std::function<bool()>& done) {
+  if (exchange_) exchange_->answer_until(done);
 }
 
 void Files::answer_requests() {

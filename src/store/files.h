@@ -54,6 +54,7 @@ class Files {
   [[nodiscard]] std::string describe(FileId file, size_t copy = 0) const;
   [[nodiscard]] std::string describe() const;
   [[nodiscard]] const std::string& host(int rank) const;
+  [[nodiscard]] const fs::path& folder(const Copy& copy) const { return folders_[copy.folder]; }
 
   // Every file has one owner among the ranks that hold it, for work that is needed only once.
   [[nodiscard]] bool owns(FileId file) const { return entries_.at(file).owner == rank_; }
@@ -67,7 +68,11 @@ class Files {
   // Collective: runs `work`, and answers other ranks' reads until all have finished theirs.
   // If `work` throws on any rank, all throw. `work` must not call a collective.
   void serve(const std::function<void()>& work);
-  // Reads do this by themselves. Work that goes long without one should call it.
+  // The same, and returns what `work` returned on each rank.
+  std::vector<std::string> share(const std::function<std::string()>& work);
+  // Answers other ranks, if there are any, until `done`, or once. Reads do so by themselves, so
+  // this is for work that goes long without one.
+  void answer_until(const std::function<bool()>& done);
   void answer_requests();
 
  private:

@@ -8,7 +8,7 @@
 #include "store/json_file.h"
 #include "store/reader.h"
 #include "store/safetensors.h"
-#include "store/torch_file.h"
+#include "store/torch/torch_file.h"
 
 namespace riata {
 namespace {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "store/catalog.h"
-#include "store/pickle.h"
-#include "store/zip.h"
+#include "store/torch/pickle.h"
+#include "store/torch/zip.h"
 
 namespace riata {
 

@@ -1,4 +1,4 @@
-#include "store/pickle.h"
+#include "store/torch/pickle.h"
 
 #include <fmt/format.h>
 

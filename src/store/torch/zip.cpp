@@ -1,4 +1,4 @@
-#include "store/zip.h"
+#include "store/torch/zip.h"
 
 #include <fmt/format.h>
 #include <zlib.h>

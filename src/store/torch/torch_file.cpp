@@ -1,4 +1,4 @@
-#include "store/torch_file.h"
+#include "store/torch/torch_file.h"
 
 #include <fmt/format.h>
 

@@ -1,0 +1,11 @@
+// riata-gather: find the checkpoint, list its pieces, plan the output, and stream it.
+#pragma once
+
+#include "cluster/world.h"
+#include "options/options.h"
+
+namespace riata {
+
+void gather(const Options& options, const World& world);
+
+}  // namespace riata

@@ -1,0 +1,304 @@
+#include "store/gather/lora.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "store/gather/config.h"
+#include "store/gather/names.h"
+
+namespace riata {
+namespace {
+
+constexpr std::string_view kPeftPrefix = "base_model.model.";
+
+bool is_lora_part(std::string_view part) {
+  return part == "lora_A" || part == "lora_B" || part == "lora_embedding_A" ||
+         part == "lora_embedding_B" || part == "lora_magnitude_vector";
+}
+
+// "x.q_proj.lora_A.default.weight" is module "x.q_proj", role "lora_A", adapter "default" and
+// rest "weight". An ordinary tensor has only a rest.
+struct PeftName {
+  std::vector<std::string> module;
+  std::string role;
+  std::string adapter;
+  std::vector<std::string> rest;
+};
+
+PeftName parse_name(std::string_view name) {
+  if (const size_t start = name.find(kPeftPrefix); start != std::string_view::npos) {
+    name.remove_prefix(start + kPeftPrefix.size());
+  }
+  const std::vector<std::string> parts = split_name(name);
+  const auto role = std::ranges::find_if(parts, [](std::string_view part) {
+    return is_lora_part(part) || part == "modules_to_save" || part == "original_module";
+  });
+  if (role == parts.end()) return {.rest = parts};
+  PeftName parsed{{parts.begin(), role}, *role, "", {role + 1, parts.end()}};
+  if (parsed.role != "original_module" && !parsed.rest.empty() && parsed.rest[0] != "weight" &&
+      parsed.rest[0] != "bias") {
+    parsed.adapter = parsed.rest[0];
+    parsed.rest.erase(parsed.rest.begin());
+  }
+  return parsed;
+}
+
+std::string choose_adapter(const std::vector<PeftName>& names) {
+  std::set<std::string> adapters;
+  for (const PeftName& name : names) {
+    if (is_lora_part(name.role)) adapters.insert(name.adapter);
+  }
+  if (adapters.size() == 1) return *adapters.begin();
+  const std::string all = abridge({adapters.begin(), adapters.end()});
+  if (!adapters.contains("default")) {
+    throw InputError("the checkpoint holds several adapters ({}), and none is named default", all);
+  }
+  log::warning("the checkpoint holds several adapters ({}); only default is gathered", all);
+  return "default";
+}
+
+void add_tensor(LoraCheckpoint& lora, const PeftName& name, StoredTensor tensor) {
+  std::vector<std::string> parts = name.module;
+  const bool is_magnitude = name.role == "lora_magnitude_vector";
+  if (is_lora_part(name.role)) parts.push_back(name.role);
+  if (!is_magnitude) parts.insert(parts.end(), name.rest.begin(), name.rest.end());
+  tensor.name = join_name(parts);
+
+  if (!is_lora_part(name.role)) {
+    const std::string key = tensor.name;
+    std::erase(parts, "base_layer");
+    tensor.name = join_name(parts);
+    lora.weights.push_back({std::move(tensor), key, name.role == "modules_to_save"});
+  } else if (is_magnitude || parts.back() == "bias") {
+    lora.extras.push_back(std::move(tensor));
+  } else {
+    LoraCheckpoint::Target& target = lora.targets[join_name(name.module)];
+    target.is_embedding = name.role.starts_with("lora_embedding");
+    (name.role.ends_with('A') ? target.a : target.b) = std::move(tensor);
+  }
+}
+
+void check_targets(const LoraCheckpoint& lora) {
+  for (const auto& [module, target] : lora.targets) {
+    if (!target.a || !target.b) throw InputError("the checkpoint has half of {}'s LoRA", module);
+    const Shape& a = target.a->shape;
+    const Shape& b = target.b->shape;
+    if (a.size() < 2 || b.size() < 2 || a[0] != b[1] || target.a->count() == 0) {
+      throw InputError(
+          "the LoRA matrices of {} have the shapes [{}] and [{}], so they were saved while "
+          "sharded; gather the training checkpoint itself",
+          module, fmt::join(a, ", "), fmt::join(b, ", "));
+    }
+  }
+}
+
+bool names_module(std::string_view pattern, std::string_view module) {
+  if (pattern.starts_with('^')) return module == pattern.substr(1);
+  return module == pattern || module.ends_with("." + std::string(pattern));
+}
+
+// Short names such as "q_proj" where they pick exactly the targets, and otherwise full names.
+std::vector<std::string> name_targets(const LoraCheckpoint& lora,
+                                      const std::vector<std::string>& modules) {
+  std::set<std::string> leaves;
+  std::vector<std::string> full;
+  for (const auto& [module, target] : lora.targets) {
+    leaves.insert(split_name(module).back());
+    full.push_back(module);
+  }
+  const auto picked = std::ranges::count_if(modules, [&](const std::string& module) {
+    return leaves.contains(split_name(module).back());
+  });
+  return picked == std::ssize(full) ? std::vector(leaves.begin(), leaves.end()) : full;
+}
+
+bool has_transposed_layers(const Json& model_config) {
+  const auto type = setting<std::string>(model_config, "model_type", "");
+  return type == "gpt2" || type == "openai-gpt" || type == "imagegpt" ||
+         type == "decision_transformer";
+}
+
+Json task_type(const Json& model_config) {
+  const auto classes = setting<std::vector<std::string>>(model_config, "architectures", {});
+  if (setting(model_config, "is_encoder_decoder", false)) return "SEQ_2_SEQ_LM";
+  const std::string name = classes.empty() ? "" : classes.front();
+  if (name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel")) return "CAUSAL_LM";
+  return nullptr;
+}
+
+Json derive_config(const LoraCheckpoint& lora, const Json& model_config,
+                   const std::vector<std::string>& modules) {
+  const int64_t rank = lora.targets.begin()->second.a->shape[0];
+  Json other_ranks = Json::object();
+  for (const auto& [module, target] : lora.targets) {
+    if (target.a->shape[0] != rank) other_ranks[module] = target.a->shape[0];
+  }
+  std::set<std::string> saved_modules;
+  bool has_biases = false;
+  const bool adapter_only = !lora.holds_base_model();
+  for (const auto& [tensor, key, trained] : lora.weights) {
+    if (trained || (adapter_only && key == tensor.name && key.ends_with(".weight"))) {
+      saved_modules.insert(key.substr(0, key.rfind('.')));
+    }
+  }
+  for (const auto& [tensor, key, trained] : lora.weights) {
+    has_biases = has_biases || (adapter_only && key.ends_with(".bias") &&
+                                !saved_modules.contains(key.substr(0, key.rfind('.'))));
+  }
+  Json config{{"peft_type", "LORA"},
+              {"task_type", task_type(model_config)},
+              {"inference_mode", true},
+              {"r", rank},
+              {"rank_pattern", other_ranks},
+              {"target_modules", name_targets(lora, modules)},
+              {"modules_to_save", saved_modules.empty() ? Json() : Json(saved_modules)},
+              {"bias", has_biases ? "all" : "none"},
+              {"fan_in_fan_out", has_transposed_layers(model_config)}};
+  for (const StoredTensor& extra : lora.extras) {
+    config[extra.name.ends_with(".bias") ? "lora_bias" : "use_dora"] = true;
+  }
+  return config;
+}
+
+// The value for `module` of a setting that a pattern may override, such as alpha.
+double setting_for(const Json& config, const char* key, const char* patterns,
+                   const std::string& module) {
+  const Json overrides = setting(config, patterns, Json::object());
+  for (const auto& entry : overrides.items()) {
+    std::string pattern = entry.key();
+    std::erase(pattern, '\\');
+    if (pattern.find_first_of("*+?|([$") != std::string::npos) {
+      throw InputError(
+          "{} in adapter_config.json has the regular expression '{}', which --merge can't apply; "
+          "list the modules by name, or write the adapter",
+          patterns, entry.key());
+    }
+    if (names_module(pattern, module)) return entry.value().get<double>();
+  }
+  return config.at(key).get<double>();
+}
+
+}  // namespace
+
+bool LoraCheckpoint::holds_base_model() const {
+  std::set<std::string_view> names;
+  for (const Weight& weight : weights) names.insert(weight.tensor.name);
+  return std::ranges::all_of(
+      targets, [&](const auto& target) { return names.contains(target.first + ".weight"); });
+}
+
+std::optional<LoraCheckpoint> find_lora(const std::vector<StoredTensor>& tensors) {
+  std::vector<PeftName> names;
+  names.reserve(tensors.size());
+  for (const StoredTensor& tensor : tensors) names.push_back(parse_name(tensor.name));
+  const bool has_lora =
+      std::ranges::any_of(names, [](const PeftName& name) { return name.role.ends_with('A'); });
+  for (const StoredTensor& tensor : tensors) {
+    if (tensor.name.find(has_lora ? "trainable_tokens" : ".base_layer.") == std::string::npos) {
+      continue;
+    }
+    throw InputError("{} comes from a PEFT method other than LoRA, which isn't supported",
+                     tensor.name);
+  }
+  if (!has_lora) return std::nullopt;
+
+  const std::string adapter = choose_adapter(names);
+  LoraCheckpoint lora;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const PeftName& name = names[i];
+    if (name.role == "original_module" || (!name.role.empty() && name.adapter != adapter)) continue;
+    add_tensor(lora, name, tensors[i]);
+  }
+  // Some releases of PEFT also save a trained module under its plain name.
+  std::set<std::string> trained;
+  for (const auto& weight : lora.weights) {
+    if (weight.trained) trained.insert(weight.key);
+  }
+  std::erase_if(lora.weights, [&](const auto& weight) {
+    return !weight.trained && trained.contains(weight.key);
+  });
+  if (lora.targets.empty()) throw InputError("the adapter {} has no LoRA matrices", adapter);
+  check_targets(lora);
+  return lora;
+}
+
+void complete_adapter_config(Json& config, const LoraCheckpoint& lora, std::optional<double> alpha,
+                             const Json& model_config, const std::vector<std::string>& modules) {
+  if (config.contains("lora_alpha")) {
+    if (alpha && *alpha != config["lora_alpha"].get<double>()) {
+      throw InputError("--lora-alpha is {} but adapter_config.json says {}; drop the flag", *alpha,
+                       config["lora_alpha"].get<double>());
+    }
+  } else if (alpha) {
+    config["lora_alpha"] = *alpha == std::floor(*alpha) ? Json(std::lround(*alpha)) : Json(*alpha);
+  } else {
+    throw InputError(
+        "the checkpoint holds LoRA tensors, which don't record their alpha; give --lora-alpha as "
+        "in training, or put adapter_config.json beside the shards");
+  }
+  const Json derived = derive_config(lora, model_config, modules);
+  if (!config.contains("r")) {
+    for (const auto& entry : derived.items()) config.emplace(entry.key(), entry.value());
+  } else if (setting(config, "rank_pattern", Json()).empty() &&
+             (config["r"] != derived["r"] || !derived["rank_pattern"].empty())) {
+    throw InputError(
+        "adapter_config.json says r is {}, which doesn't fit the tensors (rank {}); it belongs to "
+        "another run",
+        config["r"].dump(), derived["r"].dump());
+  }
+}
+
+std::vector<StoredTensor> adapter_tensors(const LoraCheckpoint& lora, const Json& config) {
+  std::vector<StoredTensor> tensors = lora.extras;
+  for (const auto& [module, target] : lora.targets) {
+    tensors.push_back(*target.a);
+    tensors.push_back(*target.b);
+  }
+  const bool adapter_only = !lora.holds_base_model();
+  const auto biases = setting<std::string>(config, "bias", "none");
+  for (const auto& [tensor, key, trained] : lora.weights) {
+    const bool in_target = key != tensor.name;
+    const bool trained_bias =
+        key.ends_with(".bias") && (biases == "all" || (biases == "lora_only" && in_target));
+    if (!adapter_only && !trained && !trained_bias) continue;
+    tensors.push_back(tensor);
+    tensors.back().name = key;
+  }
+  for (StoredTensor& tensor : tensors) tensor.name.insert(0, kPeftPrefix);
+  return tensors;
+}
+
+LoraUpdate lora_update(const LoraCheckpoint& lora, const std::string& module,
+                       const StoredTensor& weight, const Json& config, const Json& model_config) {
+  if (!lora.extras.empty()) {
+    throw InputError("--merge doesn't support DoRA or lora_bias ({}); write the adapter instead",
+                     lora.extras.front().name);
+  }
+  const LoraCheckpoint::Target& target = lora.targets.at(module);
+  const Shape plain{target.b->shape[0], target.a->shape[1]};
+  const Shape turned{plain[1], plain[0]};
+  if (target.a->shape.size() != 2 || target.b->shape.size() != 2 || !is_convertible(weight.dtype) ||
+      (weight.shape != plain && weight.shape != turned)) {
+    throw InputError(
+        "{} is {} [{}], which can't take a LoRA update of [{}]; check --model, or if the weights "
+        "are quantised, write the adapter and then merge that into an unquantised --model",
+        weight.name, name_of(weight.dtype), fmt::join(weight.shape, ", "), fmt::join(plain, ", "));
+  }
+  // Only for a square weight does the shape leave the orientation open.
+  const bool by_convention = target.is_embedding || (!model_config.contains("model_type")
+                                                         ? setting(config, "fan_in_fan_out", false)
+                                                         : has_transposed_layers(model_config) &&
+                                                               !module.ends_with("lm_head"));
+  const auto rank = static_cast<double>(target.a->shape[0]);
+  const double alpha = setting_for(config, "lora_alpha", "alpha_pattern", module);
+  const double scale = alpha / (setting(config, "use_rslora", false) ? std::sqrt(rank) : rank);
+  return {*target.a, *target.b, static_cast<float>(scale),
+          plain == turned ? by_convention : weight.shape == turned};
+}
+
+}  // namespace riata

@@ -1,0 +1,38 @@
+// Adds a LoRA update to a weight as it streams past.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "store/reader.h"
+
+namespace riata {
+
+// The weight gains scale * B A, or its transpose. A is r x inputs, and B is outputs x r.
+struct LoraUpdate {
+  StoredTensor a;
+  StoredTensor b;
+  float scale = 1;
+  bool transposed = false;  // The weight is inputs x outputs, as in GPT-2 and in embeddings.
+};
+
+// Holds the two thin factors, and never their product.
+class LoraMerger {
+ public:
+  LoraMerger(const LoraUpdate& update, PieceReader& reader);
+
+  // `values` are the weight's elements from flat index `first` on.
+  void add_to(int64_t first, std::span<float> values);
+
+ private:
+  void add_to_row(int64_t row, int64_t column, std::span<float> values);
+
+  int64_t rank_;
+  int64_t columns_;
+  float scale_;
+  std::vector<float> left_;   // rows x rank
+  std::vector<float> right_;  // rank x columns
+};
+
+}  // namespace riata

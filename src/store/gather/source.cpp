@@ -1,0 +1,264 @@
+#include "store/gather/source.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "cluster/world.h"
+#include "store/torch/dcp.h"
+#include "store/torch/deepspeed.h"
+
+namespace riata {
+namespace {
+
+enum class Format : uint8_t { kDcp, kDeepSpeed };
+
+// Folders are named as they start a file's name: "" or "a/b/".
+std::string folder_of(std::string_view name) {
+  return std::string(name.substr(0, name.rfind('/') + 1));
+}
+
+std::string parent_of(std::string_view folder) {
+  return folder_of(folder.substr(0, folder.empty() ? 0 : folder.size() - 1));
+}
+
+std::optional<fs::path> newest_complete(const fs::path& steps) {
+  for (const CheckpointFolder& folder : list_checkpoints(steps)) {
+    if (folder.has_manifest) return folder.path;
+  }
+  return std::nullopt;
+}
+
+Location locate_here(const Options& options) {
+  if (!options.given("checkpoint")) {
+    const fs::path steps = options.run_dir() / "checkpoints";
+    if (const auto newest = newest_complete(steps)) return {{*newest}, "", steps};
+    throw InputError("{} holds no complete checkpoint; check --run-dir, or give --checkpoint",
+                     steps.string());
+  }
+  const std::vector<std::string> paths = options.list("checkpoint");
+  const fs::path first = paths.at(0);
+  if (paths.size() == 1 && fs::is_regular_file(first)) {
+    return {{fs::absolute(first).parent_path()}, first.filename()};
+  }
+  for (const fs::path& steps : {first / "checkpoints", first}) {
+    const auto newest = paths.size() == 1 ? newest_complete(steps) : std::nullopt;
+    if (newest) return {{*newest}, "", steps};
+  }
+  return {{paths.begin(), paths.end()}};
+}
+
+// Folders of two different checkpoints have files of one name and size, with other values. The
+// end of a file of PyTorch's holds the checksums of its last tensors.
+void check_copies_agree(Files& files, const std::string& subfolder, int rank) {
+  for (FileId file = 0; file < files.count(); ++file) {
+    const std::string& name = files.name(file);
+    const bool is_shard = name.ends_with(".distcp") || name.ends_with("_optim_states.pt");
+    const bool is_index = name.ends_with(".metadata") || name == kManifestName || name == "latest";
+    if (!is_index && !(is_shard && folder_of(name) == subfolder)) continue;
+    const auto read_end = [&](size_t copy) {
+      std::vector<std::byte> end(std::min<uint64_t>(files.size(file), 64 << 10));
+      files.read(file, files.size(file) - end.size(), end, copy);
+      return end;
+    };
+    for (size_t copy = 1; copy < files.copies(file).size(); ++copy) {
+      if (files.copies(file)[copy].rank != rank || read_end(0) == read_end(copy)) continue;
+      throw InputError("{} and {} differ; give only the folders of one checkpoint",
+                       files.describe(file), files.describe(file, copy));
+    }
+  }
+}
+
+bool is_riata_checkpoint(Files& files) {
+  for (FileId file = 0; file < files.count(); ++file) {
+    const std::string& name = files.name(file);
+    if (name.starts_with("rank-") && name.ends_with(".safetensors")) return true;
+  }
+  const auto manifest = files.find(kManifestName);
+  if (!manifest) return false;
+  const std::string start = files.read_text(*manifest, 0, std::min(files.size(*manifest), 99UL));
+  return start.find("riata-checkpoint") != std::string::npos;
+}
+
+std::optional<FileId> find_plain_weights(const Files& files, const std::string& named) {
+  if (named.ends_with(".safetensors") || named.ends_with(".bin") || named.ends_with(".pth") ||
+      named.ends_with(".index.json") ||
+      (named.ends_with(".pt") && !named.ends_with("_states.pt"))) {
+    return files.find(named);
+  }
+  auto file = find_model_weights(files);
+  for (const char* name :
+       {"adapter_model.safetensors", "adapter_model.bin", "pytorch_model_fsdp.bin"}) {
+    if (!file) file = files.find(name);
+  }
+  return file;
+}
+
+// DeepSpeed's `latest` file names the last of the checkpoints beside it.
+void keep_latest(Files& files, std::map<std::string, Format>& found) {
+  const auto latest = files.find("latest");
+  if (!latest || std::ranges::none_of(
+                     found, [](const auto& entry) { return entry.second == Format::kDeepSpeed; })) {
+    return;
+  }
+  std::string tag = files.read_text(*latest, 4096);
+  tag = tag.substr(0, tag.find_last_not_of(" \t\r\n/") + 1) + "/";
+  if (!found.contains(tag)) {
+    throw InputError("{} names {:.200}, which isn't there; give a checkpoint's own folder",
+                     files.describe(*latest), tag);
+  }
+  found = {{tag, Format::kDeepSpeed}};
+}
+
+std::map<std::string, Format> find_shard_folders(Files& files) {
+  std::map<std::string, Format> found;
+  for (FileId file = 0; file < files.count(); ++file) {
+    const std::string& name = files.name(file);
+    const std::string folder = folder_of(name);
+    if (name.ends_with(".distcp") || name == folder + ".metadata") {
+      // Accelerate puts the optimiser's state in a second checkpoint beside the model's.
+      if (!folder.substr(parent_of(folder).size()).starts_with("optimizer")) {
+        found[folder] = Format::kDcp;
+      }
+    } else if (name.ends_with("model_states.pt") || name.ends_with("_optim_states.pt")) {
+      found[folder] = Format::kDeepSpeed;
+    }
+  }
+  if (found.contains("")) return {*found.find("")};
+  keep_latest(files, found);
+  return found;
+}
+
+struct Choice {
+  bool is_riata = false;
+  std::optional<FileId> plain_weights;
+  Format format = Format::kDcp;
+  std::string subfolder;
+};
+
+Choice recognise(Files& files, const std::string& named_file) {
+  if (is_riata_checkpoint(files)) return {.is_riata = true};
+  const auto plain = find_plain_weights(files, named_file);
+  if (plain && files.name(*plain) == named_file) return {.plain_weights = plain};
+  const auto found = find_shard_folders(files);
+  const bool near =
+      std::ranges::any_of(found, [](const auto& entry) { return parent_of(entry.first).empty(); });
+  if (plain && !near) return {.plain_weights = plain};
+  if (found.size() == 1)
+    return {.format = found.begin()->second, .subfolder = found.begin()->first};
+  if (found.empty()) {
+    throw InputError(
+        "{} holds no checkpoint: no manifest.json, .distcp files, DeepSpeed *_states.pt files or "
+        "model weights; name the checkpoint's own folder",
+        files.describe());
+  }
+  std::vector<std::string> names;
+  names.reserve(found.size());
+  for (const auto& [folder, format] : found) names.push_back(folder);
+  throw InputError(
+      "{} holds shards in several folders: {}; give --checkpoint one of them, or all of them if "
+      "they are copies from the nodes of one run",
+      files.describe(), abridge(names, 8));
+}
+
+void take_riata_checkpoint(Source& source) {
+  Checkpoint checkpoint = open_checkpoint(source.files);
+  source.kind = fmt::format("Riata checkpoint of step {}", checkpoint.info.step);
+  source.catalog = std::move(checkpoint.catalog);
+  for (const StoredTensor& tensor : source.catalog.tensors()) {
+    if (!tensor.name.starts_with(kWeightsPrefix)) continue;
+    source.weights.push_back(tensor);
+    source.weights.back().name.erase(0, kWeightsPrefix.size());
+  }
+  source.export_dtypes = checkpoint.info.export_dtypes;
+  for (const auto& [alias, name] : checkpoint.info.aliases) {
+    source.weights.push_back(source.catalog.at(std::string(kWeightsPrefix) + name));
+    source.weights.back().name = alias;
+    if (source.export_dtypes.contains(name)) {
+      source.export_dtypes.emplace(alias, source.export_dtypes[name]);
+    }
+  }
+  source.side_files = std::move(checkpoint.side_files);
+  source.run = std::move(checkpoint.info);
+  source.run_id = checkpoint.id;
+}
+
+void take_deepspeed_checkpoint(Source& source, const std::string& subfolder) {
+  DeepSpeedModel model = list_deepspeed(source.files, subfolder);
+  source.kind = "DeepSpeed checkpoint";
+  source.catalog = std::move(model.catalog);
+  // Its own converter widens the buffers, to go with the fp32 weights.
+  for (const std::string& name : model.buffers) source.export_dtypes[name] = DType::kF32;
+}
+
+// Trainer keeps the adapter's config one folder above the shards, which may be the one named.
+std::string read_adapter_config_above(const fs::path& folder) {
+  const fs::path named = fs::weakly_canonical(folder / ".") / "";
+  const std::string name = named.parent_path().filename();
+  const fs::path config = named.parent_path().parent_path() / "adapter_config.json";
+  const bool is_trainers =
+      name.starts_with("pytorch_model_fsdp") || name.starts_with("global_step");
+  return is_trainers && fs::is_regular_file(config) ? read_file(config) : "";
+}
+
+}  // namespace
+
+Location locate_checkpoint(const Options& options, const World& world) {
+  Location location;
+  world.on_root([&] { location = locate_here(options); });
+  location.folders.resize(world.max(std::ssize(location.folders)));
+  for (fs::path& folder : location.folders) {
+    folder = world.broadcast(folder);
+    if (!world.any(fs::is_directory(folder))) {
+      throw InputError("{} isn't a folder on {}; check --checkpoint", folder.string(),
+                       world.size() == 1 ? "this node" : "any node of this job");
+    }
+  }
+  location.file = world.broadcast(location.file);
+  location.run_steps = world.broadcast(location.run_steps);
+  return location;
+}
+
+Source open_source(const Options& options, const World& world, const Location& location,
+                   const std::shared_ptr<Files>& files) {
+  Source source{.files = files};
+  Choice choice;
+  files->serve([&] {
+    choice = recognise(*files, location.file);
+    check_copies_agree(*files, choice.subfolder, world.rank());
+    if (choice.is_riata) return take_riata_checkpoint(source);
+    source.side_files = read_side_files(*files, choice.subfolder);
+    source.side_files.merge(read_side_files(*files, parent_of(choice.subfolder)));
+    if (choice.plain_weights) {
+      source.kind = files->name(*choice.plain_weights);
+      source.catalog = list_weights(files, *choice.plain_weights);
+    } else if (choice.format == Format::kDeepSpeed) {
+      take_deepspeed_checkpoint(source, choice.subfolder);
+    }
+  });
+  if (choice.is_riata) return source;
+  if (source.kind.empty()) {
+    source.kind = "PyTorch distributed checkpoint";
+    source.catalog = list_dcp(files, choice.subfolder,
+                              options.given("state_key") ? options.text("state_key") : "");
+  }
+  source.weights = source.catalog.tensors();
+  for (const fs::path& folder : location.folders) {
+    for (std::string& config : files->share([&] { return read_adapter_config_above(folder); })) {
+      if (!config.empty()) source.side_files.emplace("adapter_config.json", std::move(config));
+    }
+  }
+  return source;
+}
+
+std::string identify(const Source& source) {
+  if (source.run) return source.run_id;
+  Hasher hasher;
+  hasher.add_text(fingerprint_weights(source.catalog));
+  for (const CrcRecord& record : source.catalog.records()) hasher.add_number(record.crc);
+  for (const auto& [name, content] : source.side_files) hasher.add_text(name).add_text(content);
+  return to_hex(hasher.value());
+}
+
+}  // namespace riata

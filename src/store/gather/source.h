@@ -1,0 +1,42 @@
+// Finds out what kind of checkpoint some folders hold, and lists it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "options/options.h"
+#include "store/checkpoint.h"
+
+namespace riata {
+
+struct Location {
+  std::vector<fs::path> folders;
+  std::string file;    // If the user named one file of weights.
+  fs::path run_steps;  // If they named a run and not a step: its checkpoints/ folder.
+};
+
+// Collective.
+Location locate_checkpoint(const Options& options, const World& world);
+
+struct Source {
+  std::string kind;
+  std::shared_ptr<Files> files;
+  Catalog catalog;  // Riata's has the optimiser's tensors too.
+  std::vector<StoredTensor> weights;
+  std::map<std::string, DType> export_dtypes;
+  SideFiles side_files;
+  std::optional<CheckpointInfo> run;  // Only for Riata's own.
+  std::string run_id;
+};
+
+// Collective.
+Source open_source(const Options& options, const World& world, const Location& location,
+                   const std::shared_ptr<Files>& files);
+
+// Differs between checkpoints. Call it inside `files->serve`.
+std::string identify(const Source& source);
+
+}  // namespace riata

@@ -1,0 +1,105 @@
+#include "store/gather/write.h"
+
+#include <fmt/format.h>
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+#include "store/safetensors.h"
+
+namespace riata {
+namespace {
+
+bool has_fp16_infinity(std::span<const std::byte> bytes) {
+  bool found = false;
+  for (size_t at = 0; at < bytes.size(); at += sizeof(uint16_t)) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, &bytes[at], sizeof bits);
+    found |= (bits & 0x7FFFU) == 0x7C00U;
+  }
+  return found;
+}
+
+void stream_merged(const OutputTensor& output, PieceReader& reader, const PieceReader::Sink& sink) {
+  LoraMerger merger(*output.update, reader);
+  std::vector<float> values;
+  std::vector<std::byte> converted;
+  const auto merge = [&](int64_t first, std::span<const std::byte> bytes) {
+    values.resize(bytes.size() / sizeof(float));
+    std::memcpy(values.data(), bytes.data(), bytes.size());
+    merger.add_to(first, values);
+    converted.resize(values.size() * size_of(output.dtype));
+    convert(values.data(), DType::kF32, converted.data(), output.dtype, values.size());
+    sink(first, converted);
+  };
+  reader.stream(output.source, 0, output.source.count(), DType::kF32, merge);
+}
+
+}  // namespace
+
+std::vector<OutputFile> split_into_files(const Plan& plan, int64_t max_bytes) {
+  // PEFT reads only a single file.
+  if (plan.is_adapter) return {{"adapter_model.safetensors", plan.tensors}};
+  std::vector<OutputFile> files;
+  for (std::span rest(plan.tensors); !rest.empty();) {
+    size_t count = 1;
+    for (int64_t bytes = rest[0].bytes(); count < rest.size(); ++count) {
+      bytes += rest[count].bytes();
+      if (bytes > max_bytes) break;
+    }
+    files.push_back({"model.safetensors", rest.first(count)});
+    rest = rest.subspan(count);
+  }
+  for (size_t i = 0; files.size() > 1 && i < files.size(); ++i) {
+    files[i].name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, files.size());
+  }
+  return files;
+}
+
+std::vector<std::string> write_weights(const fs::path& folder, const OutputFile& file,
+                                       Files& source_files) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const OutputTensor& output : file.tensors) {
+    entries.push_back({output.source.name, output.source.shape, output.dtype});
+  }
+  SafetensorsWriter writer(folder / file.name, entries);
+  PieceReader reader;
+  std::vector<std::string> overflowed;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const OutputTensor& output = file.tensors[i];
+    const bool may_overflow = output.dtype == DType::kF16 && output.source.dtype != DType::kF16;
+    bool overflows = false;
+    const PieceReader::Sink sink = [&](int64_t first, std::span<const std::byte> bytes) {
+      overflows = overflows || (may_overflow && has_fp16_infinity(bytes));
+      writer.write(i, first * size_of(output.dtype), bytes);
+      source_files.answer_requests();  // The bytes may have come from the base model.
+    };
+    if (output.update) {
+      stream_merged(output, reader, sink);
+    } else {
+      reader.stream(output.source, 0, output.source.count(), output.dtype, sink);
+    }
+    if (overflows) overflowed.push_back(output.source.name);
+  }
+  writer.finish();
+  return overflowed;
+}
+
+void write_small_files(const fs::path& folder, const Plan& plan,
+                       const std::vector<OutputFile>& files) {
+  write_side_files(folder, plan.side_files);
+  if (files.size() == 1) return;
+  Json weight_map;
+  int64_t total_size = 0;
+  for (const OutputFile& file : files) {
+    for (const OutputTensor& output : file.tensors) {
+      weight_map[output.source.name] = file.name;
+      total_size += output.bytes();
+    }
+  }
+  write_json(folder / "model.safetensors.index.json",
+             {{"metadata", {{"total_size", total_size}}}, {"weight_map", weight_map}});
+}
+
+}  // namespace riata
