@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Riata VERSION 0.1.0 LANGUAGES C CXX)
 
 option(RIATA_WITH_TORCH "Build training, which needs LibTorch" ON)
-option(RIATA_WITH_ARROW "Read CSV, Parquet and Arrow files, which needs Apache Arrow" ON)
+option(RIATA_WITH_ARROW "Read Parquet and Arrow files, which needs Apache Arrow" ON)
 option(BUILD_TESTING "Build the tests" ON)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -45,7 +45,7 @@ std::optional<fs::path> try_find_model(const std::string& name) {
     std::error_code unreadable;
     if (!fs::exists(reference, unreadable)) continue;
     const std::string commit = read_file(reference);
-    const fs::path snapshot =
+    fs::path snapshot =
         cache / repository / "snapshots" / commit.substr(0, commit.find_first_of("\r\n"));
     if (fs::is_directory(snapshot)) return snapshot;
   }

@@ -1,6 +1,7 @@
 #include "cluster/session.h"
 
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <string>
 #include <thread>
@@ -105,6 +106,8 @@ int run_in_world(const std::function<void(const World&)>& work) {
     int thread_level = 0;
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &thread_level), "MPI_Init");
     const int code = run_and_report(work, thread_level);
+    // srun -K ends the other ranks when the first exits, which would turn their code into 143.
+    static_cast<void>(std::signal(SIGTERM, SIG_IGN));
     check_mpi(MPI_Finalize(), "MPI_Finalize");
     return code;
   } catch (const std::exception& error) {
