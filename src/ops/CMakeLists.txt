@@ -1,0 +1,7 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+riata_library(ops riata_base riata::torch OpenMP::OpenMP_CXX)
+
+# Without the last two, GCC won't vectorise a loop that holds a comparison or a square root.
+set_source_files_properties(cpu/launch.cpp PROPERTIES COMPILE_OPTIONS
+  "-O3;-ffp-contract=fast;-fno-trapping-math;-fno-math-errno")

@@ -1,0 +1,44 @@
+// The ways to compute attention. attention.cpp picks one.
+#pragma once
+
+#include <functional>
+
+#include "ops/attention.h"
+
+namespace riata {
+
+// Queries, keys and values are [rows, heads, head size], or their gradients. `bias` may be
+// undefined.
+struct AttentionTensors {
+  at::Tensor queries, keys, values, bias;
+};
+
+struct AttentionCall {
+  AttentionTensors inputs;
+  Sequences query_rows, key_rows;
+  double scale = 0;
+  bool causal = false;
+  Dropout dropout;
+  bool bias_needs_grad = false;
+};
+
+struct AttentionResult {
+  at::Tensor out;
+  std::function<AttentionTensors(const at::Tensor& out_grad)> backward;
+};
+
+// The CPU's: example by example, in blocks of queries. It keeps no scores for the backward pass.
+AttentionResult blocked_attention(const AttentionCall& call);
+
+// A GPU's, for 16-bit types on Ampere or later, without a bias. Only this one takes fewer key
+// heads.
+AttentionResult flash_attention(const AttentionCall& call);
+
+// A GPU's for all else. `dense` gets [examples, heads, length, head size], and a bias that hides
+// the padding, [examples, heads, length, length]. It is a parameter so that a CPU can test the
+// rest.
+using DenseAttention = std::function<AttentionResult(const AttentionCall&)>;
+AttentionResult padded_attention(const AttentionCall& call, const DenseAttention& dense);
+AttentionResult memory_efficient_attention(const AttentionCall& call);
+
+}  // namespace riata

@@ -1,0 +1,76 @@
+#include "ops/context.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+#include "base/random.h"
+
+namespace riata {
+
+at::Tensor host_tensor(const std::vector<int64_t>& values, at::Device device, at::ScalarType type) {
+  at::Tensor tensor =
+      at::empty({std::ssize(values)}, at::TensorOptions(type).pinned_memory(device.is_cuda()));
+  if (type == at::kInt) {
+    std::ranges::copy(values, tensor.data_ptr<int32_t>());
+  } else {
+    std::ranges::copy(values, tensor.data_ptr<int64_t>());
+  }
+  return tensor;
+}
+
+at::Tensor upload(const at::Tensor& tensor, at::Device device) {
+  if (!tensor.defined()) return tensor;
+  return tensor.to(device, tensor.scalar_type(), /*non_blocking=*/true);
+}
+
+Sequences make_sequences(const std::vector<int64_t>& lengths, const std::vector<uint64_t>& keys,
+                         at::Device device) {
+  Sequences sequences;
+  std::vector<int64_t> examples;
+  std::vector<int64_t> positions;
+  std::vector<int64_t> token_keys;
+  for (int64_t example = 0; example < std::ssize(lengths); ++example) {
+    for (int64_t position = 0; position < lengths[example]; ++position) {
+      examples.push_back(example);
+      positions.push_back(position);
+      token_keys.push_back(static_cast<int64_t>(random_key(keys[example], position)));
+    }
+    sequences.offsets.push_back(std::ssize(positions));
+    sequences.longest = std::max(sequences.longest, lengths[example]);
+    sequences.key = random_key(sequences.key, keys[example]);
+  }
+  sequences.device_offsets = host_tensor(sequences.offsets, device, at::kInt);
+  sequences.example = host_tensor(examples, device);
+  sequences.position = host_tensor(positions, device);
+  sequences.token_keys = host_tensor(token_keys, device);
+  return sequences;
+}
+
+Sequences Sequences::to(at::Device device) const {
+  Sequences moved = *this;
+  for (at::Tensor* tensor :
+       {&moved.device_offsets, &moved.example, &moved.position, &moved.token_keys}) {
+    *tensor = upload(*tensor, device);
+  }
+  return moved;
+}
+
+kernels::Dropout Dropout::for_kernel() const {
+  if (rate == 0) return {};
+  return {token_keys.data_ptr<int64_t>(), site, static_cast<uint32_t>(rate * 0x1p32),
+          static_cast<float>(1 / (1 - rate))};
+}
+
+void Context::on_backward(const Value& out, std::function<void(const at::Tensor&)> rule) const {
+  if (!out.grad.wanted()) return;
+  record([grad = out.grad, rule = std::move(rule)] {
+    if (const at::Tensor upstream = grad.take(); upstream.defined()) rule(upstream);
+  });
+}
+
+Dropout Context::dropout(double rate, const Sequences& sequences) {
+  return {training() ? rate : 0, random_key(unit_, sites_++), sequences.token_keys};
+}
+
+}  // namespace riata

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "ops/kernels/dropout.h"
+#include "ops/tape.h"
+
+namespace riata {
+
+// How the rows of a tensor divide into examples, which lie end to end with no padding.
+struct Sequences {
+  std::vector<int64_t> offsets{0};
+  int64_t longest = 0;
+  uint64_t key = 0;  // seeds what can't be keyed by token
+
+  at::Tensor device_offsets;  // int32, as FlashAttention takes them
+  // For each row:
+  at::Tensor example;
+  at::Tensor position;
+  at::Tensor token_keys;
+
+  [[nodiscard]] int64_t count() const { return std::ssize(offsets) - 1; }
+  [[nodiscard]] int64_t rows() const { return offsets.back(); }
+  [[nodiscard]] Sequences to(at::Device device) const;
+};
+
+// On the host, and pinned if `device` is a GPU. `keys` has a random key for each example.
+Sequences make_sequences(const std::vector<int64_t>& lengths, const std::vector<uint64_t>& keys,
+                         at::Device device);
+at::Tensor host_tensor(const std::vector<int64_t>& values, at::Device device,
+                       at::ScalarType type = at::kLong);
+// The host doesn't wait. LibTorch holds on to pinned memory until the copy has ended.
+at::Tensor upload(const at::Tensor& tensor, at::Device device);
+
+// One use of dropout.
+struct Dropout {
+  double rate = 0;
+  uint64_t site = 0;
+  at::Tensor token_keys;
+
+  [[nodiscard]] kernels::Dropout for_kernel() const;
+};
+
+// What the operations of one unit share.
+class Context {
+ public:
+  // Without a tape there is no backward pass and no dropout.
+  Context(Tape* tape, size_t unit) : tape_(tape), unit_(unit) {}
+
+  [[nodiscard]] bool training() const { return tape_ != nullptr; }
+
+  [[nodiscard]] Value result(at::Tensor data, bool depends_on_trained) const {
+    return {std::move(data), Gradient::wanted_if(training() && depends_on_trained)};
+  }
+
+  // `rule` gets the gradient of `out`, if that is wanted and some reader has given one.
+  void on_backward(const Value& out, std::function<void(const at::Tensor&)> rule) const;
+  void record(std::function<void()> rule) const { tape_->record(std::move(rule)); }
+
+  // Each call is another site, so running a unit again gives the same masks.
+  Dropout dropout(double rate, const Sequences& sequences);
+
+ private:
+  Tape* tape_;
+  size_t unit_;
+  int sites_ = 0;
+};
+
+}  // namespace riata

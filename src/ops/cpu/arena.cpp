@@ -1,0 +1,100 @@
+#include "ops/cpu/arena.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace riata {
+namespace {
+
+constexpr size_t kAlignment = 64;
+
+class Arena : public c10::Allocator {
+ public:
+  Arena(size_t capacity, bool poison) : poison_(poison) {
+    // Only pages that get touched use memory, but a limit on address space may allow less.
+    void* region = MAP_FAILED;
+    for (; capacity >= kAlignment; capacity /= 2) {
+      region = mmap(nullptr, capacity, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+      if (region != MAP_FAILED) break;
+    }
+    if (region == MAP_FAILED) throw Error("cannot reserve memory for tensors; check ulimit -v");
+    static_cast<void>(madvise(region, capacity, MADV_HUGEPAGE));  // a hint, which may be refused
+    gaps_.emplace(static_cast<std::byte*>(region), capacity);
+  }
+
+  // The lowest gap that fits keeps the touched part of the region small.
+  c10::DataPtr allocate(size_t bytes) override {
+    if (bytes == 0) return {nullptr, at::kCPU};
+    const size_t size = (bytes + kAlignment - 1) / kAlignment * kAlignment;
+    const std::scoped_lock lock(mutex_);
+    const auto gap = std::ranges::find_if(gaps_, [&](auto& entry) { return entry.second >= size; });
+    if (gap == gaps_.end()) {
+      throw Error(
+          "out of memory for {} more; use a higher --zero, fewer --micro-batch-tokens or "
+          "more nodes",
+          log::bytes(static_cast<double>(bytes)));
+    }
+    const auto [block, room] = *gap;
+    gaps_.erase(gap);
+    if (room > size) gaps_.emplace(block + size, room - size);
+    sizes_.emplace(block, size);
+    spoil(block, size);
+    return {block, block, raw_deleter(), at::kCPU};
+  }
+
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override {
+    return [](void* block) { instance->release(static_cast<std::byte*>(block)); };
+  }
+
+  void copy_data(void* to, const void* from, size_t count) const override {
+    default_copy_data(to, from, count);
+  }
+
+  // Never destroyed, since LibTorch's own static objects hold tensors.
+  static inline Arena* instance = nullptr;
+
+ private:
+  void release(std::byte* block) {
+    if (block == nullptr) return;
+    const std::scoped_lock lock(mutex_);
+    size_t size = sizes_.extract(block).mapped();
+    spoil(block, size);
+    if (const auto after = gaps_.extract(block + size)) size += after.mapped();
+    const auto next = gaps_.lower_bound(block);
+    if (next != gaps_.begin() && std::prev(next)->first + std::prev(next)->second == block) {
+      std::prev(next)->second += size;
+    } else {
+      gaps_.emplace_hint(next, block, size);
+    }
+  }
+
+  // All ones is a NaN in every floating-point type.
+  void spoil(std::byte* block, size_t size) const {
+    if (poison_) std::memset(block, 0xff, size);
+  }
+
+  bool poison_;
+  std::mutex mutex_;
+  std::map<std::byte*, size_t> gaps_;
+  std::unordered_map<std::byte*, size_t> sizes_;
+};
+
+}  // namespace
+
+void install_arena(size_t capacity, bool poison) {
+  if (Arena::instance != nullptr) return;
+  Arena::instance = new Arena(capacity, poison);
+  c10::SetCPUAllocator(Arena::instance, /*priority=*/1);
+}
+
+}  // namespace riata

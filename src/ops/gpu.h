@@ -1,0 +1,24 @@
+// The few calls that need CUDA's headers. They exist only if kWithCuda, and use the current GPU.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/kernels/list.h"
+
+namespace riata::gpu {
+
+#ifdef RIATA_WITH_CUDA
+inline constexpr bool kWithCuda = true;
+#else
+inline constexpr bool kWithCuda = false;
+#endif
+
+// Queues the kernel on LibTorch's current stream.
+void launch(const kernels::Kernel& kernel);
+
+// Ampere brought bf16, and is the oldest that FlashAttention runs on.
+bool is_ampere_or_later();
+int64_t free_memory();
+int64_t peak_memory();
+
+}  // namespace riata::gpu

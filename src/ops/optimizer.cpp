@@ -1,0 +1,53 @@
+#include "ops/optimizer.h"
+
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+
+#include "ops/launch.h"
+
+namespace riata {
+namespace {
+
+int64_t blocks_in(const at::Tensor& flat) { return divide_up(flat.numel(), kernels::kFlatBlock); }
+
+}  // namespace
+
+at::Tensor sum_of_squares(const std::vector<at::Tensor>& tensors) {
+  int64_t blocks = 0;
+  for (const at::Tensor& tensor : tensors) blocks += blocks_in(tensor);
+  const at::Tensor sums = at::empty({blocks}, tensors.at(0).options().dtype(at::kDouble));
+  auto* next = pointer<double>(sums);
+  for (const at::Tensor& tensor : tensors) {
+    launch(tensor.device(),
+           kernels::SumSquares{blocks_in(tensor), tensor.numel(), pointer<float>(tensor), next});
+    next += blocks_in(tensor);
+  }
+  return sums.sum();
+}
+
+void adamw(const AdamWTensors& tensors, const AdamWStep& step) {
+  const auto number = static_cast<double>(step.number);
+  const kernels::AdamWFactors factors{
+      .grad_scale = static_cast<float>(step.grad_scale),
+      .mean_rate = static_cast<float>(1 - step.beta1),
+      .square_rate = static_cast<float>(1 - step.beta2),
+      .step_size = static_cast<float>(step.learning_rate / (1 - std::pow(step.beta1, number))),
+      .root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, number))),
+      .epsilon = static_cast<float>(step.epsilon),
+      .shrink = static_cast<float>(1 - step.learning_rate * step.weight_decay)};
+  const bool rounds = tensors.weights.data_ptr() != tensors.master.data_ptr();
+  launch_typed(tensors.weights, [&]<typename T>() {
+    return kernels::AdamW<T>{.items = blocks_in(tensors.master),
+                             .count = tensors.master.numel(),
+                             .decayed = tensors.decayed,
+                             .factors = factors,
+                             .grads = pointer<float>(tensors.grads),
+                             .master = pointer<float>(tensors.master),
+                             .mean = pointer<float>(tensors.mean),
+                             .square = pointer<float>(tensors.square),
+                             .rounded = rounds ? pointer<T>(tensors.weights) : nullptr};
+  });
+}
+
+}  // namespace riata

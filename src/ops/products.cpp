@@ -1,0 +1,144 @@
+#include "ops/products.h"
+
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/mm.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+
+#include "ops/launch.h"
+
+namespace riata {
+namespace {
+
+// out = a b, or out += a b. `out` may be fp32 while the factors have 16 bits.
+void multiply(at::Tensor out, const at::Tensor& a, const at::Tensor& b, bool accumulate = false) {
+  if (a.is_cpu() && a.scalar_type() != at::kFloat) {
+    // Without special instructions, 16-bit products on a CPU are up to 80 times slower.
+    const at::Tensor wide = out.to(at::kFloat);
+    multiply(wide, a.to(at::kFloat), b.to(at::kFloat), accumulate);
+    out.copy_(wide);
+  } else if (out.scalar_type() != a.scalar_type()) {
+    at::addmm_out(out, out, a, b, out.scalar_type(), accumulate ? 1 : 0, 1);
+  } else if (accumulate) {
+    out.addmm_(a, b);
+  } else {
+    at::mm_out(out, a, b);
+  }
+}
+
+at::Tensor as_outputs_by_inputs(const Linear& layer, const at::Tensor& matrix) {
+  return layer.transposed ? matrix.t() : matrix;
+}
+
+at::Tensor weight_of(const Linear& layer) {
+  return as_outputs_by_inputs(layer, layer.weight->value);
+}
+
+bool is_trained(const Parameter* parameter) { return parameter != nullptr && parameter->trained; }
+
+void apply(const Linear& layer, const at::Tensor& input, at::Tensor out) {
+  if (layer.bias == nullptr) {
+    multiply(out, input, weight_of(layer).t());
+  } else if (input.is_cuda()) {
+    at::addmm_out(out, layer.bias->value, input, weight_of(layer).t());  // one fused kernel
+  } else {
+    multiply(out.copy_(layer.bias->value), input, weight_of(layer).t(), /*accumulate=*/true);
+  }
+}
+
+void add_layer_grads(const Linear& layer, const at::Tensor& input, const at::Tensor& out_grad) {
+  if (layer.weight->trained) {
+    const bool accumulate = !std::exchange(layer.weight->fresh, false);
+    if (layer.transposed) {
+      multiply(layer.weight->grad, input.t(), out_grad, accumulate);
+    } else {
+      multiply(layer.weight->grad, out_grad.t(), input, accumulate);
+    }
+  }
+  if (is_trained(layer.bias)) layer.bias->add_grad(out_grad.sum(0, false, at::kFloat));
+}
+
+// Every chunk reads the whole head three times, so chunks are few and of equal size.
+int64_t rows_per_chunk(const at::Tensor& input, int64_t vocabulary, int64_t chunk_bytes) {
+  if (chunk_bytes == 0) chunk_bytes = int64_t{input.is_cuda() ? 512 : 128} << 20;
+  const int64_t most = std::max<int64_t>(chunk_bytes / (vocabulary * input.element_size()), 1);
+  const int64_t rows = std::max<int64_t>(input.size(0), 1);
+  const int64_t even = divide_up(rows, divide_up(rows, most));
+  return std::min({round_up(even, 8), most, rows});
+}
+
+}  // namespace
+
+Value linear(const Context& context, const Value& input, const Linear& layer) {
+  const at::Tensor& x = input.data;
+  Value out =
+      context.result(at::empty({x.size(0), weight_of(layer).size(0)}, x.options()),
+                     input.grad.wanted() || layer.weight->trained || is_trained(layer.bias));
+  apply(layer, x, out.data);
+  context.on_backward(out, [layer, saved = layer.weight->trained ? x : at::Tensor(),
+                            input_grad = input.grad](const at::Tensor& out_grad) {
+    add_layer_grads(layer, saved, out_grad);
+    if (!input_grad.wanted()) return;
+    const at::Tensor weight = weight_of(layer);
+    const at::Tensor grad = at::empty({out_grad.size(0), weight.size(1)}, out_grad.options());
+    multiply(grad, out_grad, weight);
+    input_grad.add(grad);
+  });
+  return out;
+}
+
+Value embed(const Context& context, const at::Tensor& ids, Parameter& table) {
+  Value out = context.result(table.value.index_select(0, ids), table.trained);
+  context.on_backward(out, [ids, &table](const at::Tensor& out_grad) {
+    table.zero_grad_if_fresh();
+    table.grad.index_add_(0, ids, out_grad.to(at::kFloat));
+  });
+  return out;
+}
+
+Value select_rows(const Context& context, const Value& input, const at::Tensor& rows) {
+  Value out = context.result(input.data.index_select(0, rows), input.grad.wanted());
+  context.on_backward(out, [rows, shape = input.data.sizes().vec(),
+                            input_grad = input.grad](const at::Tensor& out_grad) {
+    input_grad.add(at::zeros(shape, out_grad.options()).index_copy_(0, rows, out_grad));
+  });
+  return out;
+}
+
+at::Tensor head_loss(const Context& context, const Value& input, const Linear& head,
+                     const at::Tensor& labels, double grad_scale, int64_t chunk_bytes) {
+  const at::Tensor& x = input.data;
+  const int64_t rows = x.size(0);
+  const int64_t vocabulary = weight_of(head).size(0);
+  const int64_t chunk = rows_per_chunk(x, vocabulary, chunk_bytes);
+  // Aligned rows let a vocabulary of any size use the fast matrix kernels.
+  const int64_t stride = round_up(vocabulary, 64);
+  const at::Tensor storage = at::empty({chunk, stride}, x.options());
+  const at::Tensor losses = at::empty({rows}, x.options().dtype(at::kFloat));
+  const at::Tensor grad = input.grad.wanted() ? at::empty(x.sizes(), x.options()) : at::Tensor();
+  for (int64_t first = 0; first < rows; first += chunk) {
+    const int64_t count = std::min(chunk, rows - first);
+    const at::Tensor part = x.narrow(0, first, count);
+    const at::Tensor logits = storage.narrow(0, 0, count).narrow(1, 0, vocabulary);
+    apply(head, part, logits);
+    launch_typed(x, [&]<typename T>() {
+      return kernels::CrossEntropy<T>{
+          .items = count,
+          .width = static_cast<int>(vocabulary),
+          .stride = stride,
+          .logits = pointer<T>(storage),
+          .labels = pointer<int64_t>(labels) + first,
+          .grad_scale = context.training() ? static_cast<float>(grad_scale) : 0,
+          .losses = pointer<float>(losses) + first};
+    });
+    if (!context.training()) continue;
+    add_layer_grads(head, part, logits);
+    if (grad.defined()) multiply(grad.narrow(0, first, count), logits, weight_of(head));
+  }
+  input.grad.add(grad);
+  return losses.sum(at::kDouble);
+}
+
+}  // namespace riata

@@ -1,0 +1,26 @@
+// The operations that hold a matrix of weights. Their gradients go straight into its fp32 buffer.
+#pragma once
+
+#include "ops/context.h"
+
+namespace riata {
+
+struct Linear {
+  Parameter* weight = nullptr;  // [outputs, inputs]
+  Parameter* bias = nullptr;    // may be null
+  bool transposed = false;      // the weight is [inputs, outputs], as GPT-2 stores it
+};
+
+Value linear(const Context& context, const Value& input, const Linear& layer);
+
+// The rows of `table` that `ids` name.
+Value embed(const Context& context, const at::Tensor& ids, Parameter& table);
+Value select_rows(const Context& context, const Value& input, const at::Tensor& rows);
+
+// The cross-entropy of `head`'s logits, summed over the rows of `input`, as an fp64 scalar. Only a
+// chunk of the logits ever exists. In training it also computes, at once, the gradients of
+// `grad_scale` times that sum.
+at::Tensor head_loss(const Context& context, const Value& input, const Linear& head,
+                     const at::Tensor& labels, double grad_scale, int64_t chunk_bytes = 0);
+
+}  // namespace riata

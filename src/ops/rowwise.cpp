@@ -1,0 +1,152 @@
+#include "ops/rowwise.h"
+
+#include <ATen/ops/empty.h>
+
+#include "ops/launch.h"
+
+namespace riata {
+namespace {
+
+int width_of(const at::Tensor& rows) { return static_cast<int>(rows.size(1)); }
+
+at::Tensor empty_as(const at::Tensor& like) { return at::empty(like.sizes(), like.options()); }
+
+template <typename T>
+kernels::AddDropout<T> add_kernel(const at::Tensor& residual, const at::Tensor& branch,
+                                  const Dropout& dropout, const at::Tensor& out) {
+  return {.items = out.size(0),
+          .width = width_of(out),
+          .residual = pointer<T>(residual),
+          .branch = pointer<T>(branch),
+          .dropout = dropout.for_kernel(),
+          .out = pointer<T>(out)};
+}
+
+at::Tensor dropped(const at::Tensor& input, const Dropout& dropout) {
+  if (dropout.rate == 0) return input;
+  at::Tensor out = empty_as(input);
+  launch_typed(out, [&]<typename T>() { return add_kernel<T>({}, input, dropout, out); });
+  return out;
+}
+
+// The result of an addition, with its backward rule, for a kernel to fill.
+Value prepare_sum(const Context& context, const Value& residual, const Value& branch,
+                  const Dropout& dropout) {
+  Value sum = context.result(empty_as(branch.data), residual.grad.wanted() || branch.grad.wanted());
+  context.on_backward(sum, [dropout, residual_grad = residual.grad,
+                            branch_grad = branch.grad](const at::Tensor& grad) {
+    residual_grad.add(grad);
+    if (branch_grad.wanted()) branch_grad.add(dropped(grad, dropout));
+  });
+  return sum;
+}
+
+kernels::RowStatistics* row_statistics(const at::Tensor& pairs) {
+  return static_cast<kernels::RowStatistics*>(pairs.data_ptr());
+}
+
+void normalize_backward(const Value& input, const Norm& norm, const at::Tensor& statistics,
+                        const at::Tensor& out_grad) {
+  const at::Tensor& x = input.data;
+  const int64_t groups = divide_up(x.size(0), kernels::NormBackward<float>::kGroup);
+  const at::Tensor partials = at::empty({groups, 2, x.size(1)}, statistics.options());
+  const at::Tensor other_grad = input.grad.take();
+  const at::Tensor grad = empty_as(x);
+  launch_typed(x, [&]<typename T>() {
+    return kernels::NormBackward<T>{.items = groups,
+                                    .rows = x.size(0),
+                                    .width = width_of(x),
+                                    .centres = norm.bias != nullptr,
+                                    .input = pointer<T>(x),
+                                    .weight = pointer<T>(norm.weight->value),
+                                    .statistics = row_statistics(statistics),
+                                    .out_grad = pointer<T>(out_grad),
+                                    .other_grad = pointer<T>(other_grad),
+                                    .input_grad = pointer<T>(grad),
+                                    .partials = pointer<float>(partials)};
+  });
+  input.grad.add(grad);
+  if (!norm.weight->trained) return;
+  const at::Tensor sums = partials.sum(0);
+  norm.weight->add_grad(sums[0]);
+  if (norm.bias != nullptr) norm.bias->add_grad(sums[1]);
+}
+
+// If `branch` is defined, the kernel first fills `input` with residual + dropout(branch).
+Value normalize_sum(const Context& context, const Value& input, const Norm& norm,
+                    const at::Tensor& residual, const at::Tensor& branch, const Dropout& dropout) {
+  const at::Tensor& x = input.data;
+  Value out = context.result(empty_as(x), input.grad.wanted() || norm.weight->trained);
+  const at::Tensor statistics = at::empty({x.size(0), 2}, x.options().dtype(at::kFloat));
+  launch_typed(x, [&]<typename T>() {
+    return kernels::AddNorm<T>{
+        .items = x.size(0),
+        .width = width_of(x),
+        .add = add_kernel<T>(residual, branch, dropout, x),
+        .input = pointer<T>(x),
+        .weight = pointer<T>(norm.weight->value),
+        .bias = norm.bias != nullptr ? pointer<T>(norm.bias->value) : nullptr,
+        .epsilon = static_cast<float>(norm.epsilon),
+        .out = pointer<T>(out.data),
+        .statistics = row_statistics(statistics)};
+  });
+  context.on_backward(out, [input, norm, statistics](const at::Tensor& out_grad) {
+    normalize_backward(input, norm, statistics, out_grad);
+  });
+  return out;
+}
+
+}  // namespace
+
+Value drop(const Context& context, const Value& input, const Dropout& dropout) {
+  if (dropout.rate == 0) return input;
+  Value out = context.result(dropped(input.data, dropout), input.grad.wanted());
+  context.on_backward(out, [dropout, input_grad = input.grad](const at::Tensor& grad) {
+    input_grad.add(dropped(grad, dropout));
+  });
+  return out;
+}
+
+Value add(const Context& context, const Value& residual, const Value& branch,
+          const Dropout& dropout) {
+  Value sum = prepare_sum(context, residual, branch, dropout);
+  launch_typed(sum.data, [&]<typename T>() {
+    return add_kernel<T>(residual.data, branch.data, dropout, sum.data);
+  });
+  return sum;
+}
+
+Value normalize(const Context& context, const Value& input, const Norm& norm) {
+  return normalize_sum(context, input, norm, {}, {}, {});
+}
+
+Value add_normalize(const Context& context, Value& residual, const Value& branch,
+                    const Dropout& dropout, const Norm& norm) {
+  const Value before = std::exchange(residual, prepare_sum(context, residual, branch, dropout));
+  return normalize_sum(context, residual, norm, before.data, branch.data, dropout);
+}
+
+Value activate(const Context& context, const Value& input, Activation function, bool gated) {
+  const at::Tensor& x = input.data;
+  const int width = width_of(x) / (gated ? 2 : 1);
+  const auto run = [=](const at::Tensor& out_grad, at::Tensor out) {
+    launch_typed(x, [&]<typename T>() {
+      return kernels::Activate<T>{.items = x.size(0),
+                                  .width = width,
+                                  .function = function,
+                                  .gated = gated,
+                                  .input = pointer<T>(x),
+                                  .out_grad = pointer<T>(out_grad),
+                                  .out = pointer<T>(out)};
+    });
+    return out;
+  };
+  Value out =
+      context.result(run({}, at::empty({x.size(0), width}, x.options())), input.grad.wanted());
+  context.on_backward(out, [run, input](const at::Tensor& out_grad) {
+    input.grad.add(run(out_grad, empty_as(input.data)));
+  });
+  return out;
+}
+
+}  // namespace riata

@@ -1,0 +1,33 @@
+// The operations that treat each row of [tokens, width] alone, each one fused kernel.
+#pragma once
+
+#include "ops/context.h"
+#include "ops/kernels/activation.h"
+
+namespace riata {
+
+// LayerNorm, or RMSNorm if there is no bias.
+struct Norm {
+  Parameter* weight = nullptr;
+  Parameter* bias = nullptr;
+  double epsilon = 0;
+};
+
+Value drop(const Context& context, const Value& input, const Dropout& dropout);
+
+// residual + dropout(branch).
+Value add(const Context& context, const Value& residual, const Value& branch,
+          const Dropout& dropout = {});
+
+Value normalize(const Context& context, const Value& input, const Norm& norm);
+
+// Adds dropout(branch) to `residual`, which it replaces, and returns the sum normalised.
+Value add_normalize(const Context& context, Value& residual, const Value& branch,
+                    const Dropout& dropout, const Norm& norm);
+
+using kernels::Activation;
+
+// With `gated`, the function of each row's left half times its right half.
+Value activate(const Context& context, const Value& input, Activation function, bool gated = false);
+
+}  // namespace riata

@@ -1,0 +1,79 @@
+// Reverse-mode differentiation. LibTorch's autograd would keep the weights that stage 3 releases
+// and give each a gradient tensor of its own, so the few operations here carry their own rules.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace riata {
+
+// Where the readers of a value leave its gradient. Empty if the value needs none.
+class Gradient {
+ public:
+  static Gradient wanted_if(bool wanted) {
+    Gradient gradient;
+    if (wanted) gradient.sum_ = std::make_shared<at::Tensor>();
+    return gradient;
+  }
+
+  [[nodiscard]] bool wanted() const { return sum_ != nullptr; }
+
+  // Never in place, since one tensor may be the gradient of several values.
+  void add(const at::Tensor& part) const {
+    if (wanted()) *sum_ = sum_->defined() ? sum_->add(part) : part;
+  }
+
+  // Undefined if nothing has been added.
+  [[nodiscard]] at::Tensor take() const {
+    return wanted() ? std::exchange(*sum_, {}) : at::Tensor();
+  }
+
+ private:
+  std::shared_ptr<at::Tensor> sum_;
+};
+
+struct Value {
+  at::Tensor data;
+  Gradient grad;
+};
+
+// A weight as operations see it. The engine points it at a buffer while a unit runs, so a backward
+// rule keeps the Parameter's address and never its tensors.
+struct Parameter {
+  at::Tensor value;  // in the compute type
+  at::Tensor grad;   // fp32
+  bool trained = true;
+  bool fresh = true;  // `grad` holds garbage, so the next writer overwrites it and needn't read it
+
+  void add_grad(const at::Tensor& part) {
+    if (std::exchange(fresh, false)) {
+      grad.copy_(part);
+    } else {
+      grad.add_(part);
+    }
+  }
+
+  void zero_grad_if_fresh() {
+    if (std::exchange(fresh, false)) grad.zero_();
+  }
+};
+
+// The backward rules of one unit.
+class Tape {
+ public:
+  void record(std::function<void()> rule) { rules_.push_back(std::move(rule)); }
+
+  // Each rule frees what it had saved as soon as it has run.
+  void run_backward() {
+    for (; !rules_.empty(); rules_.pop_back()) rules_.back()();
+  }
+
+ private:
+  std::vector<std::function<void()>> rules_;
+};
+
+}  // namespace riata

@@ -1,0 +1,144 @@
+#include <ATen/ops/cat.h>
+#include <ATen/ops/eye.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
+
+#include "ops/attention_kernels.h"
+#include "ops/operator_test.h"
+
+namespace riata {
+namespace {
+
+using Attending = OperatorTest;
+
+// Over [..., length, head size].
+at::Tensor plain_attention(const AttentionTensors& in, double scale, bool causal) {
+  at::Tensor scores = in.queries.matmul(in.keys.mT()).mul(scale);
+  if (in.bias.defined()) scores = scores.add(in.bias);
+  if (causal) {
+    const at::Tensor future = at::ones({scores.size(-2), scores.size(-1)}, at::kBool).triu(1);
+    scores = scores.masked_fill(future, -INFINITY);
+  }
+  return scores.softmax(-1).matmul(in.values);
+}
+
+// Each example alone, from rows of queries, keys and values side by side.
+at::Tensor reference(const at::Tensor& projected, const at::Tensor& bias, const Attention& shape,
+                     const std::vector<int64_t>& lengths) {
+  std::vector<at::Tensor> outputs;
+  const int64_t group = shape.heads / shape.key_heads;
+  for (const at::Tensor& rows : projected.split_with_sizes(lengths)) {
+    const auto parts = rows.unflatten(1, {-1, shape.head_size})
+                           .transpose(0, 1)
+                           .split_with_sizes({shape.heads, shape.key_heads, shape.key_heads});
+    const int64_t length = rows.size(0);
+    const AttentionTensors in{parts[0], parts[1].repeat_interleave(group, 0),
+                              parts[2].repeat_interleave(group, 0),
+                              bias.defined() ? bias.slice(1, 0, length).slice(2, 0, length) : bias};
+    outputs.push_back(plain_attention(in, shape.scale, shape.causal).transpose(0, 1).flatten(1));
+  }
+  return at::cat(outputs);
+}
+
+TEST_P(Attending, MatchesEachExampleAttendedAlone) {
+  const std::vector<int64_t> lengths{5, 300, 1, 64, 131};
+  for (const bool causal : {true, false}) {
+    for (const auto& [key_heads, head_size, biased] :
+         {std::tuple(4, 16, false), std::tuple(2, 64, false), std::tuple(4, 12, false),
+          std::tuple(4, 16, true)}) {
+      SCOPED_TRACE(testing::Message()
+                   << causal << " " << key_heads << " " << head_size << " " << biased);
+      const Attention shape{4, key_heads, head_size, 0.2, causal};
+      const at::Tensor x = random({501, (shape.heads + 2 * shape.key_heads) * head_size});
+      const at::Tensor b = biased ? random({4, 300, 300}) : at::Tensor();
+      const Value projected = value(x);
+      const Value bias = biased ? value(b) : Value();
+      compare_and_run_backward(
+          self_attention(context_, projected, shape, sequences(lengths), {}, bias),
+          reference(x, b, shape, lengths));
+      expect_close(projected.grad.take(), x.grad());
+      if (biased) expect_close(bias.grad.take(), b.grad());
+    }
+  }
+}
+
+// With each token's value a row of the identity, the output shows the probabilities that survived.
+TEST_P(Attending, DrawsTheSameDropoutInBothPasses) {
+  constexpr int64_t kSize = 32;
+  const std::vector<int64_t> lengths{kSize, 19, 27};
+  const at::Tensor queries = random({78, kSize});
+  const at::Tensor keys = random({78, kSize});
+  const at::Tensor identity = at::eye(kSize, at::kDouble);
+  const at::Tensor values =
+      at::cat({identity, identity.slice(0, 0, 19), identity.slice(0, 0, 27)}).requires_grad_();
+  const Sequences rows = sequences(lengths);
+  const Value projected = value(at::cat({queries, keys, values}, 1));
+  const Value out = self_attention(context_, projected, {1, 1, kSize, 0.1, true}, rows,
+                                   context_.dropout(0.25, rows));
+
+  const at::Tensor kept = out.data.ne(0).to(at::kCPU, at::kDouble);
+  EXPECT_NEAR(kept.sum().item<double>() / (528 + 190 + 378), 0.75, 0.05);
+  std::vector<at::Tensor> expected;
+  for (size_t i = 0; i < lengths.size(); ++i) {
+    const auto own = [&](const at::Tensor& all) {
+      return all.narrow(0, rows.offsets[i], lengths[i]);
+    };
+    const at::Tensor weights =
+        plain_attention({own(queries), own(keys), at::eye(lengths[i], at::kDouble)}, 0.1, true);
+    expected.push_back(
+        weights.mul(own(kept).slice(1, 0, lengths[i])).div(0.75).matmul(own(values)));
+  }
+  compare_and_run_backward(out, at::cat(expected));
+  expect_close(projected.grad.take(), at::cat({queries.grad(), keys.grad(), values.grad()}, 1));
+}
+
+// Stands in for the GPU's kernel, and checks what that one asks of its input.
+AttentionResult dense_by_autograd(const AttentionCall& call) {
+  AttentionTensors in = call.inputs;
+  EXPECT_EQ(in.queries.size(3) % 8, 0);
+  if (in.bias.defined()) {
+    EXPECT_EQ(in.bias.sizes(), at::IntArrayRef({in.queries.size(0), in.queries.size(1),
+                                                in.queries.size(2), in.keys.size(2)}));
+    EXPECT_EQ(in.bias.stride(2) % 16, 0);
+  }
+  for (at::Tensor* tensor : {&in.queries, &in.keys, &in.values, &in.bias}) {
+    if (tensor->defined()) *tensor = tensor->clone().requires_grad_();
+  }
+  const at::Tensor out = plain_attention(in, call.scale, call.causal);
+  return {out.detach(), [in, out](const at::Tensor& out_grad) {
+            out.backward(out_grad);
+            return AttentionTensors{in.queries.grad(), in.keys.grad(), in.values.grad(),
+                                    in.bias.defined() ? in.bias.grad() : in.bias};
+          }};
+}
+
+TEST(PaddedAttention, GivesWhatUnpaddedAttentionGives) {
+  at::manual_seed(7);
+  for (const bool causal : {true, false}) {
+    for (const bool biased : {true, false}) {
+      AttentionCall call{.query_rows = make_sequences({3, 21, 1}, {0, 1, 2}, at::kCPU),
+                         .scale = 0.3,
+                         .causal = causal,
+                         .bias_needs_grad = biased};
+      call.key_rows = causal ? call.query_rows : make_sequences({35, 2, 9}, {0, 1, 2}, at::kCPU);
+      call.inputs = {at::randn({25, 2, 12}), at::randn({call.key_rows.rows(), 2, 12}),
+                     at::randn({call.key_rows.rows(), 2, 12}),
+                     biased ? at::randn({2, 21, call.key_rows.longest}) : at::Tensor()};
+      const AttentionResult padded = padded_attention(call, dense_by_autograd);
+      const AttentionResult blocked = blocked_attention(call);
+      EXPECT_TRUE(padded.out.allclose(blocked.out, 1e-5, 1e-5));
+      const at::Tensor upstream = at::randn({25, 2, 12});
+      const AttentionTensors actual = padded.backward(upstream);
+      const AttentionTensors expected = blocked.backward(upstream);
+      EXPECT_TRUE(actual.queries.allclose(expected.queries, 1e-5, 1e-5));
+      EXPECT_TRUE(actual.keys.allclose(expected.keys, 1e-5, 1e-5));
+      EXPECT_TRUE(actual.values.allclose(expected.values, 1e-5, 1e-5));
+      EXPECT_TRUE(!biased || actual.bias.allclose(expected.bias, 1e-5, 1e-5));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Attending, every_device_and_type(), case_name);
+
+}  // namespace
+}  // namespace riata

@@ -1,0 +1,180 @@
+#include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/silu.h>
+
+#include <cmath>
+
+#include "ops/kernels/portable.h"
+#include "ops/operator_test.h"
+#include "ops/optimizer.h"
+#include "ops/products.h"
+#include "ops/rowwise.h"
+
+namespace riata {
+namespace {
+
+// Odd, and wider than a block of GPU threads can take in one round.
+constexpr int64_t kRows = 37;
+constexpr int64_t kWidth = 1301;
+
+using Operators = OperatorTest;
+
+TEST(Exponential, IsCloseToTheStandardLibrarysAndKeepsNaN) {
+  for (int i = -8600; i < 8700; ++i) {
+    const float x = static_cast<float>(i) / 100;
+    ASSERT_NEAR(kernels::exponential(x) / std::exp(double{x}), 1, 3e-7) << x;
+  }
+  EXPECT_EQ(kernels::exponential(-INFINITY), 0);
+  EXPECT_TRUE(std::isnan(kernels::exponential(NAN)));
+}
+
+TEST_P(Operators, LinearOverwritesAFreshGradientThenAddsToIt) {
+  for (const bool transposed : {false, true}) {
+    const at::Tensor weight = transposed ? random({24, 41}, 0.2) : random({41, 24}, 0.2);
+    const at::Tensor bias = random({41});
+    const Linear layer{parameter(weight), parameter(bias), transposed};
+    for (int micro_batch = 0; micro_batch < 2; ++micro_batch) {
+      const at::Tensor x = random({kRows, 24});
+      const Value input = value(x);
+      compare_and_run_backward(linear(context_, input, layer),
+                               at::linear(x, transposed ? weight.t() : weight, bias));
+      expect_close(input.grad.take(), x.grad());
+      expect_close(layer.weight->grad, weight.grad());
+      expect_close(layer.bias->grad, bias.grad());
+    }
+  }
+}
+
+TEST_P(Operators, EmbeddingSumsTheGradientsOfRepeatedIds) {
+  const at::Tensor table = random({11, 24});
+  const at::Tensor ids = at::randint(9, {kRows}, at::kLong);
+  Parameter* weight = parameter(table);
+  compare_and_run_backward(embed(context_, ids.to(device()), *weight), table.index_select(0, ids));
+  expect_close(weight->grad, table.grad());
+}
+
+TEST_P(Operators, AddNormalizeIsLayerNormOrRmsNormOfTheSum) {
+  for (const bool centres : {true, false}) {
+    const at::Tensor x = random({kRows, kWidth});
+    const at::Tensor y = random({kRows, kWidth});
+    const at::Tensor weight = random({kWidth});
+    const at::Tensor bias = random({kWidth});
+    const Norm norm{parameter(weight), centres ? parameter(bias) : nullptr, 1e-2};
+    const Value residual = value(x);
+    const Value branch = value(y);
+    Value stream = residual;
+    const Value normed = add_normalize(context_, stream, branch, {}, norm);
+
+    const at::Tensor sum = x.add(y);
+    const at::Tensor expected =
+        centres ? at::layer_norm(sum, {kWidth}, weight, bias, 1e-2)
+                : sum.mul(sum.square().mean(1, true).add(1e-2).rsqrt()).mul(weight);
+    compare_and_run_backward(add(context_, stream, normed), sum.add(expected));
+    expect_close(residual.grad.take(), x.grad());
+    expect_close(branch.grad.take(), y.grad());
+    expect_close(norm.weight->grad, weight.grad());
+    if (centres) expect_close(norm.bias->grad, bias.grad());
+  }
+}
+
+at::Tensor reference_activation(const at::Tensor& x, Activation function) {
+  if (function == Activation::kRelu) return x.relu();
+  if (function == Activation::kSilu) return at::silu(x);
+  return at::gelu(x, function == Activation::kGelu ? "none" : "tanh");
+}
+
+TEST_P(Operators, ActivationsPlainAndGated) {
+  using enum Activation;
+  for (const Activation function : {kRelu, kGelu, kGeluTanh, kSilu}) {
+    for (const bool gated : {false, true}) {
+      const at::Tensor x = random({kRows, 2 * kWidth}, 3);
+      const Value input = value(x);
+      compare_and_run_backward(activate(context_, input, function, gated),
+                               gated ? reference_activation(x.narrow(1, 0, kWidth), function)
+                                           .mul(x.narrow(1, kWidth, kWidth))
+                                     : reference_activation(x, function));
+      expect_close(input.grad.take(), x.grad());
+    }
+  }
+}
+
+TEST_P(Operators, DropoutDependsOnTheExampleAndSiteButNotOnTheBatch) {
+  const auto mask_of = [&](const Sequences& rows, size_t unit) {
+    Context context(&tape_, unit);
+    const Value ones = value(at::ones({rows.rows(), kWidth}));
+    const Value out = drop(context, ones, context.dropout(0.25, rows));
+    out.grad.add(ones.data);
+    tape_.run_backward();
+    EXPECT_TRUE(ones.grad.take().equal(out.data));
+    return out.data.to(at::kCPU, at::kDouble);
+  };
+  const at::Tensor mask = mask_of(sequences({30, 70}), 0);
+  EXPECT_NEAR(mask.eq(0).to(at::kDouble).mean().item<double>(), 0.25, 0.005);
+  EXPECT_NEAR(mask.mean().item<double>(), 1, 0.01);
+  EXPECT_TRUE(mask_of(sequences({70}, 1), 0).equal(mask.narrow(0, 30, 70)));
+  // Independent masks agree in 10 places of 16.
+  const auto agreement = [](const at::Tensor& a, const at::Tensor& b) {
+    return a.eq(b).to(at::kDouble).mean().item<double>();
+  };
+  EXPECT_NEAR(agreement(mask, mask_of(sequences({30, 70}), 1)), 0.625, 0.01);
+  EXPECT_NEAR(agreement(mask, mask.roll(1, 0)), 0.625, 0.01);
+  EXPECT_NEAR(agreement(mask, mask.roll(1, 1)), 0.625, 0.01);
+}
+
+TEST_P(Operators, HeadLossIsTheSameInOneChunkOrSeveral) {
+  constexpr int64_t kVocabulary = 5003;
+  for (const int64_t chunk_bytes : {int64_t{0}, kVocabulary * 4 * 8}) {
+    const at::Tensor x = random({kRows, 24});
+    const at::Tensor weight = random({kVocabulary, 24}, 0.2);
+    const at::Tensor bias = random({kVocabulary});
+    const at::Tensor labels = at::randint(kVocabulary, {kRows}, at::kLong);
+    const Linear head{parameter(weight), parameter(bias)};
+    const Value input = value(x);
+    const at::Tensor loss = head_loss(context_, input, head, labels.to(device()), 3, chunk_bytes);
+
+    const at::Tensor expected =
+        at::cross_entropy_loss(at::linear(x, weight, bias), labels, {}, at::Reduction::Sum);
+    expected.mul(3).backward();
+    expect_close(loss, expected);
+    expect_close(input.grad.take(), x.grad());
+    expect_close(head.weight->grad, weight.grad());
+    expect_close(head.bias->grad, bias.grad());
+  }
+}
+
+TEST_P(Operators, AdamWKeepsAMasterCopyAndDecaysOnlyTheFirstElements) {
+  constexpr int64_t kCount = 20011;
+  constexpr int64_t kDecayed = 9001;
+  const auto on_device = [](const at::Tensor& tensor) { return tensor.to(device(), at::kFloat); };
+  const at::Tensor start = random({kCount}).detach();
+  const at::Tensor weights = start.clone();
+  const at::Tensor mean = start.mul(0);
+  const at::Tensor square = start.mul(0);
+  AdamWTensors tensors{{}, on_device(start), on_device(mean), on_device(square), {}, kDecayed};
+  tensors.weights = tensors.master.to(type());
+  for (int number = 1; number <= 3; ++number) {
+    const at::Tensor grads = random({kCount}).detach();
+    tensors.grads = on_device(grads.mul(4));
+    EXPECT_NEAR(sum_of_squares({tensors.grads, tensors.grads}).item<double>() /
+                    grads.square().sum().item<double>(),
+                32, 1e-4);
+    adamw(tensors, {0.1, 0.9, 0.99, 1e-3, 0.5, number, 0.25});
+
+    weights.narrow(0, 0, kDecayed).mul_(1 - 0.1 * 0.5);
+    mean.mul_(0.9).add_(grads, 0.1);
+    square.mul_(0.99).add_(grads.square(), 0.01);
+    weights.addcdiv_(mean.div(1 - std::pow(0.9, number)),
+                     square.div(1 - std::pow(0.99, number)).sqrt().add(1e-3), -0.1);
+  }
+  EXPECT_LT(tensors.master.cpu().sub(weights).abs().max().item<double>(), 2e-6);
+  EXPECT_TRUE(tensors.weights.equal(tensors.master.to(type())));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Operators, every_device_and_type(), case_name);
+
+}  // namespace
+}  // namespace riata
