@@ -4,6 +4,8 @@ import os
 
 import pytest
 from support import make_tiny_gpt2, sample_lines, slurm
+from support.reference import require_device
+from support.runs import Workload
 
 # The references share the cores with the ranks under test, and the tests fork.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -31,3 +33,18 @@ def cluster():
         (pytest.fail if os.environ.get("RIATA_REQUIRE_SLURM") == "1" else pytest.skip)(reason)
     with slurm.Cluster(nodes=7) as running:
         yield running
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    require_device(request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def workload(tiny_gpt2, tmp_path_factory):
+    """The tiny GPT-2 with 53 uneven examples, two of them over 256 tokens, and 11 held out."""
+    long_lines = [" ".join(sample_lines(16, seed))[:850] for seed in (5, 6)]
+    lines = sample_lines(51, seed=1) + long_lines
+    folder = tmp_path_factory.mktemp("workload")
+    return Workload.causal(tiny_gpt2, folder, lines, sample_lines(11, seed=2))

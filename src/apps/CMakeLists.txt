@@ -8,3 +8,6 @@ riata_executable(preprocess riata_data)
 riata_executable(gather riata_store)
 
 # Training.
+if(RIATA_WITH_TORCH)
+  riata_executable(train riata_train)
+endif()

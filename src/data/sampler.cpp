@@ -1,0 +1,68 @@
+#include "data/sampler.h"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <queue>
+
+#include "base/random.h"
+
+namespace riata {
+namespace {
+
+// Gives each item, longest first, to the lightest bin, or to a new one if it doesn't fit there.
+std::vector<MicroBatch> fill_bins(const MicroBatch& items, std::span<const int64_t> lengths,
+                                  size_t count, int64_t capacity) {
+  std::vector<MicroBatch> bins(count);
+  using Load = std::pair<int64_t, size_t>;
+  std::priority_queue<Load, std::vector<Load>, std::greater<>> lightest;
+  for (size_t bin = 0; bin < count; ++bin) lightest.emplace(0, bin);
+  for (const size_t item : items) {
+    auto [load, bin] = lightest.top();
+    if (load > 0 && load + lengths[item] > capacity) {
+      load = 0;
+      bin = bins.size();
+      bins.emplace_back();
+    } else {
+      lightest.pop();
+    }
+    bins[bin].push_back(item);
+    lightest.emplace(load + lengths[item], bin);
+  }
+  return bins;
+}
+
+}  // namespace
+
+std::vector<int64_t> Sampler::examples_of(int64_t step) const {
+  const uint64_t order = random_key(seed_, (step - 1) / steps_per_epoch());
+  const int64_t first = (step - 1) % steps_per_epoch() * batch_size_;
+  std::vector<int64_t> chosen;
+  for (int64_t place = first; place < std::min(first + batch_size_, examples_); ++place) {
+    chosen.push_back(static_cast<int64_t>(shuffled(place, examples_, order)));
+  }
+  return chosen;
+}
+
+std::vector<std::vector<MicroBatch>> split_batch(std::span<const int64_t> lengths, int ranks,
+                                                 int64_t max_tokens) {
+  MicroBatch all(lengths.size());
+  std::iota(all.begin(), all.end(), 0);
+  std::ranges::stable_sort(all, std::greater(), [&](size_t item) { return lengths[item]; });
+
+  std::vector<std::vector<MicroBatch>> split;
+  size_t most = 1;
+  for (const MicroBatch& share :
+       fill_bins(all, lengths, ranks, std::numeric_limits<int64_t>::max())) {
+    int64_t tokens = 0;
+    for (const size_t item : share) tokens += std::min(lengths[item], max_tokens);
+    const int64_t fewest = std::max<int64_t>((tokens + max_tokens - 1) / max_tokens, 1);
+    split.push_back(fill_bins(share, lengths, fewest, max_tokens));
+    most = std::max(most, split.back().size());
+  }
+  for (auto& micro_batches : split) micro_batches.resize(most);
+  return split;
+}
+
+}  // namespace riata

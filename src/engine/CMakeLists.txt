@@ -1,0 +1,1 @@
+riata_library(engine riata_model riata_comm)

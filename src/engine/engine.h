@@ -1,0 +1,50 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/buffer.h"
+#include "engine/schedule.h"
+
+namespace riata {
+
+// Runs a model on all ranks, in any ZeRO stage. Every call is collective, and every rank gives the
+// same number of micro-batches, though some may be empty.
+class Engine {
+ public:
+  Engine(Model& model, const Layout& layout, Collectives& collectives);
+
+  // Over all ranks.
+  struct Totals {
+    double loss = 0;  // summed over the labels
+    double grad_norm = 0;
+  };
+
+  // The gradients of `grad_scale` times the summed loss. This is where a step waits for a GPU.
+  Totals compute_gradients(std::span<const Batch> micro_batches, double grad_scale);
+  void update(const AdamWStep& step);
+
+  // Summed over the labels of all ranks, without dropout.
+  double compute_loss(std::span<const Batch> micro_batches);
+
+  [[nodiscard]] std::span<Buffer> buffers() { return buffers_; }
+
+ private:
+  // Returns this rank's summed loss.
+  at::Tensor walk(const std::vector<Visit>& visits, std::span<const Batch> micro_batches,
+                  double grad_scale);
+  void prepare(const Visit& visit, const Visit* next);
+  void conclude(const Visit& visit, bool last_micro_batch);
+  void finish_reductions();
+  std::vector<double> sum_over_ranks(const std::vector<at::Tensor>& scalars);
+
+  const Model* model_;
+  Layout layout_;
+  Collectives* collectives_;
+  std::vector<Buffer> buffers_;
+  std::vector<Visit> training_visits_;
+  std::vector<Visit> forward_visits_;
+  std::vector<size_t> reducing_;
+};
+
+}  // namespace riata

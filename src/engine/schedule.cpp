@@ -1,0 +1,74 @@
+#include "engine/schedule.h"
+
+#include <algorithm>
+#include <map>
+
+namespace riata {
+namespace {
+
+bool holds(const std::vector<size_t>& buffers, size_t buffer) {
+  return std::ranges::find(buffers, buffer) != buffers.end();
+}
+
+// A buffer stays whole if the forward pass reads it again, as it does a tied matrix, or if it would
+// be prefetched again at once, as the last block's would.
+bool stays_whole(const std::vector<Visit>& visits, size_t now, size_t buffer) {
+  for (size_t later = now + 1; later < visits.size(); ++later) {
+    if (holds(visits[later].reads, buffer)) return visits[later].forward || later <= now + 2;
+  }
+  return false;
+}
+
+bool is_written_later(const std::vector<Visit>& visits, size_t now, size_t buffer) {
+  return std::any_of(visits.begin() + static_cast<std::ptrdiff_t>(now) + 1, visits.end(),
+                     [&](const Visit& later) { return holds(later.writes, buffer); });
+}
+
+}  // namespace
+
+BufferPlan plan_buffers(const Model& model) {
+  std::map<const Weight*, std::vector<size_t>> users;
+  for (size_t unit = 0; unit < model.units.size(); ++unit) {
+    for (const Weight* weight : model.units[unit].weights) users[weight].push_back(unit);
+  }
+  BufferPlan plan;
+  plan.of_unit.resize(model.units.size());
+  std::map<std::vector<size_t>, size_t> buffer_for;
+  for (const auto& weight : model.weights) {
+    const auto [entry, is_new] = buffer_for.emplace(users[weight.get()], plan.members.size());
+    if (is_new) {
+      plan.members.emplace_back();
+      for (const size_t unit : entry->first) plan.of_unit[unit].push_back(entry->second);
+    }
+    plan.members[entry->second].push_back(weight.get());
+  }
+  return plan;
+}
+
+std::vector<Visit> plan_visits(const Model& model, const BufferPlan& buffers, bool backward) {
+  std::vector<Visit> visits;
+  const size_t last = model.units.size() - 1;
+  for (size_t unit = 0; unit <= last; ++unit) {
+    // The loss unit goes both ways in one visit, so that its logits never outlive a chunk.
+    visits.push_back({unit, true, backward && unit == last, buffers.of_unit[unit]});
+  }
+  for (size_t unit = last; backward && unit-- > 0;) {
+    visits.push_back({unit, false, true});
+    if (model.units[unit].backward_reads_weights) visits.back().reads = buffers.of_unit[unit];
+  }
+  for (Visit& visit : visits) {
+    if (visit.backward) visit.writes = buffers.of_unit[visit.unit];
+  }
+  for (size_t now = 0; now < visits.size(); ++now) {
+    Visit& visit = visits[now];
+    for (const size_t buffer : visit.reads) {
+      if (!stays_whole(visits, now, buffer)) visit.releases.push_back(buffer);
+    }
+    for (const size_t buffer : visit.writes) {
+      if (!is_written_later(visits, now, buffer)) visit.reduces.push_back(buffer);
+    }
+  }
+  return visits;
+}
+
+}  // namespace riata

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "model/model.h"
+
+namespace riata {
+
+// Weights that the same units use share a buffer. So a tied matrix has one of its own.
+struct BufferPlan {
+  std::vector<std::vector<Weight*>> members;  // of each buffer
+  std::vector<std::vector<size_t>> of_unit;   // the buffers that each unit uses
+};
+BufferPlan plan_buffers(const Model& model);
+
+// One stop of the walk over a model's units. The lists hold buffers.
+struct Visit {
+  size_t unit = 0;
+  bool forward = false;
+  bool backward = false;
+  std::vector<size_t> reads;     // their weights must be whole
+  std::vector<size_t> releases;  // and these needn't stay so afterwards
+  std::vector<size_t> writes;    // their gradients are written
+  std::vector<size_t> reduces;   // and these for the last time
+};
+
+// The walk for one micro-batch: forward over the units, and with `backward` back again.
+std::vector<Visit> plan_visits(const Model& model, const BufferPlan& buffers, bool backward);
+
+}  // namespace riata

@@ -1,0 +1,1 @@
+riata_library(model riata_ops riata_data)

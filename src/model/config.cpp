@@ -1,0 +1,113 @@
+#include "model/config.h"
+
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/tokenizer.h"
+
+namespace riata {
+namespace {
+
+constexpr int64_t kMaxSize = int64_t{1} << 24;
+constexpr int64_t kMaxLayers = 4096;
+
+}  // namespace
+
+ModelConfig::ModelConfig(const fs::path& folder, std::optional<double> dropout)
+    : path_(folder / "config.json"),
+      json_(std::make_shared<Json>(read_json(path_))),
+      dropout_(dropout) {
+  if (!json_->is_object()) throw InputError("{} must hold a JSON object", path_.string());
+}
+
+const Json* ModelConfig::find(const std::string& key) const {
+  const auto found = json_->find(key);
+  return found == json_->end() || found->is_null() ? nullptr : &*found;
+}
+
+void ModelConfig::refuse(const std::string& key, const std::string& reason) const {
+  const Json* value = find(key);
+  throw InputError("{}: {} is {:.200}, {}", path_.string(), key,
+                   value != nullptr ? value->dump() : "not given", reason);
+}
+
+void ModelConfig::refuse_if_set(const std::string& key) const {
+  const Json* value = find(key);
+  if (value != nullptr && !value->empty() && *value != false) {
+    refuse(key, "which Riata doesn't implement");
+  }
+}
+
+int64_t ModelConfig::size(const std::string& key, int64_t fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr) return fallback;
+  if (!value->is_number_integer() || *value < 1 || *value > kMaxSize) {
+    refuse(key, fmt::format("but must be a whole number from 1 to {}", kMaxSize));
+  }
+  return value->get<int64_t>();
+}
+
+int64_t ModelConfig::layers(const std::string& key, int64_t fallback) const {
+  const int64_t count = size(key, fallback);
+  if (count > kMaxLayers) refuse(key, fmt::format("over the limit of {} layers", kMaxLayers));
+  return count;
+}
+
+double ModelConfig::real(const std::string& key, double fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr) return fallback;
+  if (!value->is_number() || *value < 0) refuse(key, "but must be a number, 0 or more");
+  return value->get<double>();
+}
+
+double ModelConfig::dropout(const std::string& key, double fallback) const {
+  if (dropout_) return *dropout_;
+  const double rate = real(key, fallback);
+  if (rate >= 1) refuse(key, "but must be below 1");
+  return rate;
+}
+
+bool ModelConfig::flag(const std::string& key, bool fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr) return fallback;
+  if (!value->is_boolean()) refuse(key, "but must be true or false");
+  return value->get<bool>();
+}
+
+std::string ModelConfig::text(const std::string& key, const std::string& fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr) return fallback;
+  if (!value->is_string()) refuse(key, "but must be text");
+  return value->get<std::string>();
+}
+
+kernels::Activation ModelConfig::activation(const std::string& key,
+                                            const std::string& fallback) const {
+  using enum kernels::Activation;
+  static const std::map<std::string, kernels::Activation> known{
+      {"relu", kRelu},          {"gelu", kGelu}, {"gelu_new", kGeluTanh},
+      {"gelu_fast", kGeluTanh}, {"silu", kSilu}, {"gelu_pytorch_tanh", kGeluTanh},
+      {"swish", kSilu}};
+  const auto found = known.find(text(key, fallback));
+  if (found == known.end()) refuse(key, "but Riata has only relu, silu and the forms of gelu");
+  return found->second;
+}
+
+void ModelConfig::adopt(const Tokenizer& tokenizer) {
+  (*json_)["vocab_size"] = tokenizer.vocab_size();
+  set_special_ids(*json_, tokenizer);
+}
+
+std::string ModelConfig::dump() const { return json_->dump(2) + "\n"; }
+
+void set_special_ids(Json& config, const Tokenizer& tokenizer) {
+  const SpecialIds& ids = tokenizer.special_ids();
+  for (const auto& [key, id] :
+       {std::pair("bos_token_id", ids.bos), std::pair("eos_token_id", ids.eos),
+        std::pair("pad_token_id", ids.pad)}) {
+    config[key] = id ? Json(*id) : Json();
+  }
+}
+
+}  // namespace riata

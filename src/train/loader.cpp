@@ -1,0 +1,57 @@
+#include "train/loader.h"
+
+#include <c10/core/DeviceGuard.h>
+
+#include <numeric>
+
+#include "base/random.h"
+
+namespace riata {
+
+Loader::Loader(const Dataset& dataset, Sampler sampler, const Layout& layout, const World& world,
+               uint64_t seed)
+    : dataset_(&dataset),
+      sampler_(sampler),
+      layout_(layout),
+      rank_(world.rank()),
+      ranks_(world.size()),
+      seed_(seed) {}
+
+Share Loader::training_step(int64_t step) {
+  const auto read = [this](int64_t number) {
+    return load(Split::kTrain, sampler_.examples_of(number), number);
+  };
+  Share share = step == next_step_ ? next_.get() : read(step);
+  next_step_ = step + 1;
+  next_ = std::async(std::launch::async, read, next_step_);
+  return share;
+}
+
+Share Loader::held_out(int64_t first, int64_t end) const {
+  std::vector<int64_t> examples(end - first);
+  std::iota(examples.begin(), examples.end(), first);
+  return load(Split::kEval, examples, 0);
+}
+
+Share Loader::load(Split split, const std::vector<int64_t>& examples, int64_t step) const {
+  // Pinning memory on a new thread would otherwise open a context on the node's first GPU.
+  const c10::DeviceGuard on_our_device(layout_.device);
+  std::vector<int64_t> lengths;
+  lengths.reserve(examples.size());
+  for (const int64_t index : examples) lengths.push_back(dataset_->length(split, index));
+
+  Share share{.total_tokens = std::reduce(lengths.begin(), lengths.end())};
+  const auto by_rank = split_batch(lengths, ranks_, layout_.micro_batch_tokens);
+  Example example;
+  for (const MicroBatch& items : by_rank[rank_]) {
+    BatchBuilder builder;
+    for (const size_t item : items) {
+      dataset_->read(split, examples[item], example);
+      builder.add(example, random_key(seed_, step, examples[item]));
+    }
+    share.labels += share.micro_batches.emplace_back(builder.finish(layout_.device)).labels.numel();
+  }
+  return share;
+}
+
+}  // namespace riata

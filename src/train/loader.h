@@ -1,0 +1,43 @@
+#pragma once
+
+#include <future>
+#include <vector>
+
+#include "cluster/world.h"
+#include "data/sampler.h"
+#include "engine/layout.h"
+#include "model/batch.h"
+
+namespace riata {
+
+// This rank's share of some examples.
+struct Share {
+  std::vector<Batch> micro_batches;
+  int64_t labels = 0;        // on this rank
+  int64_t total_tokens = 0;  // on all ranks
+};
+
+// Reads examples into micro-batches.
+class Loader {
+ public:
+  Loader(const Dataset& dataset, Sampler sampler, const Layout& layout, const World& world,
+         uint64_t seed);
+
+  // Also starts to read the step after it, on another thread.
+  Share training_step(int64_t step);
+  [[nodiscard]] Share held_out(int64_t first, int64_t end) const;
+
+ private:
+  [[nodiscard]] Share load(Split split, const std::vector<int64_t>& examples, int64_t step) const;
+
+  const Dataset* dataset_;
+  Sampler sampler_;
+  Layout layout_;
+  int rank_;
+  int ranks_;
+  uint64_t seed_;
+  int64_t next_step_ = 0;
+  std::future<Share> next_;  // last, so that its thread ends before the members that it reads
+};
+
+}  // namespace riata

@@ -1,0 +1,80 @@
+#include "train/metrics.h"
+
+#include <cmath>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+
+namespace riata {
+namespace {
+
+constexpr double kSecondsBetweenLines = 10;
+
+// Steps after the checkpoint will be trained again, and a kill may have left half a line.
+File reopen(const fs::path& path, std::optional<int64_t> resumed_step) {
+  std::string kept;
+  std::ifstream old(path);
+  for (std::string line; resumed_step && std::getline(old, line);) {
+    const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (record.contains("step") && record["step"] <= *resumed_step) kept += line + "\n";
+  }
+  write_file_atomically(path, kept);
+  return File(path, File::Mode::kUpdate);
+}
+
+}  // namespace
+
+Metrics::Metrics(const fs::path& path, std::optional<int64_t> resumed_step, int64_t total_steps,
+                 std::optional<int64_t> logging_steps)
+    : file_(reopen(path, resumed_step)),
+      size_(file_.size()),
+      total_steps_(total_steps),
+      logging_steps_(logging_steps) {}
+
+void Metrics::append(std::string_view line) {
+  file_.write_at(size_, line.data(), line.size());
+  size_ += line.size();
+}
+
+// A number that isn't finite is written as null.
+void Metrics::record_step(const StepRecord& record) {
+  nlohmann::ordered_json line{{"step", record.step},
+                              {"epoch", record.epoch},
+                              {"loss", record.loss},
+                              {"grad_norm", record.grad_norm},
+                              {"learning_rate", record.learning_rate},
+                              {"tokens", record.tokens},
+                              {"seconds", record.seconds},
+                              {"peak_memory_bytes", record.peak_memory_bytes}};
+  if (record.loss_scale) line["loss_scale"] = *record.loss_scale;
+  if (record.skipped) line["skipped"] = true;
+  append(line.dump() + "\n");
+  print_progress(record);
+}
+
+void Metrics::record_eval(int64_t step, double loss) {
+  append(nlohmann::ordered_json{{"step", step}, {"eval_loss", loss}}.dump() + "\n");
+  log::info("step {}: held-out loss {:.4f}, perplexity {:.2f}", step, loss, std::exp(loss));
+}
+
+void Metrics::print_progress(const StepRecord& record) {
+  recent_ = {recent_.steps + 1, recent_.tokens + record.tokens, recent_.seconds + record.seconds,
+             recent_.loss + record.loss};
+  const bool due = logging_steps_ ? record.step % *logging_steps_ == 0
+                                  : !has_printed_ || recent_.seconds >= kSecondsBetweenLines;
+  if (!due && record.step != total_steps_) return;
+  const auto steps = static_cast<double>(recent_.steps);
+  log::info(
+      "step {}/{}  epoch {:.2f}  loss {:.4f}  grad norm {:.3g}  rate {:.3g}  {} tokens/s  "
+      "{}  {} left",
+      record.step, total_steps_, record.epoch, recent_.loss / steps, record.grad_norm,
+      record.learning_rate,
+      log::count(std::llround(static_cast<double>(recent_.tokens) / recent_.seconds)),
+      log::bytes(static_cast<double>(record.peak_memory_bytes)),
+      log::duration(recent_.seconds / steps * static_cast<double>(total_steps_ - record.step)));
+  recent_ = {};
+  has_printed_ = true;
+}
+
+}  // namespace riata

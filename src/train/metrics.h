@@ -1,0 +1,60 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "base/files.h"
+#include "base/json.h"
+
+namespace riata {
+
+using Clock = std::chrono::steady_clock;
+
+inline double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+struct StepRecord {
+  int64_t step = 0;
+  double epoch = 0;
+  double loss = 0;
+  double grad_norm = 0;
+  double learning_rate = 0;
+  int64_t tokens = 0;
+  double seconds = 0;
+  int64_t peak_memory_bytes = 0;
+  std::optional<double> loss_scale;  // fp16 only
+  bool skipped = false;
+};
+
+// Writes metrics.jsonl and the progress lines. Only rank 0 has one.
+class Metrics {
+ public:
+  // Keeps the lines up to the step that the run carries on from, if it does.
+  Metrics(const fs::path& path, std::optional<int64_t> resumed_step, int64_t total_steps,
+          std::optional<int64_t> logging_steps);
+
+  void record_step(const StepRecord& record);
+  void record_eval(int64_t step, double loss);
+  void sync() const { file_.sync(); }
+
+ private:
+  void append(std::string_view line);
+  void print_progress(const StepRecord& record);
+
+  File file_;
+  uint64_t size_;
+  int64_t total_steps_;
+  std::optional<int64_t> logging_steps_;
+  bool has_printed_ = false;
+  // Since the last progress line.
+  struct {
+    int64_t steps = 0;
+    int64_t tokens = 0;
+    double seconds = 0;
+    double loss = 0;
+  } recent_;
+};
+
+}  // namespace riata

@@ -1,0 +1,24 @@
+// What a command asks for, checked against its inputs and against what the run folder holds.
+#pragma once
+
+#include <optional>
+
+#include "cluster/world.h"
+#include "data/dataset.h"
+#include "train/run_state.h"
+#include "train/source_model.h"
+
+namespace riata {
+
+// Throws InputError unless the model can train on the dataset.
+void check_dataset(const Dataset& dataset, const Model& model, const Options& options);
+
+// The run at step 0. `saved` fixes a batch size that was given per device.
+RunState plan_run(const Options& options, const World& world, const Dataset& dataset,
+                  const SourceModel& source, const std::optional<RunState>& saved);
+
+// Whether `planned` carries on from `saved`. If it is another run, that is an InputError, unless
+// --overwrite allows it to start again.
+bool carries_on(const RunState& planned, const RunState& saved, const Options& options);
+
+}  // namespace riata

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "options/options.h"
+#include "train/schedule.h"
+
+namespace riata {
+
+// All that a checkpoint holds of a run beside its tensors. Data order and dropout follow from the
+// seed and the step, so there is no generator to save.
+struct RunState {
+  Settings settings;  // whatever decides the result
+  int64_t batch_size = 0;
+  int64_t total_steps = 0;
+  int64_t step = 0;     // steps done
+  int64_t updates = 0;  // of those, the ones that weren't skipped
+  LossScale loss_scale;
+  // The layout that saved it.
+  int ranks = 0;
+  int zero = 0;
+  std::string precision;
+
+  [[nodiscard]] bool finished() const { return step == total_steps; }
+  [[nodiscard]] std::string to_json() const;
+  static RunState from_json(const std::string& text, const fs::path& checkpoint);
+};
+
+}  // namespace riata

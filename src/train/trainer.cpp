@@ -1,0 +1,212 @@
+#include "train/trainer.h"
+
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "comm/setup.h"
+#include "ops/device.h"
+#include "train/checkpoints.h"
+#include "train/loader.h"
+#include "train/metrics.h"
+#include "train/run_plan.h"
+
+namespace riata {
+namespace {
+
+constexpr int64_t kHeldOutExamplesAtOnce = 256;  // for each rank
+
+std::optional<int64_t> if_given(const Options& options, std::string_view name) {
+  return options.given(name) ? std::optional(options.integer(name)) : std::nullopt;
+}
+
+// The steps of a run, with the evaluations and checkpoints between them.
+class Loop {
+ public:
+  Loop(const Options& options, const World& world, const Dataset& dataset, const Layout& layout,
+       Engine& engine, RunState state)
+      : options_(options),
+        world_(world),
+        dataset_(dataset),
+        layout_(layout),
+        engine_(engine),
+        state_(std::move(state)),
+        sampler_(dataset.size(Split::kTrain), state_.batch_size, options.integer("seed")),
+        loader_(dataset, sampler_, layout, world, options.integer("seed")),
+        learning_rate_(options, state_.total_steps) {}
+
+  void run(Checkpoints& checkpoints, bool resumed) {
+    world_.on_root([&] {
+      fs::create_directories(options_.run_dir());
+      write_file_atomically(options_.run_dir() / "recipe.toml", options_.to_recipe());
+      metrics_.emplace(options_.run_dir() / "metrics.jsonl",
+                       resumed ? std::optional(state_.step) : std::nullopt, state_.total_steps,
+                       if_given(options_, "logging_steps"));
+    });
+    if (!resumed) evaluate();
+    while (!state_.finished()) {
+      step();
+      if (state_.finished() || is_due("eval_steps")) evaluate();
+      if (!state_.finished() && (is_due("save_steps") || save_timer_rang())) save(checkpoints);
+    }
+    if (state_.step > 0 && state_.updates == 0) {
+      throw Error("every step was skipped, so nothing was learnt; see the warnings above");
+    }
+    save(checkpoints);
+  }
+
+ private:
+  void step() {
+    const auto start = Clock::now();
+    const int64_t number = ++state_.step;
+    const Share share = loader_.training_step(number);
+    // Dividing by the labels of the whole step makes the update the same for every split.
+    const auto labels = static_cast<double>(std::max<int64_t>(world_.sum(share.labels), 1));
+    const double scale = state_.loss_scale.value;
+    const Engine::Totals totals = engine_.compute_gradients(share.micro_batches, scale / labels);
+
+    StepRecord record{
+        .step = number,
+        .epoch = static_cast<double>(number) / static_cast<double>(sampler_.steps_per_epoch()),
+        .loss = totals.loss / labels,
+        .grad_norm = totals.grad_norm / scale,
+        .learning_rate = learning_rate_.at(number),
+        .tokens = share.total_tokens};
+    const bool dynamic_scale = layout_.precision == at::kHalf;
+    if (dynamic_scale) record.loss_scale = scale;
+    // The totals are the same on every rank, so all skip together.
+    record.skipped = !std::isfinite(record.loss) || !std::isfinite(record.grad_norm);
+    if (!record.skipped) update(record, scale);
+    record.peak_memory_bytes = world_.max(peak_memory(layout_.device));
+    record.seconds = seconds_since(start);
+    if (metrics_) metrics_->record_step(record);
+    if (record.skipped) {
+      state_.loss_scale.record_skip(number);
+    } else {
+      state_.loss_scale.record_clean_step(dynamic_scale);
+    }
+  }
+
+  void update(const StepRecord& record, double loss_scale) {
+    // As torch.nn.utils.clip_grad_norm_ has it.
+    const double limit = options_.real("max_grad_norm");
+    const double clip = limit > 0 ? std::min(1.0, limit / (record.grad_norm + 1e-6)) : 1.0;
+    engine_.update({.learning_rate = record.learning_rate,
+                    .beta1 = options_.real("adam_beta1"),
+                    .beta2 = options_.real("adam_beta2"),
+                    .epsilon = options_.real("adam_epsilon"),
+                    .weight_decay = options_.real("weight_decay"),
+                    .number = ++state_.updates,
+                    .grad_scale = clip / loss_scale});
+  }
+
+  void evaluate() {
+    const int64_t all = dataset_.size(Split::kEval);
+    const int64_t count = std::min(all, if_given(options_, "max_eval_samples").value_or(all));
+    const int64_t at_once = kHeldOutExamplesAtOnce * world_.size();
+    double loss = 0;
+    int64_t labels = 0;
+    for (int64_t first = 0; first < count; first += at_once) {
+      const Share share = loader_.held_out(first, std::min(first + at_once, count));
+      loss += engine_.compute_loss(share.micro_batches);
+      labels += world_.sum(share.labels);
+    }
+    if (metrics_ && labels > 0)
+      metrics_->record_eval(state_.step, loss / static_cast<double>(labels));
+  }
+
+  void save(Checkpoints& checkpoints) {
+    if (metrics_) metrics_->sync();
+    checkpoints.save(engine_, state_);
+    last_save_ = Clock::now();
+  }
+
+  [[nodiscard]] bool is_due(std::string_view interval) const {
+    return options_.given(interval) && state_.step % options_.integer(interval) == 0;
+  }
+
+  [[nodiscard]] bool save_timer_rang() const {
+    const double minutes = options_.real("save_minutes");
+    return minutes > 0 && world_.any(seconds_since(last_save_) >= 60 * minutes);
+  }
+
+  const Options& options_;
+  const World& world_;
+  const Dataset& dataset_;
+  Layout layout_;
+  Engine& engine_;
+  RunState state_;
+  Sampler sampler_;
+  Loader loader_;
+  LearningRate learning_rate_;
+  std::optional<Metrics> metrics_;
+  Clock::time_point last_save_ = Clock::now();
+};
+
+RunState resume(Checkpoints& checkpoints, Engine& engine, const RunState& planned) {
+  RunState state = checkpoints.restore(engine);
+  log::info("carrying on from step {}", state.step);
+  if (state.total_steps != planned.total_steps) {
+    log::warning(
+        "the run grows from {} to {} steps; from here on the learning rate follows the "
+        "schedule of the longer run",
+        state.total_steps, planned.total_steps);
+  }
+  state.total_steps = planned.total_steps;
+  return state;
+}
+
+void adopt_layout(RunState& state, const Layout& layout, const Options& options, int ranks) {
+  if (state.precision != layout.precision_name()) {
+    state.loss_scale = {layout.precision == at::kHalf ? options.real("initial_loss_scale") : 1};
+  }
+  state.ranks = ranks;
+  state.zero = layout.zero;
+  state.precision = layout.precision_name();
+}
+
+}  // namespace
+
+void train(const Options& options, const World& world) {
+  prepare_cpu(world.local_size(), /*poison=*/options.text("collectives") == "delayed");
+  const c10::InferenceMode without_autograd;
+  const at::Device device = choose_device(options, world);
+
+  std::optional<SourceModel> source;
+  std::optional<Dataset> dataset;
+  world.together([&] {
+    source.emplace(options);
+    check_dataset(dataset.emplace(dataset_path(options)), source->model(), options);
+  });
+  Checkpoints checkpoints(options, world, source.value());
+  const std::optional<RunState> saved = checkpoints.find_newest();
+  RunState state = plan_run(options, world, dataset.value(), source.value(), saved);
+  const bool resumes = saved && carries_on(state, *saved, options);
+  if (resumes && saved->step == state.total_steps) {
+    log::info("{} has finished its {} steps; nothing to do", options.run_dir().string(),
+              saved->step);
+    return;
+  }
+
+  const int64_t parameters = source.value().parameters();
+  const Layout layout = choose_layout(options, world, device, parameters);
+  log::info(
+      "training {} parameters for {} steps of {} examples: {} {} rank(s), ZeRO stage {}, {}, "
+      "{} of state a rank",
+      log::count(parameters), log::count(state.total_steps), state.batch_size, world.size(),
+      device.is_cuda() ? "GPU" : "CPU", layout.zero, layout.precision_name(),
+      log::bytes(state_bytes(layout, parameters, world.size())));
+  const std::unique_ptr<Collectives> collectives = make_collectives(options, world, device);
+  Engine engine(source.value().model(), layout, *collectives);
+  if (resumes) state = resume(checkpoints, engine, state);
+  adopt_layout(state, layout, options, world.size());
+  // The loop checks its options before anything is removed.
+  Loop loop(options, world, dataset.value(), layout, engine, state);
+  if (!resumes) checkpoints.start_afresh(engine);
+  loop.run(checkpoints, resumes);
+}
+
+}  // namespace riata
