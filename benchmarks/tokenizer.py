@@ -1,4 +1,4 @@
-"""Times riata-tokenizer beside the `tokenizers` library: env/run python benchmarks/tokenizer.py TEXT
+"""Times riata-tokenizer beside `tokenizers`: env/run python benchmarks/tokenizer.py TEXT
 
 Both learn a byte-level BPE of one size on the same cores, from all but the last twentieth of the
 file. Compression is measured on that rest.

@@ -76,6 +76,20 @@ def test_ids_and_decoded_text_equal_the_library(tmp_path, folder):
     assert_same_as_library(tmp_path, folder, texts)
 
 
+def test_t5_as_transformers_saves_it(tmp_path):
+    from transformers import AutoTokenizer
+
+    AutoTokenizer.from_pretrained(hub_folder("google/flan-t5-small")).save_pretrained(tmp_path)
+    texts = random_texts(1000, seed=12)
+    assert_same_as_library(tmp_path, tmp_path, texts)
+
+    # What release 4 wrote with legacy=False.
+    spec = json.loads((tmp_path / "tokenizer.json").read_bytes())
+    spec["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
+    assert_same_as_library(tmp_path, tmp_path, texts)
+
+
 @pytest.mark.parametrize(
     ("name", "expected"),
     [

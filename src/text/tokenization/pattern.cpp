@@ -6,7 +6,6 @@
 #include <pcre2.h>
 
 #include <array>
-#include <bit>
 #include <span>
 
 #include "base/error.h"
@@ -71,7 +70,7 @@ std::string translate(std::string_view regex) {
   return out;
 }
 
-PCRE2_SPTR code_units(std::string_view text) { return std::bit_cast<PCRE2_SPTR>(text.data()); }
+PCRE2_SPTR code_units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
 template <typename Handle>
 using Owned = std::unique_ptr<Handle, void (*)(Handle*)>;

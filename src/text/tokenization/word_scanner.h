@@ -123,7 +123,7 @@ class WordScanner {
         const auto match = regex_.find(text, 0);
         length = match ? match->end : text.size();
       }
-      visit(std::string_view(text.data(), length));
+      visit(text.substr(0, length));
       text.remove_prefix(length);
     }
   }
