@@ -157,6 +157,11 @@ def test_mistakes_are_refused_before_any_step(steps, job, flags, variables, mess
     assert steps.calls() == []
 
 
+def test_a_build_without_the_executables_is_refused():
+    partly_built = {"PATH": "/usr/bin:/bin", "RIATA_ROOT": ROOT, "RIATA_BUILD_DIR": "build"}
+    assert "has not been built" in run(JOBS / "gather.sh", env=partly_built, expect=2).stderr
+
+
 def test_help_lists_only_the_options_of_the_job():
     listed = run(JOBS / "preprocess.sh", "--help").stdout
     assert "--train-file" in listed

@@ -25,5 +25,8 @@ if [[ -x $root/bin/riata-options ]]; then
   source "$root/jobs/lib/built-with.sh"
 elif ! type -P riata-options >/dev/null || [[ -n ${RIATA_ROOT:-} && ! $RIATA_ROOT -ef $root ]]; then
   # A checkout, whose executables aren't on PATH yet.
+  if [[ -n ${RIATA_BUILD_DIR:-} && ${RIATA_ROOT:-} -ef $root ]]; then
+    refuse "riata-options has not been built; unset RIATA_BUILD_TARGETS, or add it there"
+  fi
   exec "$root/env/run" bash "$0" "$@"
 fi

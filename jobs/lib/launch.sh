@@ -106,6 +106,8 @@ prepare_launches() {
   if [[ ! ${RIATA_RANKS:-1} =~ ^[1-9][0-9]{0,5}$ ]]; then
     refuse "RIATA_RANKS is '$RIATA_RANKS'; set it to the number of ranks, such as 2"
   fi
+  # UCX's memory hooks delay each start by 0.4 s, and only a network gains from them.
+  if ! in_slurm && [[ -z ${RIATA_HOSTS:-} ]]; then export UCX_MEM_EVENTS=${UCX_MEM_EVENTS:-no}; fi
   survey_nodes
   choose_launcher
 }

@@ -36,7 +36,11 @@ class Cluster:
         self.directory = Path(tempfile.mkdtemp(prefix="riata-", dir="/tmp")) / "c"
         self.directory.parent.chmod(0o755)  # munged insists
         self.node_local = self.directory / "local"
-        self._environment = {"CLUSTER_DIR": self.directory, "CLUSTER_CPUS": self.cpus}
+        self._environment = {
+            "CLUSTER_DIR": self.directory,
+            "CLUSTER_CPUS": self.cpus,
+            "OMPI_MCA_btl": "self,sm,tcp",
+        }
         run(SCRIPT, "up", self.nodes, env=self._environment)
         return self
 
