@@ -128,8 +128,8 @@ RecordLayout::Form RecordLayout::form_of(const Record& record) const {
   if (has_template_ || !record.fields.is_defined()) return Form::kText;
   if (!text_field_.empty()) {
     const Datum field = chat_field(record);
-    return field.is_list() && !field.items().empty() && field.items()[0].is_object() ? Form::kChat
-                                                                                     : Form::kText;
+    const Datum first = field.is_list() && !field.items().empty() ? field.items()[0] : Datum();
+    return first["role"].is_defined() || first["from"].is_defined() ? Form::kChat : Form::kText;
   }
   if (has(record, "input_ids")) return Form::kTokens;
   if (has(record, "messages") || has(record, "conversations")) return Form::kChat;

@@ -78,6 +78,7 @@ InputFile inspect(const fs::path& path) {
   if (head.starts_with("\x28\xb5\x2f\xfd") || head.starts_with("\x50\x2a\x4d\x18")) {
     found.compression = Compression::kZstd;
   }
+  if (!format_by_name(path) && head.starts_with("{\"")) found.format = FileFormat::kJson;
   if (head.starts_with("PAR1\x15")) found.format = FileFormat::kParquet;
   if (head.starts_with("ARROW1\0\0"sv)) found.format = FileFormat::kArrow;
   return found;

@@ -22,6 +22,13 @@ struct Row {
   }
 };
 
+struct Header {
+  Row row;
+  size_t start = 0;
+  size_t named = 0;  // of the wanted columns
+  size_t filled = 0;
+};
+
 // Splits off the row that starts some way into a source's window, without moving the window.
 class RowScanner {
  public:
@@ -155,39 +162,42 @@ class TableRecords : public TextRecords {
   }
 
  private:
-  // The header is the first row that names the most of the wanted columns, so a title above it is
-  // passed over. The separator is the one that does that, or that gives it the most names.
+  // The header is the first row that names a wanted column, so a title above it is passed over.
+  // Of the separators, the one whose header names the most wins, and then the one with most cells.
   void find_header(std::string_view separators, const std::vector<std::string>& columns) {
+    Header best;
+    for (const char separator : separators) {
+      Header found = find_header_with(separator, columns);
+      if (std::pair(found.named, found.filled) <= std::pair(best.named, best.filled)) continue;
+      best = std::move(found);
+      separator_ = separator;
+    }
+    start_record(best.start);
+    source().advance(best.start + best.row.size);
+    header_ = std::move(best.row);
+  }
+
+  Header find_header_with(char separator, const std::vector<std::string>& columns) {
     constexpr size_t kReach = size_t{4} << 20;
     constexpr int kRows = 30;
-    std::pair<size_t, size_t> best{0, 0};
-    size_t header_start = 0;
-    for (const char separator : separators) {
-      RowScanner scanner(source(), separator, kReach);
-      size_t start = 0;
-      for (int seen = 0; seen < kRows && start < kReach && source().grow_to(start + 1);) {
-        Row row = scanner.scan(start);
-        const size_t filled = row.filled_cells();
-        const auto is_named = [&](const std::string& column) {
-          return is_wanted(column, row.cells);
-        };
-        const size_t named = std::ranges::count_if(columns, is_named);
-        // Where no row names one, the first that has several cells gives the best message.
-        const std::pair score{named, named > 0 || best.second < 2 ? filled : 0};
-        const size_t size = row.size;
-        if (row.fault.empty() && score > best &&
-            (named > best.first || named == 0 || start == header_start)) {
-          best = score;
-          separator_ = separator;
-          header_start = start;
-          header_ = std::move(row);
-        }
-        start += size;
-        if (filled > 0) ++seen;
-      }
+    RowScanner scanner(source(), separator, kReach);
+    Header best;
+    size_t start = 0;
+    for (int seen = 0; seen < kRows && start < kReach && source().grow_to(start + 1);) {
+      Header next{.row = scanner.scan(start), .start = start};
+      start += next.row.size;
+      next.filled = next.row.filled_cells();
+      if (next.filled == 0) continue;
+      ++seen;
+      next.named = std::ranges::count_if(
+          columns, [&](const std::string& column) { return is_wanted(column, next.row.cells); });
+      // Where no row names one, the first with several cells makes for the best message.
+      const bool is_fuller = best.named == 0 && best.filled < 2 && next.filled > best.filled;
+      if (next.row.fault.empty() && (next.named > best.named || is_fuller)) best = std::move(next);
+      // A lone cell may still be a title that happens to be a column's name.
+      if (best.named > 0 && best.filled > 1) break;
     }
-    start_record(header_start);
-    source().advance(header_start + header_.size);
+    return best;
   }
 
   [[nodiscard]] Datum to_fields(Row row) const {

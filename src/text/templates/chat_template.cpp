@@ -8,6 +8,8 @@
 namespace riata {
 namespace {
 
+constexpr size_t kNone = std::string_view::npos;
+
 Datum default_template(const fs::path& config) {
   try {
     const Datum given = from_json(read_file(config))["chat_template"];
@@ -80,8 +82,9 @@ std::string ChatTemplate::find_answer_header() const {
   const auto header_after = [&](const Datum& chat) {
     const std::string plain = run(chat, {}, false).text;
     const jinja::Output prompted = run(chat, {}, true);
-    // Some templates end a chat that isn't prompted with EOS, which may begin like the header.
-    const bool extends = prompted.text.starts_with(plain) || prompted.passes.empty();
+    // Some templates always prompt, and some end a chat that isn't prompted with EOS.
+    const bool extends =
+        prompted.passes.empty() || (prompted.text.starts_with(plain) && prompted.text != plain);
     return prompted.text.substr(extends ? common_prefix(prompted.text, plain)
                                         : prompted.passes.back().bytes.end);
   };
@@ -112,9 +115,10 @@ RenderedChat ChatTemplate::render(const Datum& messages, const Datum& tools) con
     if (found == contents.end()) continue;
     if (output.generations.empty()) {
       const auto turn = std::string_view(chat.text).substr(pass.bytes.begin, pass.bytes.size());
-      const size_t header = turn.find(answer_header_);
-      const size_t start = header != std::string_view::npos ? header + answer_header_.size()
-                                                            : common_prefix(turn, answer_header_);
+      // The first pass may write a preamble too.
+      const size_t header = &pass == output.passes.data() ? turn.find(answer_header_) : kNone;
+      const size_t start =
+          header != kNone ? header + answer_header_.size() : common_prefix(turn, answer_header_);
       chat.answers.push_back({{pass.bytes.begin + start, pass.bytes.end}, found->second});
     }
     // A template that marks the answers itself is taken at its word.
