@@ -11,6 +11,7 @@ from support import sample_lines
 from support.tokenization import (
     assert_same_as_library,
     characters,
+    hub_folder,
     make_llama2_tokenizer,
     make_llama3_tokenizer,
     probe,
@@ -33,17 +34,6 @@ BUILT = {
     "llama3": make_llama3_tokenizer,
     "qwen2": lambda texts: make_llama3_tokenizer(texts, qwen=True),
 }
-
-
-def hub_folder(name):
-    from huggingface_hub import snapshot_download
-
-    files = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"]
-    try:
-        folder = Path(snapshot_download(name, allow_patterns=files))
-    except OSError as error:
-        pytest.skip(f"{name} cannot be downloaded: {error}")
-    return folder
 
 
 @pytest.fixture(scope="module", params=[*HUB, *BUILT])

@@ -3,6 +3,9 @@
 import json
 import os
 import random
+from pathlib import Path
+
+import pytest
 
 from .launch import run
 from .models import sample_lines
@@ -41,6 +44,17 @@ FRAGMENTS = [
     "\U0001f468\u200d\U0001f469\u200d\U0001f467",
     "\U0001f44d\U0001f3fd",
 ]
+
+
+def hub_folder(name):
+    from huggingface_hub import snapshot_download
+
+    files = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"]
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=files))
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+    return folder
 
 
 def random_texts(count, seed, extra=()):

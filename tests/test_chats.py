@@ -1,0 +1,238 @@
+"""Chats have the ids of transformers' apply_chat_template, and labels on the assistant's turns."""
+
+import json
+import random
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from support import sample_lines
+from support.preprocessing import (
+    labelled_runs,
+    library_tokenizer,
+    make_dataset,
+    refusal,
+    save_tokenizer,
+    write,
+)
+from support.tokenization import hub_folder, make_llama2_tokenizer, make_llama3_tokenizer
+
+# Each turn under a header, after a preamble, with tool calls.
+HEADERS = """{{- bos_token }}
+{%- set preamble = 'Be brief.' %}
+{%- if messages[0].role == "system" %}
+  {%- set preamble = messages[0]['content'] | trim %}
+  {%- set messages = messages[1:] %}
+{%- endif %}
+{{- '[system]\\n' ~ preamble }}
+{%- for tool in tools or [] %}{{ '\\n' + tool | tojson(indent=2) }}{% endfor %}
+{{- eos_token }}
+{%- for turn in messages %}
+  {{- '[' + turn.role + ']\\n' }}
+  {%- if 'tool_calls' in turn %}
+    {{- turn.tool_calls[0].function | tojson }}
+  {%- else %}
+    {{- turn.content | trim }}
+  {%- endif %}
+  {{- eos_token }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ '[assistant]\\n' }}{% endif %}
+"""
+
+ALWAYS_PROMPTS = HEADERS.replace("add_generation_prompt", "true")
+
+# No header for the answers, and the system prompt goes into the last question.
+MOVING = """{%- set asked = messages | selectattr('role', 'equalto', 'user') | list -%}
+{%- set state = namespace(expected='user') -%}
+{{ bos_token }}
+{%- for turn in messages if turn.role != 'system' -%}
+  {%- if turn.role != state.expected %}{{ raise_exception('Roles must alternate') }}{% endif -%}
+  {%- set state.expected = 'assistant' if turn.role == 'user' else 'user' -%}
+  {%- if turn.role == 'assistant' %} {{ turn.content | trim }}{{ eos_token }}
+  {%- else %}[ASK] {% if turn == asked[-1] and messages[0].role == 'system' -%}
+    {{ messages[0].content }} {% endif %}{{ turn.content }} [/ASK]
+  {%- endif -%}
+{%- endfor -%}
+"""
+
+EXPRESSIONS = [
+    r"""{{ 'a\tb\u00e9\x41\\n' "c" }}|{{ 7 // 2 }} {{ -7 // 2 }} {{ -7 % 3 }} {{ 1 + 2 * 3 }}""",
+    "{{ none }} {{ true }} {{ 1.50 }} {{ [1, 'a', none, {'k': \"it's\"}] }} {{ nothing }}.",
+    "{{ {'a': [1, {}], 'b': 'é\"\\n', 'c': []} | tojson }} {{ {'a': [1, {}]} | tojson(indent=4) }}",
+    "{{ 'héllo'[1:-1] }} {{ 'héllo'[-4] }} {{ [1, 2, 3][::-1] }} {{ [1, 2][5:] }}",
+    "{{ 0 or 'x' }} {{ 1 and [] }} {{ not 1 == 2 }} {{ 'a' not in 'cat' }} {{ 2 in (1, 2) }}",
+    "{{ 'y' if 1 > 2 }}{{ 'a' if false else 'b' if 2 >= 2 else 'c' }} {{ 1 ~ 2 ~ none }}",
+    "{{ x is defined }} {{ not x is none }} {{ 'a' is iterable }} {{ {} is mapping }}",
+    "{{ '\u3000 a b\x1f\n' | trim }}|{{ 'xxaxx'.lstrip('x') }}|{{ 'a,b'.split(',') | last }}",
+    "{{ ['a', 'b', 'c'] | reject('equalto', 'b') | join(', ') }} {{ x | default('d') }}",
+    "{{ 'abc'.startswith('ab') }} {{ 'aXb'.replace('X', '--') }} {{ {'a': 1}.get('b') }}",
+    "{% for k, v in {'a': 1, 'b': 2}.items() if k != 'b' %}{{ k ~ v ~ loop.last }}{% endfor %}",
+    "{% set x = 1 %}{% for i in range(3) %}{{ x }}{% set x = i %}{{ x }}{% endfor %}{{ x }}",
+    "{% for i in [] %}a{% else %}b{% endfor %}{% if 0 %}c{% elif 1 %}d{% else %}e{% endif %}",
+    "a\n  {% if true %}\n  b {# note #}\n\t{# note #}\n  {%+ endif %}\n c {{- ' d ' -}} \n e",
+    "{% for m in messages %}{{ loop.index }}/{{ loop.length }}{{ m | length }}{% endfor %}",
+    "{{ messages.0.content }} {{ messages[0].nothing is undefined }} {{ tools is none }}",
+    "{ {{ '}}' }} {{ 'é😀' | length }} {{ 1 is string }} {{ 2 - 3 }}",
+]
+
+
+def make_chats(count):
+    generator = random.Random(10)
+    lines = [*sample_lines(40, seed=10, max_words=8), " padded \n", "语 😀", "{{ 1 + 1 }}", "user"]
+    chats = []
+    for _ in range(count):
+        roles = ["system"] * generator.randint(0, 1) + ["user", "assistant"] * generator.randint(
+            1, 4
+        )
+        chats.append([{"role": role, "content": generator.choice(lines)} for role in roles])
+    return chats
+
+
+CHATS = make_chats(23)
+
+
+@pytest.fixture(scope="module")
+def save_model():
+    lines = sample_lines(100)
+    built = {
+        "llama3": (make_llama3_tokenizer(lines, 400), "<|begin_of_text|>", "<|endoftext|>"),
+        "llama2": (make_llama2_tokenizer(lines, 400), "<s>", "</s>"),
+    }
+
+    def save(scratch, template, kind="llama3"):
+        tokenizer, bos, eos = built[kind]
+        return save_tokenizer(
+            scratch / "model", tokenizer, bos_token=bos, eos_token=eos, chat_template=template
+        )
+
+    return save
+
+
+def apply_template(folder, messages, **settings):
+    from transformers import PreTrainedTokenizerFast
+
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
+    return tokenizer.apply_chat_template(messages, return_dict=True, **settings)
+
+
+def chat_file(scratch, chats=CHATS, **fields):
+    return write(scratch / "chats.jsonl", [{"messages": chat, **fields} for chat in chats])
+
+
+def assert_answers_are_labelled(folder, made, spell):
+    tokenizer = library_tokenizer(folder)
+    for chat, tokens, flags in zip(CHATS, made.train.tokens, made.train.is_target, strict=True):
+        answers = [spell(turn["content"]) for turn in chat if turn["role"] == "assistant"]
+        assert labelled_runs(tokenizer, tokens, flags) == answers
+
+
+def test_smollm2(tmp_path):
+    folder = hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
+    made = make_dataset(tmp_path, model=folder, train_file=chat_file(tmp_path), ranks=2)
+    assert (made.task, made.train.tokens) == ("sft", apply_template(folder, CHATS)["input_ids"])
+    assert_answers_are_labelled(folder, made, lambda text: text + "<|im_end|>\n")
+
+
+@pytest.mark.parametrize(
+    ("template", "kind", "eos"),
+    [
+        (HEADERS, "llama3", "<|endoftext|>"),
+        (ALWAYS_PROMPTS, "llama3", "<|endoftext|>"),
+        (MOVING, "llama2", "</s>"),
+    ],
+    ids=["headers", "always prompts", "moving"],
+)
+def test_a_chat_has_one_bos_and_labels_on_its_answers(tmp_path, save_model, template, kind, eos):
+    folder = save_model(tmp_path, template, kind)
+    made = make_dataset(tmp_path, model=folder, train_file=chat_file(tmp_path))
+    assert made.train.tokens == apply_template(folder, CHATS)["input_ids"]
+    (bos,) = library_tokenizer(folder).encode("").ids
+    assert all(ids[0] == bos and ids.count(bos) == 1 for ids in made.train.tokens)
+    assert_answers_are_labelled(folder, made, lambda text: text.strip() + eos)
+
+
+def test_sharegpt_and_parquet_with_tool_calls(tmp_path, save_model):
+    folder = save_model(tmp_path, HEADERS)
+    speakers = {"system": "system", "user": "human", "assistant": "gpt"}
+    shared = [
+        {"conversations": [{"from": speakers[m["role"]], "value": m["content"]} for m in chat]}
+        for chat in CHATS
+    ]
+    made = make_dataset(
+        tmp_path, model=folder, train_file=write(tmp_path / "a.json", json.dumps(shared))
+    )
+    assert made.train.tokens == apply_template(folder, CHATS)["input_ids"]
+
+    tools = [{"name": "weather", "parameters": {"z": "place", "a": "day"}}]
+    call = {"function": {"name": "weather", "arguments": {"z": "Köln", "a": 2}}}
+    chat = [{"role": "user", "content": "Rain?"}, {"role": "assistant", "tool_calls": [call]}]
+    pa.parquet.write_table(
+        pa.Table.from_pylist([{"messages": chat, "tools": tools}]), tmp_path / "a.parquet"
+    )
+    for path in (chat_file(tmp_path, [chat], tools=tools), tmp_path / "a.parquet"):
+        made = make_dataset(tmp_path, model=folder, train_file=path)
+        assert made.train.tokens == [apply_template(folder, chat, tools=tools)["input_ids"]]
+
+
+def test_expressions_and_white_space_are_jinjas(tmp_path, save_model):
+    folder = save_model(tmp_path, "unused")
+    write(folder / "chat_template.jinja", "\n§\n".join(EXPRESSIONS) + "\n")
+    path = chat_file(tmp_path, CHATS[:1])
+    (ids,) = make_dataset(tmp_path, model=folder, train_file=path, task="causal").train.tokens
+    ours = library_tokenizer(folder).decode(ids)
+    assert ours.split("§") == apply_template(folder, CHATS[0], tokenize=False).split("§")
+
+
+def test_generation_tags_and_a_pinned_date(tmp_path, save_model):
+    template = (
+        "{% if strftime_now is defined %}{{ strftime_now('%d %b %Y') }}{% endif %}"
+        "{% for m in messages %}<{% if m.role == 'assistant' %}{% generation %}{{ eos_token }}"
+        "{% endgeneration %}{% endif %}>{% endfor %}"
+    )
+    folder = save_model(
+        tmp_path, [{"name": "rag", "template": ""}, {"name": "default", "template": template}]
+    )
+    made = make_dataset(tmp_path, model=folder, train_file=chat_file(tmp_path))
+    assert library_tokenizer(folder).decode(made.train.tokens[0]).startswith("26 Jul 2024<")
+    assert_answers_are_labelled(folder, made, lambda _: "<|endoftext|>")
+
+
+def test_cut_and_emptied_chats_are_counted(tmp_path, save_model):
+    folder, long = save_model(tmp_path, HEADERS), " ".join(sample_lines(20))
+    chats = [
+        [{"role": "user", "content": question}, {"role": "assistant", "content": answer, **more}]
+        for question, answer, more in [("a", long, {}), (long, "b", {}), ("a", "b", {"weight": 0})]
+    ]
+    options = {"model": folder, "max_length": 64}
+    made = make_dataset(tmp_path, train_file=chat_file(tmp_path, chats), **options)
+    assert made.train.tokens == [apply_template(folder, chats[0])["input_ids"][:64]]
+    assert (
+        "1 cut to fit; 1 dropped, since cutting left no answer; 1 dropped as empty" in made.output
+    )
+    message = refusal(tmp_path, train_file=chat_file(tmp_path, chats[1:]), **options)
+    assert "no example with a label" in message and "raise --max-length" in message
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        (None, "has no chat template"),
+        ("\n{% macro f() %}{% endmacro %}", 'line 2: the statement "macro" is not supported'),
+        ("{% include 'other' %}", 'the statement "include"'),
+        ("{{ 'a' | wordwrap(3) }}", '"wordwrap"'),
+        ("{{ 'a'.title() }}", 'the method "title"'),
+        ("{{ 1 is odd }}", 'the test "odd"'),
+        ("{% if true %}", "{% endif %} is missing"),
+        ("{{ " + "(" * 5000 + " }}", "nested too deep"),
+        ("{% for i in range(99999) %}" * 3 + "{% endfor %}" * 3, "too much work"),
+        ("{{ messages[-1].content }}", "put {% generation %} tags"),
+        (
+            MOVING,
+            "chats.jsonl, line 1: the chat template stops at its line 5: Roles must alternate",
+        ),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_a_template_cannot_do_is_named(tmp_path, save_model, template, cause):
+    path = chat_file(tmp_path, [[{"role": "assistant", "content": "Hello"}]])
+    assert cause in refusal(tmp_path, model=save_model(tmp_path, template), train_file=path)
