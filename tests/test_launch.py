@@ -142,7 +142,8 @@ def test_a_failed_step_ends_the_job_with_its_code(submit, steps, code):
     [
         ("finetune", ["--lerning-rate", "1"], {}, "--learning-rate"),
         ("finetune", ["--nodes", "2"], {}, "put -N before it"),
-        ("finetune", ["--model", "./no such folder"], {}, "./no such folder is neither"),
+        ("finetune", ["--model", "./a b", "--dataset", "a.h5"], {}, "./a b is neither a folder"),
+        ("finetune", ["--run-dir", "/no/run"], {}, "give --train-file"),
         ("preprocess", ["--zero", "3"], {}, "no step of this job reads --zero"),
         ("gather", [], {"RIATA_RANKS": "two"}, "RIATA_RANKS is 'two'"),
         ("gather", [], {"RIATA_LAUNCHER": "run"}, "RIATA_LAUNCHER is 'run'"),

@@ -106,8 +106,11 @@ prepare_launches() {
   if [[ ! ${RIATA_RANKS:-1} =~ ^[1-9][0-9]{0,5}$ ]]; then
     refuse "RIATA_RANKS is '$RIATA_RANKS'; set it to the number of ranks, such as 2"
   fi
-  # UCX's memory hooks delay each start by 0.4 s, and only a network gains from them.
-  if ! in_slurm && [[ -z ${RIATA_HOSTS:-} ]]; then export UCX_MEM_EVENTS=${UCX_MEM_EVENTS:-no}; fi
+  if ! in_slurm && [[ -z ${RIATA_HOSTS:-} ]]; then
+    # One machine needs only shared memory. Setting up networks costs each step a second or more.
+    export OMPI_MCA_pml=${OMPI_MCA_pml:-ob1} OMPI_MCA_btl=${OMPI_MCA_btl:-^ofi,openib,tcp,uct}
+    export UCX_MEM_EVENTS=${UCX_MEM_EVENTS:-no}
+  fi
   survey_nodes
   choose_launcher
 }

@@ -37,6 +37,9 @@ job_gather() {
 }
 
 job_finetune() {
+  if [[ ! -v option[train_file] && ! -v option[dataset] && ! -e ${option[run_dir]}/data.h5 ]]; then
+    refuse "there is nothing to train on; give --train-file, or a preprocessed --dataset"
+  fi
   if [[ ${option[from_scratch]} == true ]]; then fetch model --tokenizer-only; else fetch model; fi
   fetch tokenizer --tokenizer-only
   # Without text to read, the tokens are those of an earlier job.
@@ -47,7 +50,8 @@ job_finetune() {
 
 job=$1
 shift
-if [[ $job == finetune && $# == 0 ]]; then set -- "$root/jobs/recipes/demo.toml"; fi
+# The demo trains on the manual, which changes from one release to the next.
+if [[ $job == finetune && $# == 0 ]]; then set -- "$root/jobs/recipes/demo.toml" --overwrite; fi
 for argument; do
   case $argument in -h | --help | --version) exec riata-options --job "$job" "$argument" ;; esac
 done
