@@ -1,0 +1,93 @@
+"""Whole jobs with the real steps: the demo, a checkout under Slurm, and an installation."""
+
+import math
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support import ROOT, read_metrics, run
+from support.gathering import load_whole, snapshot
+
+LMOD = Path("/usr/share/lmod/lmod/init/bash")
+
+# A login shell that knows nothing of Riata or its environment.
+CLEAN_SHELL = {"PATH": "/usr/local/bin:/usr/bin:/usr/sbin:/bin", "RIATA_ROOT": None}
+
+
+def load_with_tokenizer(folder):
+    from transformers import AutoTokenizer
+
+    return load_whole(folder), AutoTokenizer.from_pretrained(folder)
+
+
+def test_the_demo_learns_offline(tmp_path):
+    run(ROOT / "jobs/finetune.sh", env={"RIATA_CACHE": tmp_path, "RIATA_HF": "false"})
+    model, tokenizer = load_with_tokenizer(tmp_path / "runs/demo/model")
+    assert len(tokenizer) == model.config.vocab_size
+    first, *_, last = (
+        line["eval_loss"] for line in read_metrics(tmp_path / "runs/demo", "eval_loss")
+    )
+    assert first == pytest.approx(math.log(len(tokenizer)), abs=0.1)
+    assert last < first - 0.5
+
+
+def test_sbatch_on_two_nodes(cluster, tiny_gpt2, text_file, tmp_path):
+    import torch
+
+    held_out = tmp_path / "held out.txt"
+    lines = text_file.read_text().splitlines()[:7]
+    held_out.write_text("\n".join(lines))
+    run_dir = tmp_path / "a run"
+    job = [
+        *("-N2", ROOT / "jobs/finetune.sh", "--model", tiny_gpt2, "--run-dir", run_dir.name),
+        *("--train-file", text_file, "--eval-file", held_out.name),
+        *("--batch-size", 5, "--max-steps", 10, "--zero", 3, "--learning-rate"),
+    ]
+    cluster.sbatch(*job, 3e-3, env=CLEAN_SHELL, cwd=tmp_path)
+
+    model, tokenizer = load_with_tokenizer(run_dir / "model")
+    total = count = 0
+    for line in lines:
+        ids = torch.tensor([[*tokenizer.encode(line), tokenizer.eos_token_id]])
+        total += model(ids, labels=ids).loss.item() * (ids.numel() - 1)
+        count += ids.numel() - 1
+    first, *_, last = (line["eval_loss"] for line in read_metrics(run_dir, "eval_loss"))
+    assert last < first
+    assert last == pytest.approx(total / count, rel=1e-5)
+    assert [line["step"] for line in read_metrics(run_dir)] == list(range(1, 11))
+
+    before = snapshot(run_dir)
+    cluster.sbatch(*job, 3e-3, cwd=tmp_path)
+    refusal = cluster.sbatch(*job, 1e-3, cwd=tmp_path, expect=2).output
+    assert refusal.count("learning_rate was 0.003 and is now 0.001") == 1
+    assert snapshot(run_dir) == before
+
+
+def test_tasks_that_mpi_does_not_join_are_refused(cluster, tiny_gpt2, text_file, tmp_path):
+    """Without PMIx, srun starts each task as a world of its own, and each would work alone."""
+    flags = ["--model", tiny_gpt2, "--train-file", text_file, "--run-dir", tmp_path / "run"]
+    result = cluster.run("srun", "-N2", "--mpi=none", "riata-train", *flags, expect=2)
+    assert result.output.count("Slurm started 2 tasks, but MPI sees only 1") == 1
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_moved_installation_runs_from_its_module(cluster, tmp_path):
+    build = Path(shutil.which("riata-options")).parents[1]
+    if not LMOD.exists() or not (build / "cmake_install.cmake").exists():
+        required = os.environ.get("RIATA_REQUIRE_SLURM") == "1"
+        (pytest.fail if required else pytest.skip)("needs Lmod and a build folder")
+    run("cmake", "--install", build, "--prefix", tmp_path / "first")
+    root = (tmp_path / "first").rename(tmp_path / "my apps")
+
+    script = f'source {LMOD}; module use "$1"; module load riata; type -P riata-fetch; "${{@:2}}"'
+    shell = ("bash", "-ec", script, "bash", root / "share/modulefiles")
+    loaded = run(*shell, "printenv", "RIATA_ROOT", "TACC_RIATA_DIR", env=CLEAN_SHELL).stdout
+    assert loaded.splitlines() == [str(root / "bin/riata-fetch"), str(root), str(root)]
+    assert "--tokenizer-only" in run(*shell, "riata-fetch", "--help", env=CLEAN_SHELL).stdout
+
+    # Not even the module is needed: Slurm knows which script was submitted.
+    recipe = root / "jobs/recipes/demo.toml"
+    job = ("-N2", root / "jobs/finetune.sh", recipe, "--max-steps", 2, "--run-dir", "run")
+    cluster.sbatch(*job, env=CLEAN_SHELL, cwd=tmp_path)
+    load_with_tokenizer(tmp_path / "run/model")
