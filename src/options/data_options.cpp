@@ -77,7 +77,7 @@ OptionGroup data_options() {
                .changes_result = true},
               {.name = "dataset",
                .kind = Kind::kPath,
-               .steps = kPreprocess | kTrain,
+               .steps = kPreprocess | kTrain | kEvaluate,
                .help = "the tokenised HDF5 file; by default data.h5 in the run folder"},
           }};
 }

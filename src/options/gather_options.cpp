@@ -12,7 +12,7 @@ OptionGroup gather_options() {
                        "nodes; by default the run's last"},
               {.name = "output",
                .kind = Kind::kPath,
-               .steps = kGather,
+               .steps = kGather | kEvaluate,
                .help = "the folder to write; by default model/ in the run folder"},
               {.name = "dtype",
                .kind = Kind::kText,

@@ -18,19 +18,19 @@ OptionGroup run_options() {
                .aliases = {{"output_dir"}}},
               {.name = "overwrite",
                .kind = Kind::kFlag,
-               .steps = kEveryStep,
+               .steps = kFinetune,
                .help = "replace results that other inputs or options made",
                .aliases = {{"overwrite_output_dir"}}},
               {.name = "seed",
                .kind = Kind::kInteger,
-               .steps = kPreprocess | kTrain,
-               .help = "decides the held-out split, data order, new weights and dropout",
+               .steps = kPreprocess | kTrain | kEvaluate | kGenerate,
+               .help = "decides the held-out split, data order, new weights, dropout and samples",
                .fallback = "42",
                .changes_result = true,
                .min = 0},
               {.name = "model",
                .kind = Kind::kModel,
-               .steps = kPreprocess | kTrain | kGather,
+               .steps = kPreprocess | kTrain | kGather | kEvaluate | kGenerate,
                .help = "a Hugging Face folder, or a hub name such as openai-community/gpt2",
                .aliases = {{"model_name_or_path"}}},
               {.name = "from_scratch",
@@ -40,7 +40,7 @@ OptionGroup run_options() {
                .changes_result = true},
               {.name = "tokenizer",
                .kind = Kind::kModel,
-               .steps = kPreprocess | kTrain | kGather,
+               .steps = kPreprocess | kTrain | kGather | kEvaluate | kGenerate,
                .help = "a tokenizer other than the model's",
                .aliases = {{"tokenizer_name"}}},
               {.name = "vocab_size",
@@ -84,19 +84,23 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 const std::vector<Job>& jobs() {
   static const std::vector<Job> all{
-      {"finetune", kEveryStep, "Turns text and a model into a fine-tuned Hugging Face folder."},
+      {"finetune", kFinetune, "Turns text and a model into a fine-tuned Hugging Face folder."},
       {"tokenizer", kTokenizer, "Trains a tokenizer."},
       {"preprocess", kPreprocess, "Turns text into tokens, in one HDF5 file."},
       {"train", kTrain, "Trains a model, or carries on from the newest checkpoint."},
       {"gather", kGather, "Turns a checkpoint's shards into one Hugging Face folder."},
+      {"eval", kEvaluate, "Scores a model on the held-out examples."},
+      {"evaluate", kTokenizer | kPreprocess | kEvaluate,
+       "Scores a model on the held-out examples, after turning them into tokens if need be."},
+      {"generate", kGenerate, "Answers a prompt."},
   };
   return all;
 }
 
 const std::vector<OptionGroup>& option_table() {
-  static const std::vector<OptionGroup> table{run_options(),        data_options(),
-                                              training_options(),   layout_options(),
-                                              checkpoint_options(), gather_options()};
+  static const std::vector<OptionGroup> table{
+      run_options(),        data_options(),   training_options(),  layout_options(),
+      checkpoint_options(), gather_options(), generation_options()};
   return table;
 }
 

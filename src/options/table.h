@@ -14,7 +14,10 @@ inline constexpr Steps kTokenizer = 1;
 inline constexpr Steps kPreprocess = 2;
 inline constexpr Steps kTrain = 4;
 inline constexpr Steps kGather = 8;
-inline constexpr Steps kEveryStep = kTokenizer | kPreprocess | kTrain | kGather;
+inline constexpr Steps kEvaluate = 16;
+inline constexpr Steps kGenerate = 32;
+inline constexpr Steps kFinetune = kTokenizer | kPreprocess | kTrain | kGather | kEvaluate;
+inline constexpr Steps kEveryStep = kFinetune | kGenerate;
 
 struct Job {
   std::string_view name;
@@ -70,6 +73,7 @@ OptionGroup training_options();
 OptionGroup layout_options();
 OptionGroup checkpoint_options();
 OptionGroup gather_options();
+OptionGroup generation_options();
 
 // Finds an option by its name or an alias, in any letter case and with dashes or underscores.
 struct Spelling {
