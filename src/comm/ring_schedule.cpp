@@ -8,6 +8,12 @@ namespace {
 
 size_t divide_up(size_t total, size_t parts) { return (total + parts - 1) / parts; }
 
+// Fewer messages win while the buffer is in cache. Once it streams from memory, smaller chunks
+// keep the scratch space from being evicted.
+size_t chunk_bytes_for(size_t segment_bytes) {
+  return RingSchedule::kChunkBytes / (segment_bytes >= 8 * RingSchedule::kChunkBytes ? 2 : 1);
+}
+
 int power_of_two_within(int size) {
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(size)));
 }
@@ -25,8 +31,9 @@ RingSchedule::RingSchedule(const RingJob& job, int rank, int size)
       size_(size),
       bytes_(job.count * job.element_size),
       segment_bytes_(divide_up(job.count, static_cast<size_t>(size)) * job.element_size),
+      chunk_bytes_(chunk_bytes_for(segment_bytes_)),
       doubling_(job.reduces && job.gathers && bytes_ <= kShortBytes),
-      columns_(doubling_ ? 2 : divide_up(segment_bytes_, kChunkBytes)),
+      columns_(doubling_ ? 2 : divide_up(segment_bytes_, chunk_bytes_)),
       hops_(doubling_ ? doubling_hops(size) : (job.reduces && job.gathers ? 2 : 1) * (size - 1)) {}
 
 void RingSchedule::prepare(size_t column) const {
@@ -54,13 +61,13 @@ void RingSchedule::add(const Hop& hop) const {
 std::span<std::byte> RingSchedule::chunk(int segment, size_t column) const {
   const auto wrapped = static_cast<size_t>(((segment % size_) + size_) % size_);
   const size_t limit = std::min((wrapped + 1) * segment_bytes_, bytes_);
-  const size_t begin = std::min((wrapped * segment_bytes_) + (column * kChunkBytes), limit);
-  return {job_.whole + begin, std::min(kChunkBytes, limit - begin)};
+  const size_t begin = std::min((wrapped * segment_bytes_) + (column * chunk_bytes_), limit);
+  return {job_.whole + begin, std::min(chunk_bytes_, limit - begin)};
 }
 
 std::byte* RingSchedule::shard_chunk(size_t column) const {
   if (job_.shard == nullptr) return chunk(rank_, column).data();
-  return job_.shard + (column * kChunkBytes);
+  return job_.shard + (column * chunk_bytes_);
 }
 
 // Each hop passes on the chunk that the previous one brought. Summing starts one segment back,

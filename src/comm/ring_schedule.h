@@ -40,7 +40,7 @@ struct Hop {
 // is fixed, and every sum is either made on one rank or made alike on all.
 class RingSchedule {
  public:
-  static constexpr size_t kChunkBytes = size_t{1} << 20;
+  static constexpr size_t kChunkBytes = size_t{1} << 20;  // at most
   // Latency dominates a shorter allreduce, so it takes the fewer hops of recursive doubling.
   static constexpr size_t kShortBytes = size_t{32} << 10;
 
@@ -68,6 +68,7 @@ class RingSchedule {
   int size_;
   size_t bytes_;
   size_t segment_bytes_;
+  size_t chunk_bytes_;
   bool doubling_;
   size_t columns_;
   int hops_;
