@@ -21,3 +21,6 @@ riata_fuzzer(jinja riata_text)
 riata_fuzzer(examples riata_data)
 
 # Stored tensors.
+foreach(name pickle torch_file safetensors manifest dcp deepspeed)
+  riata_fuzzer(${name} riata_store)
+endforeach()

@@ -98,7 +98,7 @@ void gather(const Options& options, const World& world) {
   const Location location = locate_checkpoint(options, world);
   const auto files = std::make_shared<Files>(world, location.folders, kSearchDepth);
   if (options.flag("list") && world.is_root()) print_files(*files, world.size());
-  const Source source = open_source(options, world, location, files);
+  const Source source = open_source(options, location, files);
   if (options.flag("list") && world.is_root()) print_tensors(source);
   if (options.flag("verify")) verify(source);
   if (options.flag("list") || options.flag("verify")) return;

@@ -49,23 +49,39 @@ Location locate_here(const Options& options) {
   return {{paths.begin(), paths.end()}};
 }
 
-// Folders of two different checkpoints have files of one name and size, with other values. The
-// end of a file of PyTorch's holds the checksums of its last tensors.
-void check_copies_agree(Files& files, const std::string& subfolder, int rank) {
-  for (FileId file = 0; file < files.count(); ++file) {
-    const std::string& name = files.name(file);
-    const bool is_shard = name.ends_with(".distcp") || name.ends_with("_optim_states.pt");
-    const bool is_index = name.ends_with(".metadata") || name == kManifestName || name == "latest";
-    if (!is_index && !(is_shard && folder_of(name) == subfolder)) continue;
-    const auto read_end = [&](size_t copy) {
-      std::vector<std::byte> end(std::min<uint64_t>(files.size(file), 64 << 10));
-      files.read(file, files.size(file) - end.size(), end, copy);
-      return end;
-    };
-    for (size_t copy = 1; copy < files.copies(file).size(); ++copy) {
-      if (files.copies(file)[copy].rank != rank || read_end(0) == read_end(copy)) continue;
-      throw InputError("{} and {} differ; give only the folders of one checkpoint",
-                       files.describe(file), files.describe(file, copy));
+// Riata's own shards are left out: their checksums tell a good copy from a bad one.
+bool identifies_checkpoint(std::string_view name) {
+  return name == kManifestName || name.ends_with(".metadata") || name.ends_with(".distcp") ||
+         name.ends_with("_optim_states.pt") || name.ends_with("model.safetensors") ||
+         name.ends_with("model.bin") || name.starts_with("model-") || name == "latest";
+}
+
+// Compares where the shorter ends, since it may only have been cut short. That is also where a
+// file of PyTorch's keeps its checksums.
+bool could_be_copies(const fs::path& one, const fs::path& other) {
+  const uint64_t end = std::min(fs::file_size(one), fs::file_size(other));
+  const auto read_end = [end](const fs::path& path) {
+    std::string bytes(std::min<uint64_t>(end, 64 << 10), '\0');
+    File(path).read_at(end - bytes.size(), bytes.data(), bytes.size());
+    return bytes;
+  };
+  return read_end(one) == read_end(other);
+}
+
+// A pattern such as checkpoint-* easily names several steps, whose files have the same names.
+void check_folders_agree(const Files& files, const std::vector<fs::path>& folders) {
+  for (FileId file = 0; folders.size() > 1 && file < files.count(); ++file) {
+    if (!identifies_checkpoint(files.name(file))) continue;
+    fs::path first;
+    for (const fs::path& folder : folders) {
+      const fs::path path = folder / files.name(file);
+      if (!fs::is_regular_file(path)) continue;
+      if (first.empty()) {
+        first = path;
+      } else if (!could_be_copies(first, path)) {
+        throw InputError("{} and {} differ; give only the folders of one checkpoint",
+                         first.string(), path.string());
+      }
     }
   }
 }
@@ -220,13 +236,13 @@ Location locate_checkpoint(const Options& options, const World& world) {
   return location;
 }
 
-Source open_source(const Options& options, const World& world, const Location& location,
+Source open_source(const Options& options, const Location& location,
                    const std::shared_ptr<Files>& files) {
   Source source{.files = files};
   Choice choice;
   files->serve([&] {
+    check_folders_agree(*files, location.folders);
     choice = recognise(*files, location.file);
-    check_copies_agree(*files, choice.subfolder, world.rank());
     if (choice.is_riata) return take_riata_checkpoint(source);
     source.side_files = read_side_files(*files, choice.subfolder);
     source.side_files.merge(read_side_files(*files, parent_of(choice.subfolder)));

@@ -33,7 +33,7 @@ struct Source {
 };
 
 // Collective.
-Source open_source(const Options& options, const World& world, const Location& location,
+Source open_source(const Options& options, const Location& location,
                    const std::shared_ptr<Files>& files);
 
 // Differs between checkpoints. Call it inside `files->serve`.

@@ -1,0 +1,10 @@
+// The input is a safetensors file.
+#include "store/model_folder.h"
+#include "stored_files.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace riata;
+  const std::string_view input(reinterpret_cast<const char*>(data), size);
+  const auto files = make_files(input, {"model.safetensors"});
+  return files->count() == 0 ? 0 : list_and_read([&] { return list_weights(files, 0); });
+}
