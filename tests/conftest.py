@@ -1,11 +1,13 @@
 """Fixtures for all tests. What lasts a session is shared, so copy it before changing it."""
 
+import functools
 import os
 
 import pytest
 from support import make_tiny_gpt2, sample_lines, slurm
+from support.families import FAMILIES, make_family
 from support.reference import require_device
-from support.runs import Workload
+from support.runs import Workload, uneven_lines
 
 # The references share the cores with the ranks under test, and the tests fork.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -44,7 +46,19 @@ def device(request):
 @pytest.fixture(scope="session")
 def workload(tiny_gpt2, tmp_path_factory):
     """The tiny GPT-2 with 53 uneven examples, two of them over 256 tokens, and 11 held out."""
-    long_lines = [" ".join(sample_lines(16, seed))[:850] for seed in (5, 6)]
-    lines = sample_lines(51, seed=1) + long_lines
     folder = tmp_path_factory.mktemp("workload")
-    return Workload.causal(tiny_gpt2, folder, lines, sample_lines(11, seed=2))
+    return Workload.make(tiny_gpt2, folder, uneven_lines(), sample_lines(11, seed=2))
+
+
+@pytest.fixture(scope="session")
+def family(tmp_path_factory):
+    """Gives the workload of a tiny model, by its name in FAMILIES."""
+
+    @functools.cache
+    def workload_of(name):
+        folder = tmp_path_factory.mktemp(name)
+        model = make_family(folder / "source", name)
+        held_out = sample_lines(11, seed=2)
+        return Workload.make(model, folder, uneven_lines(), held_out, FAMILIES[name][0])
+
+    return workload_of

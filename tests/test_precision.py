@@ -44,8 +44,7 @@ def test_without_master_weights_they_would_not(workload, in_fp32, dtype):
     # It starts from rounded weights, so only its update is compared.
     model = reference.load_model(workload.model)
     round_weights(model)
-    batches = reference.batches_of(workload.train_examples, SMALL_STEPS["batch_size"])
-    rounded = reference.train(model, batches, SMALL_STEPS, round_weights)
+    rounded = workload.reference(SMALL_STEPS, model, round_weights)
     moved = {name: in_fp32.start[name] + rounded.end[name] - rounded.start[name] for name in rounded.end}
     assert in_fp32.distance(moved) > 4 * CLOSE
 

@@ -1,12 +1,12 @@
 """What riata-train does with a run folder, a source model and bad input."""
 
-import json
 import shutil
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support import ROOT, make_tiny_gpt2, make_tokenizer, read_metrics, reference, riata, run
+from support.families import edit_config
 from support.runs import Workload, column, gathered_model
 
 SHORT = {"batch_size": 7, "max_steps": 4, "learning_rate": 1e-3}
@@ -22,11 +22,6 @@ def assert_equal_tensors(actual, expected):
     for name, tensor in expected.items():
         assert actual[name].dtype == tensor.dtype, name
         assert actual[name].equal(tensor), name
-
-
-def edit_config(folder, **changes):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def test_metrics_and_progress(workload, tmp_path):
@@ -82,7 +77,7 @@ def test_load_and_gather_return_every_tensor_bit_for_bit(workload, tmp_path, dty
     """The source is like the hub's GPT-2, with no prefix and stored masks, and stores its head."""
     source = shutil.copytree(workload.model, tmp_path / "source")
     stored = load_file(source / "model.safetensors")
-    tensors = {name.removeprefix("transformer."): value.to(dtype) for name, value in stored.items()}
+    tensors = {name.removeprefix("transformer."): value.to(dtype, copy=True) for name, value in stored.items()}
     tensors["lm_head.weight"] = tensors["wte.weight"].clone()
     tensors["h.0.attn.bias"] = torch.ones(1, 1, 320, 320, dtype=torch.bool).tril()
     save_file(tensors, source / "model.safetensors", {"format": "pt"})
@@ -105,14 +100,16 @@ def test_new_weights_are_drawn_as_transformers_draws_them_on_any_ranks(workload,
     torch.manual_seed(0)
     fresh = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(source))
     for name, expected in reference.weights_of(fresh).items():
-        assert tensors[name].std().item() == pytest.approx(expected.std().item(), rel=0.1), name
+        # GPT-2 divides these by the root of twice its layers; transformers 5.9 loses that step.
+        deviation = 0.02 / 2 if name.endswith("c_proj.weight") else expected.std().item()
+        assert tensors[name].std().item() == pytest.approx(deviation, rel=0.1), name
         assert tensors[name].mean().item() == pytest.approx(expected.mean().item(), abs=2e-3), name
 
 
 def test_the_model_learns_to_stop(tiny_gpt2, tmp_path):
     """The closing EOS is a label, even though GPT-2's users also pad with it."""
     lines = ["The horse waits.", "A rider follows the herd."] * 4
-    short = Workload.causal(tiny_gpt2, tmp_path, lines)
+    short = Workload.make(tiny_gpt2, tmp_path, lines)
     short.train(tmp_path, batch_size=8, max_steps=40, learning_rate=1e-2)
     *text, eos = short.train_examples[0]["input_ids"]
     assert gathered_model(tmp_path)(torch.tensor([text])).logits[0, -1].argmax() == eos

@@ -24,8 +24,11 @@ Buffer::Buffer(std::vector<Weight*> weights, const Layout& layout, Collectives& 
   }
   shard_size_ = round_up(divide_up(used_, collectives.size()), kShardAlignment);
 
-  const bool sharded = layout.shards_optimizer();
   weights_ = allocate(layout.shards_weights(), layout.precision).zero_();
+  if (!layout.shards_weights()) point(&Parameter::value, weights_);
+  if (!trained()) return;
+
+  const bool sharded = layout.shards_optimizer();
   if (layout.precision == at::kFloat) {
     master_ = sharded ? shard_of(weights_) : weights_;
   } else {
@@ -34,7 +37,6 @@ Buffer::Buffer(std::vector<Weight*> weights, const Layout& layout, Collectives& 
   mean_ = allocate(sharded, at::kFloat).zero_();
   square_ = allocate(sharded, at::kFloat).zero_();
   grads_ = allocate(layout.shards_gradients(), at::kFloat);
-  if (!layout.shards_weights()) point(&Parameter::value, weights_);
   if (!layout.shards_gradients()) point(&Parameter::grad, grads_);
 }
 
@@ -117,14 +119,13 @@ void Buffer::update(const AdamWStep& step) {
          .weights = sharded ? shard_of(weights_) : weights_,
          .decayed = decayed_ - first},
         step);
-  share_updated_weights();
+  if (sharded) share_weights();
 }
 
 // Nothing waits here, so the transfer overlaps other updates and the next forward pass.
-void Buffer::share_updated_weights() {
-  if (layout_.shards_optimizer() && !layout_.shards_weights()) {
+void Buffer::share_weights() {
+  if (!layout_.shards_weights())
     gathering_ = collectives_->all_gather(weights_, shard_of(weights_));
-  }
 }
 
 std::vector<PartSlice> Buffer::slices() const {
@@ -144,20 +145,20 @@ std::vector<PartSlice> Buffer::slices() const {
 
 at::Tensor Buffer::state(State which) {
   gathering_.wait();
-  if (which == State::kWeights) return shard_of(master_);
+  if (which == State::kWeights) return shard_of(trained() ? master_ : weights_);
   return shard_of(which == State::kMean ? mean_ : square_);
 }
 
 void Buffer::spread_state() {
-  if (!layout_.shards_optimizer()) {
+  if (trained() && !layout_.shards_optimizer()) {
     for (const at::Tensor& whole : {master_, mean_, square_}) {
       collectives_->all_gather(whole, shard_of(whole)).wait();
     }
+    weights_.copy_(master_);
+    return;
   }
-  if (layout_.precision != at::kFloat) {
-    (layout_.shards_optimizer() ? shard_of(weights_) : weights_).copy_(master_);
-  }
-  share_updated_weights();
+  if (trained()) shard_of(weights_).copy_(master_);
+  share_weights();
 }
 
 }  // namespace riata

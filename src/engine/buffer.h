@@ -29,6 +29,9 @@ class Buffer {
  public:
   Buffer(std::vector<Weight*> weights, const Layout& layout, Collectives& collectives);
 
+  // A frozen buffer has only weights, in the compute type.
+  [[nodiscard]] bool trained() const { return members_.front()->trained; }
+
   // Stage 3 assembles the weights for a visit; the other stages only wait for the last update.
   void prefetch_weights();
   void bind_weights();
@@ -47,7 +50,7 @@ class Buffer {
   void clear_gradients();
 
   [[nodiscard]] std::vector<PartSlice> slices() const;
-  // This rank's shard of a state, in fp32, to read or to fill.
+  // This rank's shard of a state, to read or to fill. It is fp32 unless the buffer is frozen.
   [[nodiscard]] at::Tensor state(State which);
   // Collective, once every rank has filled its shards.
   void spread_state();
@@ -58,7 +61,7 @@ class Buffer {
   [[nodiscard]] at::Tensor allocate(bool sharded, at::ScalarType type) const;
   // Points one member of each weight into `whole`, or at nothing.
   void point(at::Tensor Parameter::* member, const at::Tensor& whole) const;
-  void share_updated_weights();
+  void share_weights();
 
   std::vector<Weight*> members_;  // those that decay come first
   Layout layout_;

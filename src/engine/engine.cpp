@@ -12,23 +12,24 @@ Engine::Engine(Model& model, const Layout& layout, Collectives& collectives)
   const BufferPlan plan = plan_buffers(model);
   buffers_.reserve(plan.members.size());
   for (const auto& members : plan.members) buffers_.emplace_back(members, layout, collectives);
+  for (Buffer& buffer : buffers_) (buffer.trained() ? trained_ : frozen_).push_back(&buffer);
   training_visits_ = plan_visits(model, plan, /*backward=*/true);
   forward_visits_ = plan_visits(model, plan, /*backward=*/false);
 }
 
 Engine::Totals Engine::compute_gradients(std::span<const Batch> micro_batches, double grad_scale) {
-  for (Buffer& buffer : buffers_) buffer.clear_gradients();
+  for (Buffer* buffer : trained_) buffer->clear_gradients();
   const at::Tensor loss = walk(training_visits_, micro_batches, grad_scale);
   // Shards don't overlap and a tied matrix has one buffer, so each element counts once.
   std::vector<at::Tensor> shards;
-  shards.reserve(buffers_.size());
-  for (const Buffer& buffer : buffers_) shards.push_back(buffer.gradient_shard());
+  shards.reserve(trained_.size());
+  for (const Buffer* buffer : trained_) shards.push_back(buffer->gradient_shard());
   const std::vector<double> sums = sum_over_ranks({loss, sum_of_squares(shards)});
   return {sums[0], std::sqrt(sums[1])};
 }
 
 void Engine::update(const AdamWStep& step) {
-  for (Buffer& buffer : buffers_) buffer.update(step);
+  for (Buffer* buffer : trained_) buffer->update(step);
 }
 
 double Engine::compute_loss(std::span<const Batch> micro_batches) {

@@ -13,6 +13,8 @@ namespace riata {
 class Engine {
  public:
   Engine(Model& model, const Layout& layout, Collectives& collectives);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
 
   // Over all ranks.
   struct Totals {
@@ -27,7 +29,8 @@ class Engine {
   // Summed over the labels of all ranks, without dropout.
   double compute_loss(std::span<const Batch> micro_batches);
 
-  [[nodiscard]] std::span<Buffer> buffers() { return buffers_; }
+  [[nodiscard]] const std::vector<Buffer*>& trained_buffers() { return trained_; }
+  [[nodiscard]] const std::vector<Buffer*>& frozen_buffers() { return frozen_; }
 
  private:
   // Returns this rank's summed loss.
@@ -42,6 +45,7 @@ class Engine {
   Layout layout_;
   Collectives* collectives_;
   std::vector<Buffer> buffers_;
+  std::vector<Buffer*> trained_, frozen_;
   std::vector<Visit> training_visits_;
   std::vector<Visit> forward_visits_;
   std::vector<size_t> reducing_;

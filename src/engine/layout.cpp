@@ -2,42 +2,46 @@
 
 #include "base/error.h"
 #include "cluster/world.h"
+#include "model/model.h"
 #include "ops/device.h"
 #include "options/options.h"
 
 namespace riata {
-namespace {
 
-at::ScalarType choose_precision(const std::string& asked, const World& world, at::Device device) {
+at::ScalarType choose_precision(const Options& options, const World& world, at::Device device,
+                                const Model& model) {
+  const std::string asked = options.text("precision");
   const bool lacks_bf16 = world.any(device.is_cuda() && !is_ampere_or_later(device));
   if (asked == "bf16" && lacks_bf16) {
     throw InputError("GPUs older than Ampere have no bf16; use --precision fp16 or fp32");
   }
+  if (asked == "fp16" && model.overflows_fp16) {
+    throw InputError("this model's activations overflow in fp16; use --precision bf16 or fp32");
+  }
   if (asked == "fp32" || (asked == "auto" && device.is_cpu())) return at::kFloat;
-  return asked == "fp16" || lacks_bf16 ? at::kHalf : at::kBFloat16;
+  if (asked != "fp16" && !lacks_bf16) return at::kBFloat16;
+  return model.overflows_fp16 ? at::kFloat : at::kHalf;
 }
-
-}  // namespace
 
 std::string Layout::precision_name() const {
   if (precision == at::kFloat) return "fp32";
   return precision == at::kHalf ? "fp16" : "bf16";
 }
 
-double state_bytes(const Layout& layout, int64_t parameters, int ranks) {
+double state_bytes(const Layout& layout, const Model& model, int ranks) {
   const auto share = [&](bool sharded) { return sharded ? 1.0 / ranks : 1.0; };
   // In fp32 the weights are their own master copy.
   const int optimizer = layout.precision == at::kFloat ? 8 : 12;
   const auto weights = static_cast<double>(c10::elementSize(layout.precision));
-  return static_cast<double>(parameters) *
-         (optimizer * share(layout.shards_optimizer()) + 4 * share(layout.shards_gradients()) +
-          weights * share(layout.shards_weights()));
+  return static_cast<double>(model.trained_parameters()) *
+             (optimizer * share(layout.shards_optimizer()) + 4 * share(layout.shards_gradients())) +
+         static_cast<double>(model.parameters()) * weights * share(layout.shards_weights());
 }
 
 Layout choose_layout(const Options& options, const World& world, at::Device device,
-                     int64_t parameters) {
+                     const Model& model) {
   Layout layout{.device = device,
-                .precision = choose_precision(options.text("precision"), world, device),
+                .precision = choose_precision(options, world, device, model),
                 .micro_batch_tokens = device.is_cuda() ? 8192 : 2048};
   if (options.given("micro_batch_tokens")) {
     layout.micro_batch_tokens = options.integer("micro_batch_tokens");
@@ -51,7 +55,7 @@ Layout choose_layout(const Options& options, const World& world, at::Device devi
         world.min(available_memory(device) / (device.is_cpu() ? world.local_size() : 1));
     layout.zero = 1;
     while (layout.zero < 3 &&
-           2 * state_bytes(layout, parameters, world.size()) > static_cast<double>(memory)) {
+           2 * state_bytes(layout, model, world.size()) > static_cast<double>(memory)) {
       ++layout.zero;
     }
   }

@@ -10,6 +10,7 @@ namespace riata {
 
 class Options;
 class World;
+struct Model;
 
 // How a run is laid out on its allocation. None of this changes the result beyond rounding.
 struct Layout {
@@ -24,11 +25,13 @@ struct Layout {
   [[nodiscard]] std::string precision_name() const;
 };
 
-// Collective. Resolves each `auto` alike on all ranks.
+// Collective. Each resolves `auto` alike on all ranks.
+at::ScalarType choose_precision(const Options& options, const World& world, at::Device device,
+                                const Model& model);
 Layout choose_layout(const Options& options, const World& world, at::Device device,
-                     int64_t parameters);
+                     const Model& model);
 
 // What a rank holds from step to step: weights, gradients and the optimiser's state.
-double state_bytes(const Layout& layout, int64_t parameters, int ranks);
+double state_bytes(const Layout& layout, const Model& model, int ranks);
 
 }  // namespace riata

@@ -33,12 +33,13 @@ BufferPlan plan_buffers(const Model& model) {
   }
   BufferPlan plan;
   plan.of_unit.resize(model.units.size());
-  std::map<std::vector<size_t>, size_t> buffer_for;
+  std::map<std::pair<std::vector<size_t>, bool>, size_t> buffer_for;
   for (const auto& weight : model.weights) {
-    const auto [entry, is_new] = buffer_for.emplace(users[weight.get()], plan.members.size());
+    const auto [entry, is_new] =
+        buffer_for.emplace(std::pair(users[weight.get()], weight->trained), plan.members.size());
     if (is_new) {
       plan.members.emplace_back();
-      for (const size_t unit : entry->first) plan.of_unit[unit].push_back(entry->second);
+      for (const size_t unit : users[weight.get()]) plan.of_unit[unit].push_back(entry->second);
     }
     plan.members[entry->second].push_back(weight.get());
   }
@@ -57,7 +58,10 @@ std::vector<Visit> plan_visits(const Model& model, const BufferPlan& buffers, bo
     if (model.units[unit].backward_reads_weights) visits.back().reads = buffers.of_unit[unit];
   }
   for (Visit& visit : visits) {
-    if (visit.backward) visit.writes = buffers.of_unit[visit.unit];
+    for (const size_t buffer : buffers.of_unit[visit.unit]) {
+      if (visit.backward && buffers.members[buffer].front()->trained)
+        visit.writes.push_back(buffer);
+    }
   }
   for (size_t now = 0; now < visits.size(); ++now) {
     Visit& visit = visits[now];

@@ -7,7 +7,8 @@
 
 namespace riata {
 
-// Weights that the same units use share a buffer. So a tied matrix has one of its own.
+// Weights that the same units use share a buffer, trained and frozen apart. So a tied matrix has
+// one of its own.
 struct BufferPlan {
   std::vector<std::vector<Weight*>> members;  // of each buffer
   std::vector<std::vector<size_t>> of_unit;   // the buffers that each unit uses

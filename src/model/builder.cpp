@@ -1,59 +1,119 @@
 #include "model/builder.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+
 namespace riata {
+
+void ModelBuilder::describe(Model model) {
+  model_ = std::move(model);
+  if (lora_ && !lora_->targets.empty()) model_.lora_targets = lora_->targets;
+}
 
 Weight* ModelBuilder::add(std::vector<Part> parts, bool decays) {
   Weight& weight = *model_.weights.emplace_back(std::make_unique<Weight>());
   weight.shape = parts.front().shape;
   weight.shape[0] = 0;
   for (const Part& part : parts) weight.shape[0] += part.shape[0];
-  weight.parts = std::move(parts);
+  weight.trained = !lora_ || parts.front().is_lora;
   weight.decays = decays;
+  weight.parts = std::move(parts);
   return in_unit_.emplace_back(&weight);
 }
 
-Weight* ModelBuilder::token_table(const std::string& name, int64_t width, double deviation) {
-  return matrix({name + ".weight", {model_.vocab_size, width}, {0, deviation}, {}, true});
+Weight* ModelBuilder::token_table(const std::string& name, int64_t width, Initializer initializer) {
+  return matrix({name + ".weight", {model_.vocab_size, width}, initializer, {}, /*by_token=*/true});
+}
+
+Projection ModelBuilder::projection(int64_t inputs, const std::vector<Module>& modules, Bias bias) {
+  const bool transposed = model_.has_transposed_weights;  // and then there is one module
+  Projection result;
+  std::vector<Part> matrices;
+  std::vector<Part> biases;
+  int64_t outputs = 0;
+  for (const Module& module : modules) {
+    matrices.push_back({module.name + ".weight", {module.outputs, inputs}, {0, module.deviation}});
+    if (transposed) matrices.back().shape = {inputs, module.outputs};
+    biases.push_back({module.name + ".bias", {module.outputs}});
+    if (is_lora_target(module.name)) result.adapters.push_back(adapter(module, inputs, outputs));
+    outputs += module.outputs;
+  }
+  result.layer = {.weight = add(matrices, /*decays=*/true),
+                  .bias = bias == Bias::kWith ? add(biases, /*decays=*/false) : nullptr,
+                  .transposed = transposed};
+  return result;
+}
+
+bool ModelBuilder::is_lora_target(const std::string& module) {
+  if (!lora_) return false;
+  module_kinds_.insert(module.substr(module.rfind('.') + 1));
+  bool found = false;
+  for (const std::string& target : model_.lora_targets) {
+    if (target != "all-linear" && module != target && !module.ends_with("." + target)) continue;
+    used_targets_.insert(target);
+    found = true;
+  }
+  return found;
+}
+
+// As in PEFT, A starts as a new linear layer does, and B at zero.
+Projection::Adapter ModelBuilder::adapter(const Module& module, int64_t inputs,
+                                          int64_t first_output) {
+  const Lora& lora = lora_.value();
+  const std::string name = "base_model.model." + module.name;
+  return {
+      matrix({.name = name + ".lora_A.weight",
+              .shape = {lora.rank, inputs},
+              .initializer = {.bound = 1 / std::sqrt(inputs)},
+              .is_lora = true}),
+      matrix(
+          {.name = name + ".lora_B.weight", .shape = {module.outputs, lora.rank}, .is_lora = true}),
+      first_output, lora.scale, lora.dropout};
 }
 
 Norm ModelBuilder::layer_norm(const std::string& name, int64_t width, double epsilon) {
-  return {vector({name + ".weight", {width}, {.mean = 1}}), vector({name + ".bias", {width}}),
-          epsilon};
+  Norm norm = rms_norm(name, width, epsilon);
+  norm.bias = vector({name + ".bias", {width}});
+  return norm;
+}
+
+Norm ModelBuilder::rms_norm(const std::string& name, int64_t width, double epsilon, double start) {
+  return {vector({name + ".weight", {width}, {.mean = start}}), nullptr, epsilon};
+}
+
+Weight* ModelBuilder::tie(const std::string& name, Weight* weight) {
+  weight->parts.front().tied_names.push_back(name + ".weight");
+  if (std::ranges::find(in_unit_, weight) == in_unit_.end()) in_unit_.push_back(weight);
+  return weight;
 }
 
 Weight* ModelBuilder::head(const std::string& name, Weight* tokens, bool tied) {
-  Part& table = tokens->parts.front();
-  if (!tied) return token_table(name, table.shape[1], table.initializer.deviation);
-  table.tied_names.push_back(name + ".weight");
-  return in_unit_.emplace_back(tokens);
+  if (tied) return tie(name, tokens);
+  return token_table(name, tokens->shape[1], {0, tokens->parts.front().initializer.deviation});
 }
 
 void ModelBuilder::end_unit(Unit::Forward forward) {
   model_.units.push_back({std::exchange(in_unit_, {}), std::move(forward)});
 }
 
-void ModelBuilder::end_embedding(Unit::Forward forward) {
+void ModelBuilder::end_lookup(Unit::Forward forward) {
   end_unit(std::move(forward));
   model_.units.back().backward_reads_weights = false;
 }
 
-void ModelBuilder::end_with_loss(const Norm& norm, const Linear& head) {
-  end_unit([=](Context& context, const Batch& batch, Activations& flow) {
-    Value hidden = std::exchange(flow.hidden, {});
-    if (batch.labels.numel() < batch.sequences.rows()) {
-      hidden = select_rows(context, hidden, batch.label_rows);
-    }
-    flow.loss =
-        head_loss(context, normalize(context, hidden, norm), head, batch.labels, flow.grad_scale);
-  });
-}
-
-Model build_model(const ModelConfig& config) {
-  config.refuse_if_set("quantization_config");
-  config.refuse_if_set("pruned_heads");
-  const std::string family = config.text("model_type", "");
-  if (family == "gpt2") return build_gpt2(config);
-  config.refuse("model_type", "but Riata trains only gpt2");
+Model ModelBuilder::finish() {
+  for (const std::string& target : model_.lora_targets) {
+    if (!lora_ || used_targets_.contains(target)) continue;
+    throw InputError(
+        "the LoRA target {} names no linear layer inside this model; use all-linear, "
+        "or some of {}",
+        target, fmt::join(module_kinds_, ", "));
+  }
+  return std::move(model_);
 }
 
 }  // namespace riata

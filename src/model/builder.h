@@ -1,37 +1,58 @@
 #pragma once
 
-#include "model/model.h"
+#include <set>
+
+#include "model/layers.h"
 
 namespace riata {
 
-// What the families are written with: declare a unit's weights, then end it with its function.
+// A linear layer as transformers names it, without ".weight".
+struct Module {
+  std::string name;
+  int64_t outputs = 0;
+  double deviation = 0;
+};
+
+enum class Bias : uint8_t { kWithout, kWith };
+
+// What the families are written with: describe the model, then for each unit declare its weights
+// and end it with its function.
 class ModelBuilder {
  public:
-  explicit ModelBuilder(Model model) : model_(std::move(model)) {}
+  explicit ModelBuilder(std::optional<Lora> lora) : lora_(std::move(lora)) {}
+
+  void describe(Model model);
 
   Weight* matrix(Part part) { return add({std::move(part)}, /*decays=*/true); }
   // Biases and norms don't decay.
   Weight* vector(Part part) { return add({std::move(part)}, /*decays=*/false); }
-  Weight* token_table(const std::string& name, int64_t width, double deviation);
+  Weight* token_table(const std::string& name, int64_t width, Initializer initializer);
+  Projection projection(int64_t inputs, const std::vector<Module>& modules, Bias bias);
   Norm layer_norm(const std::string& name, int64_t width, double epsilon);
-  // The output layer: with `tied`, `tokens` again under another name.
+  Norm rms_norm(const std::string& name, int64_t width, double epsilon, double start = 1);
+  // Uses `weight` in this unit too, under another name.
+  Weight* tie(const std::string& name, Weight* weight);
+  // The output layer: `tokens` again if `tied`, or else a matrix like it.
   Weight* head(const std::string& name, Weight* tokens, bool tied);
 
   void end_unit(Unit::Forward forward);
   // For a unit that only looks rows up, whose backward pass so needs no weights.
-  void end_embedding(Unit::Forward forward);
-  // The last unit of a decoder: the labelled rows alone go through `norm` and `head`.
-  void end_with_loss(const Norm& norm, const Linear& head);
+  void end_lookup(Unit::Forward forward);
+  void begin_decoder() { model_.first_decoder_unit = model_.units.size(); }
 
-  Model finish() { return std::move(model_); }
+  // Throws InputError for a LoRA target that names no linear layer.
+  Model finish();
 
  private:
   Weight* add(std::vector<Part> parts, bool decays);
+  bool is_lora_target(const std::string& module);
+  Projection::Adapter adapter(const Module& module, int64_t inputs, int64_t first_output);
 
+  std::optional<Lora> lora_;
   Model model_;
   std::vector<Weight*> in_unit_;
+  std::set<std::string> used_targets_;
+  std::set<std::string> module_kinds_;
 };
-
-Model build_gpt2(const ModelConfig& config);
 
 }  // namespace riata

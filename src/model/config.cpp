@@ -14,11 +14,21 @@ constexpr int64_t kMaxLayers = 4096;
 
 }  // namespace
 
-ModelConfig::ModelConfig(const fs::path& folder, std::optional<double> dropout)
-    : path_(folder / "config.json"),
-      json_(std::make_shared<Json>(read_json(path_))),
-      dropout_(dropout) {
+ModelConfig::ModelConfig(fs::path path, std::optional<double> dropout)
+    : path_(std::move(path)), json_(std::make_shared<Json>(read_json(path_))), dropout_(dropout) {
   if (!json_->is_object()) throw InputError("{} must hold a JSON object", path_.string());
+}
+
+ModelConfig ModelConfig::section(const std::string& key) const {
+  const Json* value = find(key);
+  if (value != nullptr && !value->is_object()) refuse(key, "but must be a JSON object");
+  ModelConfig inner = *this;
+  inner.json_ = std::make_shared<Json>(value != nullptr ? *value : Json::object());
+  return inner;
+}
+
+bool ModelConfig::is_null(const std::string& key) const {
+  return json_->contains(key) && !has(key);
 }
 
 const Json* ModelConfig::find(const std::string& key) const {
@@ -52,6 +62,15 @@ int64_t ModelConfig::layers(const std::string& key, int64_t fallback) const {
   const int64_t count = size(key, fallback);
   if (count > kMaxLayers) refuse(key, fmt::format("over the limit of {} layers", kMaxLayers));
   return count;
+}
+
+int64_t ModelConfig::token_id(const std::string& key, int64_t fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr) return is_null(key) ? -1 : fallback;
+  if (!value->is_number_integer() || *value >= size("vocab_size", kMaxSize)) {
+    refuse(key, "but must be a whole number below vocab_size");
+  }
+  return std::max<int64_t>(value->get<int64_t>(), -1);
 }
 
 double ModelConfig::real(const std::string& key, double fallback) const {
@@ -96,6 +115,7 @@ kernels::Activation ModelConfig::activation(const std::string& key,
 
 void ModelConfig::adopt(const Tokenizer& tokenizer) {
   (*json_)["vocab_size"] = tokenizer.vocab_size();
+  if (has("n_words")) (*json_)["n_words"] = tokenizer.vocab_size();
   set_special_ids(*json_, tokenizer);
 }
 
@@ -103,10 +123,21 @@ std::string ModelConfig::dump() const { return json_->dump(2) + "\n"; }
 
 void set_special_ids(Json& config, const Tokenizer& tokenizer) {
   const SpecialIds& ids = tokenizer.special_ids();
-  for (const auto& [key, id] :
-       {std::pair("bos_token_id", ids.bos), std::pair("eos_token_id", ids.eos),
-        std::pair("pad_token_id", ids.pad)}) {
+  const auto set = [&](const char* key, std::optional<int32_t> id) {
     config[key] = id ? Json(*id) : Json();
+  };
+  set("bos_token_id", ids.bos);
+  set("eos_token_id", ids.eos);
+  set("pad_token_id", ids.pad);
+  // Only T5 and FlauBERT have these.
+  for (const auto& [key, id] : {std::pair("decoder_start_token_id", ids.pad),
+                                {"bos_index", ids.bos},
+                                {"eos_index", ids.eos},
+                                {"pad_index", ids.pad},
+                                {"unk_index", ids.unk},
+                                {"mask_index", ids.mask},
+                                {"mask_token_id", ids.mask}}) {
+    if (id && config.contains(key)) set(key, id);
   }
 }
 

@@ -17,10 +17,17 @@ class Tokenizer;
 class ModelConfig {
  public:
   // `dropout` overrides every rate.
-  ModelConfig(const fs::path& folder, std::optional<double> dropout);
+  explicit ModelConfig(fs::path path, std::optional<double> dropout = {});
+
+  // An object inside the config, such as rope_scaling; empty if there is none.
+  [[nodiscard]] ModelConfig section(const std::string& key) const;
+  [[nodiscard]] bool has(const std::string& key) const { return find(key) != nullptr; }
+  [[nodiscard]] bool is_null(const std::string& key) const;
 
   [[nodiscard]] int64_t size(const std::string& key, int64_t fallback) const;
   [[nodiscard]] int64_t layers(const std::string& key, int64_t fallback) const;
+  // -1 if it is null.
+  [[nodiscard]] int64_t token_id(const std::string& key, int64_t fallback) const;
   [[nodiscard]] double real(const std::string& key, double fallback) const;
   [[nodiscard]] double dropout(const std::string& key, double fallback) const;
   [[nodiscard]] bool flag(const std::string& key, bool fallback) const;
@@ -31,6 +38,13 @@ class ModelConfig {
   // Refuses a key that is true or not empty: it would change the result, and isn't implemented.
   void refuse_if_set(const std::string& key) const;
   [[noreturn]] void refuse(const std::string& key, const std::string& reason) const;
+
+  // Whether the output layer is the embedding matrix. transformers 5 writes that it is, even for a
+  // model whose stored weights have a head of their own, so the loader may have to say otherwise.
+  [[nodiscard]] bool ties_head(bool fallback) const {
+    return !stores_own_head_ && flag("tie_word_embeddings", fallback);
+  }
+  void untie_head() { stores_own_head_ = true; }
 
   // Takes on the vocabulary size and special ids of a tokenizer that isn't the model's own.
   void adopt(const Tokenizer& tokenizer);
@@ -43,6 +57,7 @@ class ModelConfig {
   fs::path path_;
   std::shared_ptr<Json> json_;
   std::optional<double> dropout_;
+  bool stores_own_head_ = false;
 };
 
 // Sets the special token ids in a config or a generation config.

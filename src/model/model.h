@@ -4,29 +4,32 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "model/batch.h"
 #include "model/config.h"
-#include "ops/products.h"
-#include "ops/rowwise.h"
+#include "ops/attention.h"
 
 namespace riata {
 
-// New values are normally distributed.
+// New values are normally distributed, or with `bound` evenly within it.
 struct Initializer {
   double mean = 0;
   double deviation = 0;
+  double bound = 0;
+  int64_t zero_row = -1;
 };
 
-// A tensor as transformers stores it.
+// A tensor as transformers or PEFT stores it.
 struct Part {
   std::string name;
   std::vector<int64_t> shape;
   Initializer initializer;
   std::vector<std::string> tied_names;  // other names of the same tensor
   bool by_token = false;                // it has a row for each token, so a tokenizer may resize it
+  bool is_lora = false;
 };
 
 // One or more parts, stacked, so that they make one matrix product.
@@ -38,9 +41,15 @@ struct Weight : Parameter {
 
 // What passes from unit to unit.
 struct Activations {
+  const Sequences* rows = nullptr;  // those of `hidden`
   Value hidden;
+  Positions positions;
+  Value encoded;          // the encoder's output, for the decoder
   double grad_scale = 0;  // what the loss is multiplied by in the backward pass
-  at::Tensor loss;        // summed over the labels
+  // The last unit gives the loss, summed over the labels; or for a batch that has no labels, the
+  // logits of its label rows.
+  at::Tensor loss;
+  at::Tensor logits;
 };
 
 struct Unit {
@@ -51,15 +60,37 @@ struct Unit {
   bool backward_reads_weights = true;
 };
 
+enum class Architecture : uint8_t { kDecoder, kEncoder, kEncoderDecoder };
+
 struct Model {
-  std::vector<std::unique_ptr<Weight>> weights;
-  std::vector<Unit> units;      // the last computes the loss
+  Architecture architecture = Architecture::kDecoder;
   std::string optional_prefix;  // of the parts' names; hub files often leave it out
   int64_t vocab_size = 0;
   int64_t max_length = 0;
+  bool overflows_fp16 = false;
+  std::vector<std::string> lora_targets;  // PEFT's default, until LoRA's own replace them
+  bool has_transposed_weights = false;
+  // For an encoder-decoder.
+  int64_t decoder_start_id = 0;
+  size_t first_decoder_unit = 0;
+
+  std::vector<std::unique_ptr<Weight>> weights;
+  std::vector<Unit> units;
+
+  [[nodiscard]] int64_t parameters() const;
+  [[nodiscard]] int64_t trained_parameters() const;
+};
+
+// Freezes the model, and adds scale * B A dropout(x) to each targeted linear layer.
+struct Lora {
+  int64_t rank = 0;
+  double scale = 0;
+  double dropout = 0;
+  // As in PEFT: the ends of modules' names, or "all-linear". Empty for the family's default.
+  std::vector<std::string> targets;
 };
 
 // Throws InputError for a family, or a setting of one, that Riata doesn't implement.
-Model build_model(const ModelConfig& config);
+Model build_model(const ModelConfig& config, const std::optional<Lora>& lora);
 
 }  // namespace riata

@@ -4,6 +4,8 @@
 
 #include "ops/attention_kernels.h"
 #include "ops/device.h"
+#include "ops/key_value_cache.h"
+#include "ops/positions.h"
 
 namespace riata {
 namespace {
@@ -41,24 +43,52 @@ AttentionResult attend(AttentionCall call) {
 }  // namespace
 
 Value self_attention(const Context& context, const Value& projected, const Attention& attention,
-                     const Sequences& sequences, const Dropout& dropout, const Value& bias) {
+                     const Sequences& rows, const Dropout& dropout, const Positions& positions) {
   const int64_t size = attention.head_size;
+  const int64_t turned_heads = attention.heads + attention.key_heads;
+  if (positions.turns.defined()) rotate(projected.data, turned_heads, positions.turns, false);
   const auto parts =
       projected.data.unflatten(1, {-1, size})
           .split_with_sizes({attention.heads, attention.key_heads, attention.key_heads}, 1);
-  AttentionResult result = attend({.inputs = {parts[0], parts[1], parts[2], bias.data},
-                                   .query_rows = sequences,
-                                   .key_rows = sequences,
-                                   .scale = attention.scale,
-                                   .causal = attention.causal,
-                                   .dropout = dropout,
-                                   .bias_needs_grad = bias.grad.wanted()});
-  Value out = context.result(result.out.flatten(1), projected.grad.wanted() || bias.grad.wanted());
-  context.on_backward(out, [size, backward = std::move(result.backward), bias_grad = bias.grad,
+  const AttentionTensors inputs{parts[0], parts[1], parts[2], positions.bias.data};
+  if (KeyValueCache* cache = context.cache(); cache != nullptr && attention.causal) {
+    if (cache->is_filled())
+      return {cache->attend(context.unit(), inputs, attention.scale).flatten(1)};
+    cache->fill(context.unit(), inputs, rows);
+  }
+  const Gradient& bias_grad = positions.bias.grad;
+  AttentionResult result =
+      attend({inputs, rows, rows, attention.scale, attention.causal, dropout, bias_grad.wanted()});
+  Value out = context.result(result.out.flatten(1), projected.grad.wanted() || bias_grad.wanted());
+  context.on_backward(out, [=, backward = std::move(result.backward), turns = positions.turns,
                             projected_grad = projected.grad](const at::Tensor& out_grad) {
     const AttentionTensors grads = backward(out_grad.unflatten(1, {-1, size}));
-    projected_grad.add(at::cat({grads.queries, grads.keys, grads.values}, 1).flatten(1));
+    const at::Tensor joined = at::cat({grads.queries, grads.keys, grads.values}, 1).flatten(1);
+    if (turns.defined()) rotate(joined, turned_heads, turns, /*backward=*/true);
+    projected_grad.add(joined);
     bias_grad.add(grads.bias);
+  });
+  return out;
+}
+
+Value cross_attention(const Context& context, const Value& queries, const Sequences& query_rows,
+                      const Value& keys_and_values, const Sequences& key_rows,
+                      const Attention& attention, const Dropout& dropout) {
+  const int64_t size = attention.head_size;
+  const auto halves = keys_and_values.data.unflatten(1, {-1, size}).chunk(2, 1);
+  AttentionResult result = attend({{queries.data.unflatten(1, {-1, size}), halves[0], halves[1]},
+                                   query_rows,
+                                   key_rows,
+                                   attention.scale,
+                                   /*causal=*/false,
+                                   dropout});
+  Value out =
+      context.result(result.out.flatten(1), queries.grad.wanted() || keys_and_values.grad.wanted());
+  context.on_backward(out, [size, backward = std::move(result.backward), query_grad = queries.grad,
+                            key_grad = keys_and_values.grad](const at::Tensor& out_grad) {
+    const AttentionTensors grads = backward(out_grad.unflatten(1, {-1, size}));
+    query_grad.add(grads.queries.flatten(1).contiguous());
+    key_grad.add(at::cat({grads.keys, grads.values}, 1).flatten(1));
   });
   return out;
 }

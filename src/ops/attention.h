@@ -12,9 +12,21 @@ struct Attention {
   bool causal = false;  // queries and keys must then be the same rows
 };
 
-// Attends within each example. The rows of `projected` are queries, keys and values side by side.
-// A `bias` is [heads, longest, longest], by the positions of the query and the key.
+// Either may be undefined.
+struct Positions {
+  at::Tensor turns;  // from rotary_turns
+  Value bias;        // [heads, longest, longest], by the positions of the query and the key
+};
+
+// Attends within each example. The rows of `projected` are queries, keys and values side by side;
+// rotation overwrites them.
 Value self_attention(const Context& context, const Value& projected, const Attention& attention,
-                     const Sequences& sequences, const Dropout& dropout, const Value& bias = {});
+                     const Sequences& rows, const Dropout& dropout,
+                     const Positions& positions = {});
+
+// Each example's queries attend to its own rows of another sequence, keys and values side by side.
+Value cross_attention(const Context& context, const Value& queries, const Sequences& query_rows,
+                      const Value& keys_and_values, const Sequences& key_rows,
+                      const Attention& attention, const Dropout& dropout);
 
 }  // namespace riata

@@ -44,13 +44,19 @@ struct Dropout {
   [[nodiscard]] kernels::Dropout for_kernel() const;
 };
 
+class KeyValueCache;
+
 // What the operations of one unit share.
 class Context {
  public:
   // Without a tape there is no backward pass and no dropout.
-  Context(Tape* tape, size_t unit) : tape_(tape), unit_(unit) {}
+  Context(Tape* tape, size_t unit, KeyValueCache* cache = nullptr)
+      : tape_(tape), unit_(unit), cache_(cache) {}
 
   [[nodiscard]] bool training() const { return tape_ != nullptr; }
+  [[nodiscard]] size_t unit() const { return unit_; }
+  // Null unless generating.
+  [[nodiscard]] KeyValueCache* cache() const { return cache_; }
 
   [[nodiscard]] Value result(at::Tensor data, bool depends_on_trained) const {
     return {std::move(data), Gradient::wanted_if(training() && depends_on_trained)};
@@ -66,6 +72,7 @@ class Context {
  private:
   Tape* tape_;
   size_t unit_;
+  KeyValueCache* cache_;
   int sites_ = 0;
 };
 

@@ -60,6 +60,8 @@ AttentionResult memory_efficient_attention(const AttentionCall& call) {
                     out_grad, call.inputs.queries, call.inputs.keys, call.inputs.values,
                     call.inputs.bias, out, log_sum, seed, offset, call.dropout.rate,
                     {true, true, true, call.bias_needs_grad}, call.causal, call.scale);
+            // The kernel never writes the blocks above the diagonal.
+            if (call.causal && call.bias_needs_grad) grads.bias.tril_();
             return grads;
           }};
 }

@@ -60,6 +60,19 @@ void add_layer_grads(const Linear& layer, const at::Tensor& input, const at::Ten
   if (is_trained(layer.bias)) layer.bias->add_grad(out_grad.sum(0, false, at::kFloat));
 }
 
+// A frozen layer doesn't need its input again.
+std::function<void(const at::Tensor&)> backward_rule(const Linear& layer, const Value& input) {
+  return [layer, saved = layer.weight->trained ? input.data : at::Tensor(),
+          input_grad = input.grad](const at::Tensor& out_grad) {
+    add_layer_grads(layer, saved, out_grad);
+    if (!input_grad.wanted()) return;
+    const at::Tensor weight = weight_of(layer);
+    const at::Tensor grad = at::empty({out_grad.size(0), weight.size(1)}, out_grad.options());
+    multiply(grad, out_grad, weight);
+    input_grad.add(grad);
+  };
+}
+
 // Every chunk reads the whole head three times, so chunks are few and of equal size.
 int64_t rows_per_chunk(const at::Tensor& input, int64_t vocabulary, int64_t chunk_bytes) {
   if (chunk_bytes == 0) chunk_bytes = int64_t{input.is_cuda() ? 512 : 128} << 20;
@@ -77,23 +90,31 @@ Value linear(const Context& context, const Value& input, const Linear& layer) {
       context.result(at::empty({x.size(0), weight_of(layer).size(0)}, x.options()),
                      input.grad.wanted() || layer.weight->trained || is_trained(layer.bias));
   apply(layer, x, out.data);
-  context.on_backward(out, [layer, saved = layer.weight->trained ? x : at::Tensor(),
-                            input_grad = input.grad](const at::Tensor& out_grad) {
-    add_layer_grads(layer, saved, out_grad);
-    if (!input_grad.wanted()) return;
-    const at::Tensor weight = weight_of(layer);
-    const at::Tensor grad = at::empty({out_grad.size(0), weight.size(1)}, out_grad.options());
-    multiply(grad, out_grad, weight);
-    input_grad.add(grad);
+  context.on_backward(out, backward_rule(layer, input));
+  return out;
+}
+
+Value add_linear(const Context& context, const Value& base, int64_t first, const Value& input,
+                 Parameter& matrix) {
+  const int64_t columns = matrix.value.size(0);
+  multiply(base.data.narrow(1, first, columns), input.data, matrix.value.t(), /*accumulate=*/true);
+  Value out =
+      context.result(base.data, base.grad.wanted() || input.grad.wanted() || matrix.trained);
+  context.on_backward(out, [=, rule = backward_rule({&matrix}, input),
+                            base_grad = base.grad](const at::Tensor& out_grad) {
+    base_grad.add(out_grad);
+    rule(out_grad.narrow(1, first, columns));
   });
   return out;
 }
 
-Value embed(const Context& context, const at::Tensor& ids, Parameter& table) {
+Value embed(const Context& context, const at::Tensor& ids, Parameter& table, int64_t padding_id) {
   Value out = context.result(table.value.index_select(0, ids), table.trained);
-  context.on_backward(out, [ids, &table](const at::Tensor& out_grad) {
+  context.on_backward(out, [ids, padding_id, &table](const at::Tensor& out_grad) {
+    at::Tensor grad = out_grad.to(at::kFloat);
+    if (padding_id >= 0) grad = grad.masked_fill(ids.eq(padding_id).unsqueeze(1), 0);
     table.zero_grad_if_fresh();
-    table.grad.index_add_(0, ids, out_grad.to(at::kFloat));
+    table.grad.index_add_(0, ids, grad);
   });
   return out;
 }

@@ -13,8 +13,14 @@ struct Linear {
 
 Value linear(const Context& context, const Value& input, const Linear& layer);
 
-// The rows of `table` that `ids` name.
-Value embed(const Context& context, const at::Tensor& ids, Parameter& table);
+// Adds the product of `input` and a matrix [outputs, inputs] to `base`, from column `first` on.
+// It overwrites `base`, which nothing else may have read.
+Value add_linear(const Context& context, const Value& base, int64_t first, const Value& input,
+                 Parameter& matrix);
+
+// The rows of `table` that `ids` name. As in PyTorch, the padding's row gets no gradient from this.
+Value embed(const Context& context, const at::Tensor& ids, Parameter& table,
+            int64_t padding_id = -1);
 Value select_rows(const Context& context, const Value& input, const at::Tensor& rows);
 
 // The cross-entropy of `head`'s logits, summed over the rows of `input`, as an fp64 scalar. Only a

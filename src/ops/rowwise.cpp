@@ -107,6 +107,15 @@ Value drop(const Context& context, const Value& input, const Dropout& dropout) {
   return out;
 }
 
+Value scale(const Context& context, const Value& input, double factor) {
+  if (factor == 1) return input;
+  Value out = context.result(input.data.mul(factor), input.grad.wanted());
+  context.on_backward(out, [factor, input_grad = input.grad](const at::Tensor& grad) {
+    input_grad.add(grad.mul(factor));
+  });
+  return out;
+}
+
 Value add(const Context& context, const Value& residual, const Value& branch,
           const Dropout& dropout) {
   Value sum = prepare_sum(context, residual, branch, dropout);

@@ -15,6 +15,8 @@ struct Norm {
 
 Value drop(const Context& context, const Value& input, const Dropout& dropout);
 
+Value scale(const Context& context, const Value& input, double factor);
+
 // residual + dropout(branch).
 Value add(const Context& context, const Value& residual, const Value& branch,
           const Dropout& dropout = {});

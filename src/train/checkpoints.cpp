@@ -16,16 +16,26 @@ std::string tensor_name(State state, const std::string& weight) {
   return (state == State::kMean ? "adam_m/" : "adam_v/") + weight;
 }
 
-// On a CPU, `read` writes straight into the engine's memory.
-void fill(Engine& engine, State state, const std::function<void(const PartSlice&, float*)>& read) {
-  for (Buffer& buffer : engine.buffers()) {
-    const at::Tensor shard = buffer.state(state);
-    const at::Tensor on_host = shard.cpu();
-    for (const PartSlice& slice : buffer.slices()) {
+// On a CPU in fp32, `read` writes straight into the engine's memory.
+void fill(const std::vector<Buffer*>& buffers, State state,
+          const std::function<void(const PartSlice&, float*)>& read) {
+  for (Buffer* buffer : buffers) {
+    const at::Tensor shard = buffer->state(state);
+    const at::Tensor on_host = shard.to(at::kCPU, at::kFloat);
+    for (const PartSlice& slice : buffer->slices()) {
       read(slice, on_host.data_ptr<float>() + slice.offset);
     }
     shard.copy_(on_host);
   }
+}
+
+void load_source(const std::vector<Buffer*>& buffers, SourceModel& source, const World& world) {
+  world.together([&] {
+    fill(buffers, State::kWeights, [&](const PartSlice& slice, float* out) {
+      source.read(*slice.part, slice.first, slice.count, out);
+    });
+  });
+  for (Buffer* buffer : buffers) buffer->spread_state();
 }
 
 }  // namespace
@@ -81,18 +91,19 @@ void Checkpoints::skip_newest(const std::string& reason) {
 }
 
 RunState Checkpoints::restore(Engine& engine) {
+  load_source(engine.frozen_buffers(), *source_, *world_);
   PieceReader reader;
   do {
     try {
       world_->together([&] {
         for (const State state : kStates) {
-          fill(engine, state, [&](const PartSlice& slice, float* out) {
+          fill(engine.trained_buffers(), state, [&](const PartSlice& slice, float* out) {
             const std::string name = tensor_name(state, source_->stored_name(*slice.part));
             reader.read(newest_->catalog.at(name), slice.first, slice.count, DType::kF32, out);
           });
         }
       });
-      for (Buffer& buffer : engine.buffers()) buffer.spread_state();
+      for (Buffer* buffer : engine.trained_buffers()) buffer->spread_state();
       return newest_state_;
     } catch (const InputError& error) {
       skip_newest(error.what());
@@ -103,12 +114,8 @@ RunState Checkpoints::restore(Engine& engine) {
 }
 
 void Checkpoints::start_afresh(Engine& engine) {
-  world_->together([&] {
-    fill(engine, State::kWeights, [&](const PartSlice& slice, float* out) {
-      source_->read(*slice.part, slice.first, slice.count, out);
-    });
-  });
-  for (Buffer& buffer : engine.buffers()) buffer.spread_state();
+  load_source(engine.frozen_buffers(), *source_, *world_);
+  load_source(engine.trained_buffers(), *source_, *world_);
   world_->on_root([&] {
     for (const CheckpointFolder& old : list_checkpoints(folder_)) fs::remove_all(old.path);
   });
@@ -120,15 +127,15 @@ void Checkpoints::save(Engine& engine, const RunState& state) {
   std::vector<Slice> slices;
   world_->together([&] {
     for (const State which : kStates) {
-      for (Buffer& buffer : engine.buffers()) {
-        const at::Tensor& shard = on_host.emplace_back(buffer.state(which).cpu());
+      for (Buffer* buffer : engine.trained_buffers()) {
+        const at::Tensor& shard = on_host.emplace_back(buffer->state(which).cpu());
         if (!std::isfinite(shard.sum().item<float>())) {
           throw Error(
               "the weights or Adam's state are no longer finite at step {}, so nothing is "
               "saved. Earlier checkpoints are unharmed; lower --learning-rate",
               state.step);
         }
-        for (const PartSlice& slice : buffer.slices()) {
+        for (const PartSlice& slice : buffer->slices()) {
           slices.push_back({tensor_name(which, source_->stored_name(*slice.part)),
                             slice.part->shape, DType::kF32, slice.first, slice.count,
                             shard.data_ptr<float>() + slice.offset});

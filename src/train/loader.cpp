@@ -4,18 +4,16 @@
 
 #include <numeric>
 
-#include "base/random.h"
-
 namespace riata {
 
-Loader::Loader(const Dataset& dataset, Sampler sampler, const Layout& layout, const World& world,
-               uint64_t seed)
+Loader::Loader(const Dataset& dataset, Objective objective, Sampler sampler, const Layout& layout,
+               const World& world)
     : dataset_(&dataset),
+      objective_(std::move(objective)),
       sampler_(sampler),
       layout_(layout),
       rank_(world.rank()),
-      ranks_(world.size()),
-      seed_(seed) {}
+      ranks_(world.size()) {}
 
 Share Loader::training_step(int64_t step) {
   const auto read = [this](int64_t number) {
@@ -42,12 +40,13 @@ Share Loader::load(Split split, const std::vector<int64_t>& examples, int64_t st
 
   Share share{.total_tokens = std::reduce(lengths.begin(), lengths.end())};
   const auto by_rank = split_batch(lengths, ranks_, layout_.micro_batch_tokens);
+  const int64_t epoch = (step + sampler_.steps_per_epoch() - 1) / sampler_.steps_per_epoch();
   Example example;
   for (const MicroBatch& items : by_rank[rank_]) {
-    BatchBuilder builder;
+    BatchBuilder builder(objective_, epoch, step);
     for (const size_t item : items) {
       dataset_->read(split, examples[item], example);
-      builder.add(example, random_key(seed_, step, examples[item]));
+      builder.add(example, examples[item]);
     }
     share.labels += share.micro_batches.emplace_back(builder.finish(layout_.device)).labels.numel();
   }

@@ -20,22 +20,23 @@ struct Share {
 // Reads examples into micro-batches.
 class Loader {
  public:
-  Loader(const Dataset& dataset, Sampler sampler, const Layout& layout, const World& world,
-         uint64_t seed);
+  Loader(const Dataset& dataset, Objective objective, Sampler sampler, const Layout& layout,
+         const World& world);
 
   // Also starts to read the step after it, on another thread.
   Share training_step(int64_t step);
   [[nodiscard]] Share held_out(int64_t first, int64_t end) const;
 
  private:
+  // Step 0 stands for evaluation.
   [[nodiscard]] Share load(Split split, const std::vector<int64_t>& examples, int64_t step) const;
 
   const Dataset* dataset_;
+  Objective objective_;
   Sampler sampler_;
   Layout layout_;
   int rank_;
   int ranks_;
-  uint64_t seed_;
   int64_t next_step_ = 0;
   std::future<Share> next_;  // last, so that its thread ends before the members that it reads
 };

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "data/sampler.h"
-#include "text/tokenizer.h"
 
 namespace riata {
 namespace {
@@ -31,42 +30,14 @@ int64_t batch_size_on(int ranks, const Options& options) {
 
 }  // namespace
 
-void check_dataset(const Dataset& dataset, const Model& model, const Options& options) {
-  const DatasetInfo& info = dataset.info();
-  const std::string path = dataset_path(options).string();
-  const fs::path tokenizer = options.tokenizer_folder();
-  if (info.tokenizer_fingerprint != tokenizer_fingerprint(tokenizer)) {
-    throw InputError(
-        "{} was made with another tokenizer than the one in {}; run riata-preprocess "
-        "again with this model",
-        path, tokenizer.string());
+RunState plan_run(const Options& options, const World& world, const Dataset& dataset,
+                  const SourceModel& source, const std::optional<RunState>& saved) {
+  if (dataset.size(Split::kTrain) == 0) {
+    throw InputError("{} has no examples to train on", dataset_path(options).string());
   }
-  if (info.task != Task::kCausal && info.task != Task::kSft) {
-    throw InputError(
-        "{} was made for the task {}, but this model is a decoder; preprocess with "
-        "--task causal or sft",
-        path, task_name(info.task));
-  }
-  if (info.max_token_id >= model.vocab_size) {
-    throw InputError(
-        "{} holds the token id {}, but the model's vocab_size is {}; use a tokenizer "
-        "that fits the model",
-        path, info.max_token_id, model.vocab_size);
-  }
-  if (info.longest_example > model.max_length) {
-    throw InputError(
-        "{} holds an example of {} tokens, but the model takes {}; preprocess with "
-        "--max-length {}",
-        path, info.longest_example, model.max_length, model.max_length);
-  }
-  if (dataset.size(Split::kTrain) == 0) throw InputError("{} has no examples to train on", path);
   if (options.given("eval_steps") && dataset.size(Split::kEval) == 0) {
     log::warning("--eval-steps does nothing without --eval-file or --eval-fraction");
   }
-}
-
-RunState plan_run(const Options& options, const World& world, const Dataset& dataset,
-                  const SourceModel& source, const std::optional<RunState>& saved) {
   RunState run{.settings = options.result_settings(kTrain)};
   world.on_root([&] { run.settings.merge(source.fingerprint()); });
   run = RunState::from_json(world.broadcast(run.to_json()), {});

@@ -1,4 +1,4 @@
-// What a command asks for, checked against its inputs and against what the run folder holds.
+// What a command asks for, checked against what the run folder holds.
 #pragma once
 
 #include <optional>
@@ -9,9 +9,6 @@
 #include "train/source_model.h"
 
 namespace riata {
-
-// Throws InputError unless the model can train on the dataset.
-void check_dataset(const Dataset& dataset, const Model& model, const Options& options);
 
 // The run at step 0. `saved` fixes a batch size that was given per device.
 RunState plan_run(const Options& options, const World& world, const Dataset& dataset,

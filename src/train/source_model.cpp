@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numbers>
@@ -20,124 +21,182 @@ namespace {
 // Each value follows from the seed, the name and the element, so any rank can make any slice.
 void initialize(const Part& part, uint64_t seed, int64_t first, int64_t count, float* out) {
   const uint64_t stream = random_key(seed, hash_text(part.name));
-  const auto mean = static_cast<float>(part.initializer.mean);
-  const auto deviation = static_cast<float>(part.initializer.deviation);
+  const Initializer& start = part.initializer;
   at::parallel_for(0, count, 1 << 16, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       // The Box-Muller transform, of the two halves of one key.
       const uint64_t key = scramble(stream + first + i);
       const float radius = std::sqrt(-2 * std::log(static_cast<float>((key >> 32) + 1) * 0x1p-32F));
       const float turn = static_cast<float>(key & 0xffffffff) * 0x1p-32F;
-      out[i] = mean + deviation * radius * std::cos(2 * std::numbers::pi_v<float> * turn);
+      const float normal = radius * std::cos(2 * std::numbers::pi_v<float> * turn);
+      out[i] =
+          static_cast<float>(start.mean + start.deviation * normal + start.bound * (2 * turn - 1));
     }
   });
+  const auto place = [&](int64_t row) {
+    return std::clamp<int64_t>(row * part.shape.back() - first, 0, count);
+  };
+  if (start.zero_row >= 0)
+    std::fill(out + place(start.zero_row), out + place(start.zero_row + 1), 0.0F);
 }
 
-std::optional<double> dropout_override(const Options& options) {
-  return options.given("dropout") ? std::optional(options.real("dropout")) : std::nullopt;
+// The part's own name first. Hub files may lack the prefix, or keep TensorFlow's names for norms.
+std::vector<std::string> possible_names(const Part& part, const std::string& prefix) {
+  std::vector<std::string> names{part.name};
+  const std::string module = part.name.substr(0, part.name.rfind('.'));
+  if (module.ends_with("LayerNorm"))
+    names.push_back(module + (part.name.ends_with("bias") ? ".beta" : ".gamma"));
+  if (!prefix.empty() && part.name.starts_with(prefix)) {
+    for (size_t i = 0, count = names.size(); i < count; ++i)
+      names.push_back(names[i].substr(prefix.size()));
+  }
+  names.insert(names.end(), part.tied_names.begin(), part.tied_names.end());
+  return names;
 }
 
 }  // namespace
 
-SourceModel::SourceModel(const Options& options)
-    : name_(options.text("model")),
-      folder_(options.model_folder()),
-      seed_(options.integer("seed")),
-      config_(folder_, dropout_override(options)),
-      side_files_(read_side_files(folder_, options.tokenizer_folder())) {
-  adopt_tokenizer(options.tokenizer_folder());
-  model_ = build_model(config_);
-  if (!options.flag("from_scratch")) {
-    if (!has_weights(folder_)) {
+SourceModel::SourceModel(ModelChoice choice)
+    : choice_(std::move(choice)),
+      config_(choice_.folder / "config.json", choice_.dropout),
+      side_files_(read_side_files(choice_.folder, choice_.tokenizer_folder)) {
+  adopt_tokenizer();
+  if (!choice_.from_scratch) {
+    if (!has_weights(choice_.folder)) {
       throw InputError(
           "{} holds no weights: download them with riata-fetch, or start from random "
           "ones with --from-scratch",
-          folder_.string());
+          choice_.folder.string());
     }
-    stored_ = list_model(folder_);
-    if (has_new_tokenizer_) {
-      log::warning(
-          "the tokenizer isn't the model's own: the embeddings now have {} rows, and a "
-          "row that is kept may stand for another token",
-          model_.vocab_size);
-    }
+    stored_ = list_model(choice_.folder);
   }
-  for (const auto& weight : model_.weights) {
-    parameters_ += element_count(weight->shape);
-    for (const Part& part : weight->parts) {
-      if (stored_) match_stored_tensors(part);
-      names_.emplace(&part, part.name);
-    }
+  if (choice_.adapter || choice_.lora.any()) {
+    if (!stored_) throw InputError("LoRA adapts trained weights; leave out --from-scratch");
+    adapter_.emplace(choice_);
+  }
+  if (!build()) {
+    config_.untie_head();
+    if (!build())
+      throw InputError("{} stores copies of a tied tensor that differ", choice_.folder.string());
+  }
+  if (adapter_) side_files_["adapter_config.json"] = adapter_->config(model_, choice_.name);
+  if (stored_ && has_new_tokenizer_) {
+    log::warning(
+        "the tokenizer isn't the model's own: the embeddings have {} rows, and a row that "
+        "is kept may stand for another token",
+        model_.vocab_size);
   }
 }
 
-void SourceModel::adopt_tokenizer(const fs::path& tokenizer_folder) {
-  has_new_tokenizer_ = !fs::exists(folder_ / "tokenizer.json") ||
-                       tokenizer_fingerprint(folder_) != tokenizer_fingerprint(tokenizer_folder);
+void SourceModel::adopt_tokenizer() {
+  has_new_tokenizer_ =
+      !fs::exists(choice_.folder / "tokenizer.json") ||
+      tokenizer_fingerprint(choice_.folder) != tokenizer_fingerprint(tokenizer_folder());
+  // Frozen embeddings can't learn another vocabulary, so with LoRA the model stays as it is.
+  if (choice_.adapter || choice_.lora.any()) has_new_tokenizer_ = false;
   if (!has_new_tokenizer_) return;
-  const Tokenizer tokenizer(tokenizer_folder);
+  const Tokenizer tokenizer(tokenizer_folder());
   config_.adopt(tokenizer);
   side_files_["config.json"] = config_.dump();
   if (const auto file = side_files_.find("generation_config.json"); file != side_files_.end()) {
-    Json generation = parse_json(file->second, (folder_ / file->first).string());
+    Json generation = parse_json(file->second, (choice_.folder / file->first).string());
     set_special_ids(generation, tokenizer);
     file->second = generation.dump(2) + "\n";
   }
 }
 
-void SourceModel::match_stored_tensors(const Part& part) {
-  std::vector<std::string> candidates{part.name};
-  if (part.name.starts_with(model_.optional_prefix)) {
-    candidates.push_back(part.name.substr(model_.optional_prefix.size()));
+bool SourceModel::build() {
+  tensors_.clear();
+  aliases_.clear();
+  model_ = build_model(config_, adapter_ ? std::optional(adapter_->lora()) : std::nullopt);
+  bool ties_hold = true;
+  for (const auto& weight : model_.weights) {
+    for (const Part& part : weight->parts) {
+      if (!part.is_lora && stored_) {
+        ties_hold = match(part, *stored_, choice_.folder) && ties_hold;
+      } else if (adapter_ && adapter_->stored() != nullptr) {
+        match(part, *adapter_->stored(), choice_.adapter.value());
+      }
+    }
   }
-  candidates.insert(candidates.end(), part.tied_names.begin(), part.tied_names.end());
-  for (const std::string& name : candidates) {
-    const StoredTensor* tensor = stored_->find(name);
+  return ties_hold;
+}
+
+bool SourceModel::match(const Part& part, const Catalog& catalog, const fs::path& folder) {
+  for (const std::string& name : possible_names(part, model_.optional_prefix)) {
+    const StoredTensor* tensor = catalog.find(name);
     if (tensor == nullptr) continue;
     Shape shape = tensor->shape;
     if (part.by_token && has_new_tokenizer_ && !shape.empty()) shape[0] = part.shape[0];
     if (shape != part.shape) {
       throw InputError(
-          "{}: {} has shape {}, but config.json makes it {}; use the config that "
-          "came with these weights",
-          folder_.string(), name, tensor->shape, part.shape);
+          "{}: {} has shape {}, but the config makes it {}; use the config that came "
+          "with these weights",
+          folder.string(), name, tensor->shape, part.shape);
     }
     if (!is_convertible(tensor->dtype)) {
-      throw InputError("{}: {} is {}; Riata trains only unquantised weights", folder_.string(),
-                       name, name_of(tensor->dtype));
+      throw InputError("{}: {} is {}; Riata takes only unquantised weights", folder.string(), name,
+                       name_of(tensor->dtype));
     }
-    const auto [first, is_first] = names_.emplace(&part, name);
-    if (!is_first && first->second != name) aliases_[name] = first->second;
+    const StoredTensor* first = tensors_.emplace(&part, tensor).first->second;
+    if (first == tensor) continue;
+    if (!look_alike(*first, *tensor)) return false;
+    aliases_[name] = first->name;
   }
-  if (!names_.contains(&part)) {
+  if (!tensors_.contains(&part)) {
     throw InputError(
-        "{} has no tensor {}, which config.json calls for; use the config that came "
+        "{} has no tensor {}, which the config calls for; use the config that came "
         "with these weights",
-        folder_.string(), part.name);
+        folder.string(), part.name);
   }
+  return true;
+}
+
+// Compares both ends and the middle, so that no rank has to read all of a large table.
+bool SourceModel::look_alike(const StoredTensor& a, const StoredTensor& b) {
+  const int64_t count = std::min<int64_t>(a.count(), 1 << 14);
+  const auto sample = [&](const StoredTensor& tensor, int64_t first) {
+    std::vector<float> values(count);
+    reader_.read(tensor, first, count, DType::kF32, values.data());
+    return hash_bytes(values.data(), values.size() * sizeof(float));
+  };
+  const int64_t last = a.count() - count;
+  return a.shape == b.shape &&
+         std::ranges::all_of(std::array<int64_t, 3>{0, last / 2, last},
+                             [&](int64_t first) { return sample(a, first) == sample(b, first); });
+}
+
+const std::string& SourceModel::stored_name(const Part& part) const {
+  const auto found = tensors_.find(&part);
+  return found == tensors_.end() ? part.name : found->second->name;
 }
 
 void SourceModel::read(const Part& part, int64_t first, int64_t count, float* out) {
   int64_t known = 0;
-  if (stored_) {
+  if (const auto found = tensors_.find(&part); found != tensors_.end()) {
     // A table that has grown keeps its old rows, and draws new ones.
-    const StoredTensor& tensor = stored_->at(stored_name(part));
-    known = std::clamp<int64_t>(tensor.count() - first, 0, count);
-    if (known > 0) reader_.read(tensor, first, known, DType::kF32, out);
+    known = std::clamp<int64_t>(found->second->count() - first, 0, count);
+    if (known > 0) reader_.read(*found->second, first, known, DType::kF32, out);
   }
-  initialize(part, seed_, first + known, count - known, out + known);
+  initialize(part, choice_.seed, first + known, count - known, out + known);
 }
 
 Settings SourceModel::fingerprint() const {
-  return {{"the model's config", to_hex(hash_text(config_.dump()))},
-          {"the model's weights", stored_ ? fingerprint_weights(*stored_) : "random"}};
+  Settings settings{{"the model's config", to_hex(hash_text(config_.dump()))},
+                    {"the model's weights", stored_ ? fingerprint_weights(*stored_) : "random"},
+                    {"the adapter", "unset"}};
+  if (adapter_ && adapter_->stored() != nullptr) {
+    settings["the adapter"] = fingerprint_weights(*adapter_->stored());
+  }
+  return settings;
 }
 
 CheckpointInfo SourceModel::export_info() const {
-  CheckpointInfo info{.aliases = aliases_};
-  if (!stored_) return info;
-  info.base = describe_base_model(name_, folder_, *stored_);
-  for (const auto& [part, name] : names_) info.export_dtypes[name] = stored_->at(name).dtype;
+  CheckpointInfo info;
+  if (stored_) info.base = describe_base_model(choice_.name, choice_.folder, *stored_);
+  if (adapter_) return info;
+  info.aliases = aliases_;
+  for (const auto& [part, tensor] : tensors_) info.export_dtypes[tensor->name] = tensor->dtype;
   return info;
 }
 

@@ -5,9 +5,9 @@
 #include <string>
 
 #include "model/model.h"
-#include "options/options.h"
 #include "store/checkpoint.h"
 #include "store/reader.h"
+#include "train/adapter.h"
 
 namespace riata {
 
@@ -15,13 +15,16 @@ namespace riata {
 class SourceModel {
  public:
   // Reads the config and the weights' headers, and checks that they agree.
-  explicit SourceModel(const Options& options);
+  explicit SourceModel(ModelChoice choice);
+  SourceModel(const SourceModel&) = delete;
+  SourceModel& operator=(const SourceModel&) = delete;
 
   [[nodiscard]] Model& model() { return model_; }
-  [[nodiscard]] int64_t parameters() const { return parameters_; }
+  [[nodiscard]] const Model& model() const { return model_; }
+  [[nodiscard]] const fs::path& tokenizer_folder() const { return choice_.tokenizer_folder; }
 
   // The name that the source gives a part, which checkpoints and the export keep.
-  [[nodiscard]] const std::string& stored_name(const Part& part) const { return names_.at(&part); }
+  [[nodiscard]] const std::string& stored_name(const Part& part) const;
   void read(const Part& part, int64_t first, int64_t count, float* out);
 
   // Changes with the config or the weights, but not with their place. Reads part of each tensor.
@@ -31,19 +34,20 @@ class SourceModel {
   [[nodiscard]] const SideFiles& side_files() const { return side_files_; }
 
  private:
-  void adopt_tokenizer(const fs::path& tokenizer_folder);
-  void match_stored_tensors(const Part& part);
+  void adopt_tokenizer();
+  // Returns false if tensors that the model ties turn out to differ.
+  bool build();
+  bool match(const Part& part, const Catalog& catalog, const fs::path& folder);
+  bool look_alike(const StoredTensor& a, const StoredTensor& b);
 
-  std::string name_;
-  fs::path folder_;
-  uint64_t seed_;
+  ModelChoice choice_;
   ModelConfig config_;
   SideFiles side_files_;
   bool has_new_tokenizer_ = false;
-  Model model_;
-  int64_t parameters_ = 0;
+  std::optional<Adapter> adapter_;
   std::optional<Catalog> stored_;  // absent from scratch
-  std::map<const Part*, std::string> names_;
+  Model model_;
+  std::map<const Part*, const StoredTensor*> tensors_;  // lacks the parts that start at random
   std::map<std::string, std::string> aliases_;
   PieceReader reader_;
 };

@@ -12,6 +12,7 @@
 #include "train/checkpoints.h"
 #include "train/loader.h"
 #include "train/metrics.h"
+#include "train/objective.h"
 #include "train/run_plan.h"
 
 namespace riata {
@@ -27,7 +28,7 @@ std::optional<int64_t> if_given(const Options& options, std::string_view name) {
 class Loop {
  public:
   Loop(const Options& options, const World& world, const Dataset& dataset, const Layout& layout,
-       Engine& engine, RunState state)
+       const Objective& objective, Engine& engine, RunState state)
       : options_(options),
         world_(world),
         dataset_(dataset),
@@ -35,7 +36,7 @@ class Loop {
         engine_(engine),
         state_(std::move(state)),
         sampler_(dataset.size(Split::kTrain), state_.batch_size, options.integer("seed")),
-        loader_(dataset, sampler_, layout, world, options.integer("seed")),
+        loader_(dataset, objective, sampler_, layout, world),
         learning_rate_(options, state_.total_steps) {}
 
   void run(Checkpoints& checkpoints, bool resumed) {
@@ -177,9 +178,10 @@ void train(const Options& options, const World& world) {
 
   std::optional<SourceModel> source;
   std::optional<Dataset> dataset;
+  Objective objective;
   world.together([&] {
-    source.emplace(options);
-    check_dataset(dataset.emplace(dataset_path(options)), source->model(), options);
+    source.emplace(model_to_train(options));
+    objective = objective_for(dataset.emplace(dataset_path(options)), *source, options);
   });
   Checkpoints checkpoints(options, world, source.value());
   const std::optional<RunState> saved = checkpoints.find_newest();
@@ -191,20 +193,20 @@ void train(const Options& options, const World& world) {
     return;
   }
 
-  const int64_t parameters = source.value().parameters();
-  const Layout layout = choose_layout(options, world, device, parameters);
+  Model& model = source.value().model();
+  const Layout layout = choose_layout(options, world, device, model);
   log::info(
       "training {} parameters for {} steps of {} examples: {} {} rank(s), ZeRO stage {}, {}, "
       "{} of state a rank",
-      log::count(parameters), log::count(state.total_steps), state.batch_size, world.size(),
-      device.is_cuda() ? "GPU" : "CPU", layout.zero, layout.precision_name(),
-      log::bytes(state_bytes(layout, parameters, world.size())));
+      log::count(model.trained_parameters()), log::count(state.total_steps), state.batch_size,
+      world.size(), device.is_cuda() ? "GPU" : "CPU", layout.zero, layout.precision_name(),
+      log::bytes(state_bytes(layout, model, world.size())));
   const std::unique_ptr<Collectives> collectives = make_collectives(options, world, device);
-  Engine engine(source.value().model(), layout, *collectives);
+  Engine engine(model, layout, *collectives);
   if (resumes) state = resume(checkpoints, engine, state);
   adopt_layout(state, layout, options, world.size());
   // The loop checks its options before anything is removed.
-  Loop loop(options, world, dataset.value(), layout, engine, state);
+  Loop loop(options, world, dataset.value(), layout, objective, engine, state);
   if (!resumes) checkpoints.start_afresh(engine);
   loop.run(checkpoints, resumes);
 }

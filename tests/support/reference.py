@@ -1,6 +1,7 @@
 """The same training, done by transformers and torch.optim.AdamW on one process."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -50,13 +51,23 @@ def examples_of(step, count, batch_size, seed=42):
     return [shuffled(place, count, random_key(seed, epoch)) for place in places]
 
 
-def causal_examples(folder, lines):
-    """Each line's ids and its EOS, all of them labels."""
-    from transformers import AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    rows = [[*tokenizer(line).input_ids, tokenizer.eos_token_id] for line in lines]
-    return [{"input_ids": row, "labels": row} for row in rows]
+def masked(ids, index, epoch, tokenizer, seed=42):
+    """An example with the masks of an epoch. Epochs count from 1, and evaluation is epoch 0."""
+    key = random_key(seed, epoch, index, 2)
+    special = set(tokenizer.all_special_ids)
+    inputs, labels = list(ids), [-100] * len(ids)
+    for position, token in enumerate(ids):
+        draws = (random_key(key, position, draw) for draw in itertools.count())
+        if token in special or next(draws) >= 0.15 * 2**64:
+            continue
+        labels[position] = token
+        fate = next(draws) / 2**64
+        if fate < 0.8:
+            inputs[position] = tokenizer.mask_token_id
+        elif fate < 0.9:
+            swaps = (draw % len(tokenizer) for draw in draws)
+            inputs[position] = next(swap for swap in swaps if swap not in special)
+    return {"input_ids": inputs, "labels": labels}
 
 
 def collate(examples):
@@ -119,11 +130,13 @@ def train(model, batch_of, options, after_step=None):
     import torch
     from transformers import get_scheduler
 
-    trained = [value for value in model.parameters() if value.requires_grad]
+    named = {name: value for name, value in model.named_parameters() if value.requires_grad}
+    trained = list(named.values())
+    exempt = [name for name, value in named.items() if value.dim() == 1 or "bias" in name]
     optimizer = torch.optim.AdamW(
         [
-            {"params": [value for value in trained if value.dim() > 1]},
-            {"params": [value for value in trained if value.dim() == 1], "weight_decay": 0},
+            {"params": [value for name, value in named.items() if name not in exempt]},
+            {"params": [named[name] for name in exempt], "weight_decay": 0},
         ],
         lr=options["learning_rate"],
         eps=options.get("adam_epsilon", 1e-8),
@@ -148,7 +161,3 @@ def train(model, batch_of, options, after_step=None):
             after_step(model)
     result.end = weights_of(model)
     return result
-
-
-def batches_of(examples, batch_size):
-    return lambda step: [examples[i] for i in examples_of(step, len(examples), batch_size)]

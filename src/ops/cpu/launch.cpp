@@ -17,6 +17,11 @@ struct Lanes {
     for (int i = 0; i < n; ++i) f(i);
   }
 
+  template <typename Function>
+  void each_of_groups(int groups, int n, Function f) const {
+    for (int group = 0; group < groups; ++group) each(n, [&](int i) { f(group, i); });
+  }
+
   template <typename T, typename Function>
   void store(int n, T* out, Function f) const {
 #pragma omp simd

@@ -18,6 +18,11 @@ struct Block {
     for (int i = static_cast<int>(threadIdx.x); i < n; i += kThreads) f(i);
   }
 
+  template <typename Function>
+  RIATA_KERNEL void each_of_groups(int groups, int n, Function f) const {
+    each(groups * n, [&](int i) { f(i / n, i % n); });
+  }
+
   // Several values are computed before any is stored, so that their loads are in flight together.
   template <typename T, typename Function>
   RIATA_KERNEL void store(int n, T* out, Function f) const {

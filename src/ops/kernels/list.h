@@ -9,6 +9,7 @@
 #include "ops/kernels/cross_entropy.h"
 #include "ops/kernels/norm.h"
 #include "ops/kernels/optimizer.h"
+#include "ops/kernels/rotary.h"
 #include "ops/kernels/softmax.h"
 
 namespace riata::kernels {
@@ -18,7 +19,7 @@ using AnyOf = std::variant<SumSquares, AttentionSoftmax, Typed<float>..., Typed<
                            Typed<c10::Half>...>;
 
 // Every kernel. Each device's launcher compiles them all.
-using Kernel = AnyOf<AddDropout, AddNorm, NormBackward, Activate, CrossEntropy, AdamW>;
+using Kernel = AnyOf<AddDropout, AddNorm, NormBackward, Activate, Rotate, CrossEntropy, AdamW>;
 
 void launch_on_cpu(const Kernel& kernel);
 // `stream` is a cudaStream_t. Returns the launch's cudaError_t.

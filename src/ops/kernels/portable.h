@@ -4,9 +4,10 @@
 // has (rows, or blocks of a flat array), and `run(item, team)` does one. A team is the SIMD lanes
 // of a core or the threads of a CUDA block, and shares out a loop over i in [0, n):
 //
-//   team.each(n, f)        calls f(i)
-//   team.store(n, out, f)  sets out[i] = f(i)
-//   team.sum(n, f)         gives every member the sum of f(i); team.max likewise
+//   team.each(n, f)               calls f(i)
+//   team.each_of_groups(g, n, f)  calls f(group, i), for groups too small to occupy a team
+//   team.store(n, out, f)         sets out[i] = f(i)
+//   team.sum(n, f)                gives every member the sum of f(i); team.max likewise
 //
 // Element i always goes to the same member, which may so read back what it wrote. Anything that
 // another member will overwrite must be read before a sum or max, which are barriers.

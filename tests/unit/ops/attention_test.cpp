@@ -5,6 +5,7 @@
 
 #include "ops/attention_kernels.h"
 #include "ops/operator_test.h"
+#include "ops/positions.h"
 
 namespace riata {
 namespace {
@@ -54,12 +55,43 @@ TEST_P(Attending, MatchesEachExampleAttendedAlone) {
       const Value projected = value(x);
       const Value bias = biased ? value(b) : Value();
       compare_and_run_backward(
-          self_attention(context_, projected, shape, sequences(lengths), {}, bias),
+          self_attention(context_, projected, shape, sequences(lengths), {}, {.bias = bias}),
           reference(x, b, shape, lengths));
       expect_close(projected.grad.take(), x.grad());
       if (biased) expect_close(bias.grad.take(), b.grad());
     }
   }
+}
+
+TEST_P(Attending, LeavesOneExampleUnchangedWhenAnotherChanges) {
+  const at::Tensor x = random({50, 96}).detach();
+  const auto second_example = [&] {
+    return self_attention(context_, value(x), {2, 2, 16, 0.2, true}, sequences({20, 30}), {})
+        .data.slice(0, 20);
+  };
+  const at::Tensor before = second_example();
+  x.slice(0, 0, 20).mul_(-3);
+  EXPECT_TRUE(second_example().equal(before));
+}
+
+// In bf16 the positions past 256 would share their angles with a neighbour.
+TEST_P(Attending, RotatesByExactAnglesAtLargePositions) {
+  const Sequences rows = sequences({1500});
+  const at::Tensor x = random({1500, 3, 2, 2}).detach();
+  const at::Tensor turned = place(x).flatten(1).clone();
+  const at::Tensor turns = rotary_turns(rows.position, {1.0F, 0.25F});
+  rotate(turned, 2, turns, /*backward=*/false);
+
+  const at::Tensor positions = rows.position.to(at::kCPU, at::kDouble).view({-1, 1, 1});
+  const at::Tensor angles = at::cat({positions, positions.div(4)}, 2);
+  const at::Tensor first = x.select(2, 0);
+  const at::Tensor second = x.select(2, 1);
+  const at::Tensor expected = at::cat({first.mul(angles.cos()).sub(second.mul(angles.sin())),
+                                       second.mul(angles.cos()).add(first.mul(angles.sin()))},
+                                      2);
+  expect_close(turned, at::cat({expected.flatten(1).slice(1, 0, 8), x.flatten(1).slice(1, 8)}, 1));
+  rotate(turned, 2, turns, /*backward=*/true);
+  expect_close(turned, x.flatten(1));
 }
 
 // With each token's value a row of the identity, the output shows the probabilities that survived.
@@ -95,6 +127,9 @@ TEST_P(Attending, DrawsTheSameDropoutInBothPasses) {
 // Stands in for the GPU's kernel, and checks what that one asks of its input.
 AttentionResult dense_by_autograd(const AttentionCall& call) {
   AttentionTensors in = call.inputs;
+  // Twice the real rows, after each example has been rounded up to 16.
+  EXPECT_LE(in.queries.size(0) * in.queries.size(2),
+            2 * (call.query_rows.rows() + 15 * call.query_rows.count()));
   EXPECT_EQ(in.queries.size(3) % 8, 0);
   if (in.bias.defined()) {
     EXPECT_EQ(in.bias.sizes(), at::IntArrayRef({in.queries.size(0), in.queries.size(1),
@@ -113,21 +148,23 @@ AttentionResult dense_by_autograd(const AttentionCall& call) {
 }
 
 TEST(PaddedAttention, GivesWhatUnpaddedAttentionGives) {
+  const std::vector<uint64_t> keys(6);
   at::manual_seed(7);
   for (const bool causal : {true, false}) {
     for (const bool biased : {true, false}) {
-      AttentionCall call{.query_rows = make_sequences({3, 21, 1}, {0, 1, 2}, at::kCPU),
+      AttentionCall call{.query_rows = make_sequences({130, 3, 21, 1, 2, 5}, keys, at::kCPU),
                          .scale = 0.3,
                          .causal = causal,
                          .bias_needs_grad = biased};
-      call.key_rows = causal ? call.query_rows : make_sequences({35, 2, 9}, {0, 1, 2}, at::kCPU);
-      call.inputs = {at::randn({25, 2, 12}), at::randn({call.key_rows.rows(), 2, 12}),
+      call.key_rows =
+          causal ? call.query_rows : make_sequences({9, 2, 4, 1, 99, 35}, keys, at::kCPU);
+      call.inputs = {at::randn({162, 2, 12}), at::randn({call.key_rows.rows(), 2, 12}),
                      at::randn({call.key_rows.rows(), 2, 12}),
-                     biased ? at::randn({2, 21, call.key_rows.longest}) : at::Tensor()};
+                     biased ? at::randn({2, 130, call.key_rows.longest}) : at::Tensor()};
       const AttentionResult padded = padded_attention(call, dense_by_autograd);
       const AttentionResult blocked = blocked_attention(call);
       EXPECT_TRUE(padded.out.allclose(blocked.out, 1e-5, 1e-5));
-      const at::Tensor upstream = at::randn({25, 2, 12});
+      const at::Tensor upstream = at::randn({162, 2, 12});
       const AttentionTensors actual = padded.backward(upstream);
       const AttentionTensors expected = blocked.backward(upstream);
       EXPECT_TRUE(actual.queries.allclose(expected.queries, 1e-5, 1e-5));

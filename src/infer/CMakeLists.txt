@@ -1,0 +1,1 @@
+riata_library(infer riata_train)

@@ -1,0 +1,193 @@
+#include "infer/predictor.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "comm/setup.h"
+#include "data/sampler.h"
+#include "engine/layout.h"
+#include "ops/device.h"
+#include "ops/key_value_cache.h"
+#include "train/objective.h"
+
+namespace riata {
+namespace {
+
+void load_whole(SourceModel& source, const Layout& layout) {
+  for (const auto& weight : source.model().weights) {
+    const at::Tensor values = at::empty(weight->shape);
+    auto* next = values.data_ptr<float>();
+    for (const Part& part : weight->parts) {
+      source.read(part, 0, element_count(part.shape), next);
+      next += element_count(part.shape);
+    }
+    weight->value = values.to(layout.device, layout.precision);
+  }
+}
+
+Activations run(const Model& model, const Batch& batch, KeyValueCache* cache) {
+  Activations flow;
+  const bool has_encoded = cache != nullptr && cache->is_filled();
+  for (size_t unit = has_encoded ? model.first_decoder_unit : 0; unit < model.units.size();
+       ++unit) {
+    Context context(nullptr, unit, cache);
+    model.units[unit].forward(context, batch, flow);
+  }
+  return flow;
+}
+
+Predictor::Candidates likeliest(const at::Tensor& logits, int count) {
+  const int64_t kept = std::min<int64_t>(count, logits.size(1));
+  const auto [values, indices] = logits.log_softmax(1, at::kFloat).topk(kept, 1);
+  const at::Tensor scores = values.cpu().contiguous();
+  const at::Tensor tokens = indices.to(at::kCPU, at::kInt).contiguous();
+  const at::Tensor raw = logits.gather(1, indices).to(at::kCPU, at::kFloat).contiguous();
+  const auto* logit = raw.data_ptr<float>();
+  const auto* score = scores.data_ptr<float>();
+  const auto* token = tokens.data_ptr<int32_t>();
+  Predictor::Candidates candidates(logits.size(0));
+  for (auto& row : candidates) {
+    for (int64_t i = 0; i < kept; ++i) row.push_back({*token++, *score++, *logit++});
+  }
+  return candidates;
+}
+
+}  // namespace
+
+struct Predictor::State {
+  const Options* options = nullptr;
+  std::optional<SourceModel> source;
+  Layout layout;
+  std::optional<Objective> objective;
+
+  KeyValueCache cache;
+  Tokens encoder_input;
+  size_t prompts = 0;
+  // Of each live sequence.
+  std::vector<int64_t> prompt_of;
+  std::vector<int64_t> length_of;
+
+  [[nodiscard]] const Model& model() const { return source.value().model(); }
+
+  [[nodiscard]] Tokens tokens(const std::vector<int64_t>& lengths,
+                              const std::vector<int64_t>& ids) const {
+    const Sequences rows =
+        make_sequences(lengths, std::vector<uint64_t>(lengths.size()), layout.device)
+            .to(layout.device);
+    return {rows, on_device(ids), rows.position};
+  }
+
+  [[nodiscard]] at::Tensor on_device(const std::vector<int64_t>& values) const {
+    return upload(host_tensor(values, layout.device), layout.device);
+  }
+};
+
+Predictor::Predictor(const ModelChoice& choice, const Options& options, const World& world)
+    : state_(std::make_unique<State>()) {
+  prepare_cpu(world.local_size(), /*poison=*/false);
+  const c10::InferenceMode without_autograd;
+  const at::Device device = choose_device(options, world);
+  state_->options = &options;
+  world.together([&] { state_->source.emplace(choice); });
+  state_->layout = choose_layout(options, world, device, state_->model());
+  world.together([&] { load_whole(state_->source.value(), state_->layout); });
+}
+
+Predictor::~Predictor() = default;
+
+bool Predictor::has_encoder() const {
+  return state_->model().architecture == Architecture::kEncoderDecoder;
+}
+bool Predictor::generates() const { return state_->model().architecture != Architecture::kEncoder; }
+int64_t Predictor::max_length() const { return state_->model().max_length; }
+int64_t Predictor::decoder_start_id() const { return state_->model().decoder_start_id; }
+
+Predictor::Loss Predictor::loss(const Dataset& dataset, std::span<const int64_t> held_out_indices) {
+  const c10::InferenceMode without_autograd;
+  State& state = *state_;
+  if (!state.objective)
+    state.objective = objective_for(dataset, state.source.value(), *state.options);
+  std::vector<int64_t> lengths;
+  for (const int64_t index : held_out_indices)
+    lengths.push_back(dataset.length(Split::kEval, index));
+  Loss total;
+  Example example;
+  const auto split = split_batch(lengths, 1, state.layout.micro_batch_tokens);
+  for (const MicroBatch& items : split.front()) {
+    BatchBuilder builder(*state.objective, 0, 0);
+    for (const size_t item : items) {
+      dataset.read(Split::kEval, held_out_indices[item], example);
+      builder.add(example, held_out_indices[item]);
+    }
+    const Batch batch = builder.finish(state.layout.device).to(state.layout.device);
+    if (batch.empty()) continue;
+    total.sum += run(state.model(), batch, nullptr).loss.item<double>();
+    total.labels += batch.labels.numel();
+  }
+  return total;
+}
+
+Predictor::Candidates Predictor::start(std::span<const std::vector<int32_t>> prompts, int count) {
+  const c10::InferenceMode without_autograd;
+  State& state = *state_;
+  std::vector<int64_t> lengths;
+  std::vector<int64_t> ids;
+  for (const std::vector<int32_t>& prompt : prompts) {
+    if (prompt.empty() || std::ssize(prompt) > max_length() ||
+        std::ranges::max(prompt) >= state.model().vocab_size) {
+      throw InputError("a prompt must have from 1 to {} tokens, all in the model's vocabulary",
+                       max_length());
+    }
+    lengths.push_back(std::ssize(prompt));
+    ids.insert(ids.end(), prompt.begin(), prompt.end());
+  }
+  if (has_encoder()) {
+    state.encoder_input = state.tokens(lengths, ids);
+    lengths.assign(prompts.size(), 1);
+    ids.assign(prompts.size(), decoder_start_id());
+  }
+  state.cache = {};
+  state.prompts = prompts.size();
+  state.length_of = lengths;
+  state.prompt_of.resize(prompts.size());
+  std::iota(state.prompt_of.begin(), state.prompt_of.end(), 0);
+
+  Batch batch{state.tokens(lengths, ids), state.encoder_input};
+  batch.label_rows = batch.tokens.rows.device_offsets.slice(0, 1).to(at::kLong).sub(1);
+  return likeliest(run(state.model(), batch, &state.cache).logits, count);
+}
+
+Predictor::Candidates Predictor::advance(std::span<const int64_t> parents,
+                                         std::span<const int32_t> tokens, int count) {
+  const c10::InferenceMode without_autograd;
+  State& state = *state_;
+  std::vector<int64_t> prompt_of;
+  std::vector<int64_t> positions;
+  std::vector<int64_t> rows_of_prompt(state.prompts);
+  bool unmoved = parents.size() == state.prompt_of.size();
+  for (const int64_t parent : parents) {
+    unmoved = unmoved && parent == std::ssize(positions);
+    ++rows_of_prompt[prompt_of.emplace_back(state.prompt_of.at(parent))];
+    positions.push_back(state.length_of[parent]);
+  }
+  const int64_t length = std::ranges::max(positions) + 1;
+  if (length > max_length())
+    throw Error("a sequence outgrew the model's {} positions", max_length());
+
+  // A prompt's sequences count as one example, so that they share its encoder's keys.
+  Batch batch{state.tokens(rows_of_prompt, {tokens.begin(), tokens.end()}), state.encoder_input};
+  batch.tokens.positions = state.on_device(positions);
+  batch.label_rows = batch.tokens.ids;  // every row, so only their number counts
+  state.cache.advance(unmoved ? at::Tensor() : state.on_device({parents.begin(), parents.end()}),
+                      batch.tokens.positions, length);
+  state.prompt_of = std::move(prompt_of);
+  state.length_of = std::move(positions);
+  for (int64_t& grown : state.length_of) ++grown;
+  return likeliest(run(state.model(), batch, &state.cache).logits, count);
+}
+
+}  // namespace riata

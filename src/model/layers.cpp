@@ -1,0 +1,109 @@
+#include "model/layers.h"
+
+#include <cmath>
+
+#include "ops/key_value_cache.h"
+
+namespace riata {
+
+Value Projection::operator()(Context& context, const Value& input, const Sequences& rows) const {
+  Value out = linear(context, input, layer);
+  for (const Adapter& adapter : adapters) {
+    const Value narrow =
+        linear(context, drop(context, input, context.dropout(adapter.dropout, rows)), {adapter.a});
+    out = add_linear(context, out, adapter.first_output, scale(context, narrow, adapter.scale),
+                     *adapter.b);
+  }
+  return out;
+}
+
+Value SelfAttention::operator()(Context& context, const Batch& /*batch*/, const Activations& flow,
+                                const Value& input) const {
+  const Sequences& rows = *flow.rows;
+  const Value projected = queries_keys_values(context, input, rows);
+  const Dropout of_scores = context.dropout(dropout, rows);
+  return out(context, self_attention(context, projected, shape, rows, of_scores, flow.positions),
+             rows);
+}
+
+Value CrossAttention::operator()(Context& context, const Batch& batch, const Activations& flow,
+                                 const Value& input) const {
+  const Sequences& rows = *flow.rows;
+  Value uncached;
+  Value& source =
+      context.cache() != nullptr ? context.cache()->of_encoder(context.unit()) : uncached;
+  if (!source.data.defined()) source = keys_values(context, flow.encoded, batch.source.rows);
+  const Value asked = queries(context, input, rows);
+  const Dropout of_scores = context.dropout(dropout, rows);
+  return out(context,
+             cross_attention(context, asked, rows, source, batch.source.rows, shape, of_scores),
+             rows);
+}
+
+Value FeedForward::operator()(Context& context, const Batch& /*batch*/, const Activations& flow,
+                              const Value& input) const {
+  const Sequences& rows = *flow.rows;
+  const Value inner = activate(context, up(context, input, rows), activation, gated);
+  return down(context, drop(context, inner, context.dropout(dropout, rows)), rows);
+}
+
+Unit::Forward pre_norm_block(std::vector<Sublayer> sublayers, double dropout) {
+  return [sublayers = std::move(sublayers), dropout](Context& context, const Batch& batch,
+                                                     Activations& flow) {
+    Value x = normalize(context, flow.hidden, sublayers.front().norm);
+    for (size_t i = 0; i < sublayers.size(); ++i) {
+      x = sublayers[i].branch(context, batch, flow, x);
+      const Dropout of_branch = context.dropout(dropout, *flow.rows);
+      if (i + 1 < sublayers.size()) {
+        x = add_normalize(context, flow.hidden, x, of_branch, sublayers[i + 1].norm);
+      } else {
+        flow.hidden = add(context, flow.hidden, x, of_branch);
+      }
+    }
+  };
+}
+
+Unit::Forward post_norm_block(std::vector<Sublayer> sublayers, double dropout) {
+  return [sublayers = std::move(sublayers), dropout](Context& context, const Batch& batch,
+                                                     Activations& flow) {
+    for (const auto& [norm, branch] : sublayers) {
+      const Value x = branch(context, batch, flow, flow.hidden);
+      Value residual = flow.hidden;
+      flow.hidden = add_normalize(context, residual, x, context.dropout(dropout, *flow.rows), norm);
+    }
+  };
+}
+
+Unit::Forward prediction(Transform transform, Linear head) {
+  return [transform = std::move(transform), head](Context& context, const Batch& batch,
+                                                  Activations& flow) {
+    Value hidden = std::exchange(flow.hidden, {});
+    Sequences rows{.token_keys = flow.rows->token_keys};
+    if (batch.label_rows.numel() < flow.rows->rows()) {
+      hidden = select_rows(context, hidden, batch.label_rows);
+      rows.token_keys = rows.token_keys.index_select(0, batch.label_rows);
+    }
+    hidden = transform(context, hidden, rows);
+    if (batch.labels.defined()) {
+      flow.loss = head_loss(context, hidden, head, batch.labels, flow.grad_scale);
+    } else {
+      flow.logits = linear(context, hidden, head).data;
+    }
+  };
+}
+
+Transform only_norm(Norm norm) {
+  return [norm](Context& context, const Value& hidden, const Sequences& /*rows*/) {
+    return normalize(context, hidden, norm);
+  };
+}
+
+Attention even_heads(const ModelConfig& config, const std::string& heads_key, int64_t default_heads,
+                     int64_t width) {
+  const int64_t heads = config.size(heads_key, default_heads);
+  if (width % heads != 0) config.refuse(heads_key, "which doesn't divide the model's width");
+  const int64_t size = width / heads;
+  return {heads, heads, size, 1 / std::sqrt(size)};
+}
+
+}  // namespace riata

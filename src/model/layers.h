@@ -1,0 +1,77 @@
+// The parts that the families share.
+#pragma once
+
+#include "model/model.h"
+#include "ops/products.h"
+#include "ops/rowwise.h"
+
+namespace riata {
+
+// One or more linear layers of the same input, as one product, with the LoRA of each.
+struct Projection {
+  struct Adapter {
+    Parameter* a;
+    Parameter* b;
+    int64_t first_output;
+    double scale;
+    double dropout;
+  };
+
+  Linear layer;
+  std::vector<Adapter> adapters;
+
+  Value operator()(Context& context, const Value& input, const Sequences& rows) const;
+};
+
+// What a block adds to the residual stream.
+using Branch = std::function<Value(Context&, const Batch&, const Activations&, const Value& input)>;
+
+struct SelfAttention {
+  Projection queries_keys_values, out;
+  Attention shape;
+  double dropout = 0;
+
+  Value operator()(Context& context, const Batch& batch, const Activations& flow,
+                   const Value& input) const;
+};
+
+// From the decoder to the encoder's output.
+struct CrossAttention {
+  Projection queries, keys_values, out;
+  Attention shape;
+  double dropout = 0;
+
+  Value operator()(Context& context, const Batch& batch, const Activations& flow,
+                   const Value& input) const;
+};
+
+struct FeedForward {
+  Projection up, down;
+  Activation activation;
+  bool gated = false;
+  double dropout = 0;  // between the two
+
+  Value operator()(Context& context, const Batch& batch, const Activations& flow,
+                   const Value& input) const;
+};
+
+struct Sublayer {
+  Norm norm;
+  Branch branch;
+};
+
+// hidden += dropout(branch(norm(hidden))), for each sublayer.
+Unit::Forward pre_norm_block(std::vector<Sublayer> sublayers, double dropout);
+// hidden = norm(hidden + dropout(branch(hidden))), for each sublayer.
+Unit::Forward post_norm_block(std::vector<Sublayer> sublayers, double dropout);
+
+// The last unit. Only the label rows go through `transform` and `head`.
+using Transform = std::function<Value(Context&, const Value&, const Sequences&)>;
+Unit::Forward prediction(Transform transform, Linear head);
+Transform only_norm(Norm norm);
+
+// Heads of the size width / heads, with the usual scale.
+Attention even_heads(const ModelConfig& config, const std::string& heads_key, int64_t default_heads,
+                     int64_t width);
+
+}  // namespace riata

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+
+#include "ops/attention_kernels.h"
+
+namespace riata {
+
+// What generation keeps from token to token. The prompts fill it in one ordinary pass. After that,
+// each pass has one row for each live sequence.
+class KeyValueCache {
+ public:
+  // Begins such a pass. Row i stands at `positions[i]`, all below `length`, and continues the
+  // sequence `parents[i]`; undefined parents mean that each row continues its own.
+  void advance(const at::Tensor& parents, at::Tensor positions, int64_t length);
+  [[nodiscard]] bool is_filled() const { return positions_.defined(); }
+  [[nodiscard]] int64_t length() const { return length_; }
+
+  void fill(size_t unit, const AttentionTensors& prompts, const Sequences& rows);
+  // Adds the rows' keys and values, and lets each query attend to all of its sequence.
+  at::Tensor attend(size_t unit, const AttentionTensors& rows, double scale);
+
+  // The encoder's keys and values for a unit, which never change.
+  Value& of_encoder(size_t unit) { return encoders_[unit]; }
+
+ private:
+  // By unit: [sequences, room, key heads and then value heads, head size].
+  std::map<size_t, at::Tensor> stores_;
+  std::map<size_t, Value> encoders_;
+  at::Tensor positions_;
+  int64_t length_ = 0;
+};
+
+}  // namespace riata

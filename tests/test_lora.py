@@ -1,0 +1,107 @@
+"""LoRA trains as PEFT trains it, and what it writes loads in PEFT."""
+
+import json
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from safetensors.torch import load_file
+from support import reference, riata
+from support.runs import TEN_STEPS, assert_same_training, column
+
+
+@pytest.fixture(scope="module")
+def family_or_gpt2(family, workload):
+    return lambda name: workload if name == "gpt2" else family(name)
+
+
+def peft_adapter(workload, folder, **settings):
+    """Saves an adapter whose B isn't zero, so that every gradient matters from the first step."""
+    torch.manual_seed(1)
+    model = get_peft_model(workload.load(), LoraConfig(init_lora_weights=False, **settings))
+    model.save_pretrained(folder)
+    return model
+
+
+def load_adapter(workload, folder):
+    """Fails unless the folder holds exactly the tensors that PEFT expects of its config."""
+    model = PeftModel.from_pretrained(workload.load(), folder)
+    stored = load_file(folder / "adapter_model.safetensors")
+    torch.testing.assert_close(get_peft_model_state_dict(model), stored, rtol=0, atol=0)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("name", "targets", "zero", "ranks"),
+    [
+        ("llama3", "all-linear", 3, 3),
+        ("llama3", ["k_proj", "up_proj"], 0, 1),
+        ("qwen2", None, 0, 3),
+        ("gpt2", "all-linear", 1, 2),
+        ("flan-t5", "all-linear", 3, 3),
+        ("roberta", "all-linear", 2, 2),
+        ("bert", None, 3, 1),
+    ],
+)
+def test_ten_steps_match(family_or_gpt2, tmp_path, device, name, targets, zero, ranks):
+    workload = family_or_gpt2(name)
+    start = peft_adapter(workload, tmp_path / "start", r=4, lora_alpha=6, target_modules=targets)
+    layout = {"zero": zero, "ranks": ranks, "micro_batch_tokens": 120, "collectives": "delayed"}
+    options = {"adapter": tmp_path / "start", "device": device, "precision": "fp32"}
+    workload.train(tmp_path, **options, **layout, **TEN_STEPS)
+    riata("gather", run_dir=tmp_path)
+    adapted = load_adapter(workload, tmp_path / "model")
+    assert_same_training(tmp_path, workload.reference(TEN_STEPS, start), adapted)
+
+    riata("gather", run_dir=tmp_path, merge=True, output=tmp_path / "merged")
+    for model in (adapted, workload.load(tmp_path / "merged")):
+        held_out = reference.held_out_loss(model, workload.eval_examples)
+        assert column(tmp_path, "eval_loss")[-1] == pytest.approx(held_out, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "targets"),
+    [("gpt2", None), ("llama2", None), ("t5", None), ("roberta", None), ("llama2", "all-linear")],
+)
+def test_a_new_adapter_starts_as_pefts_does(family_or_gpt2, tmp_path, name, targets):
+    workload = family_or_gpt2(name)
+    workload.train(tmp_path, lora_r=8, lora_targets=targets, max_steps=0, ranks=2, zero=3)
+    riata("gather", run_dir=tmp_path)
+    ours = get_peft_model_state_dict(load_adapter(workload, tmp_path / "model"))
+    theirs = get_peft_model_state_dict(get_peft_model(workload.load(), LoraConfig(target_modules=targets)))
+    assert ours.keys() == theirs.keys()
+    for key, tensor in theirs.items():
+        assert ours[key].abs().max().item() == pytest.approx(tensor.abs().max().item(), rel=0.05)
+        assert ours[key].std().item() == pytest.approx(tensor.std().item(), rel=0.2)
+    config = json.loads((tmp_path / "model" / "adapter_config.json").read_text())
+    assert config["base_model_name_or_path"] == str(workload.model)
+    assert (config["r"], config["lora_alpha"], config["lora_dropout"]) == (8, 8, 0)
+
+
+def test_frozen_weights_are_not_saved_and_a_run_resumes_without_them(family, tmp_path):
+    workload = family("llama2")
+    lora = {"lora_r": 4, "lora_dropout": 0.2, "lora_targets": "q_proj, down_proj"}
+    options = TEN_STEPS | lora | {"lr_scheduler": "constant", "precision": "bf16"}
+    workload.train(tmp_path / "whole", ranks=2, zero=3, **options)
+    workload.train(tmp_path / "parts", ranks=2, zero=3, **options | {"max_steps": 4})
+    workload.train(tmp_path / "parts", ranks=2, zero=3, **options)
+    assert column(tmp_path / "parts", "loss") == column(tmp_path / "whole", "loss")
+    workload.train(tmp_path / "plain", ranks=2, zero=3, **options | {"lora_dropout": 0})
+    assert column(tmp_path / "plain", "loss") != column(tmp_path / "whole", "loss")
+    for shard in (tmp_path / "whole" / "checkpoints").glob("*/*.safetensors"):
+        assert all(".lora_" in name for name in load_file(shard))
+
+
+def test_mistakes_are_refused_by_name(family, tmp_path):
+    workload = family("llama2")
+    peft_adapter(workload, tmp_path / "dora", use_dora=True)
+    peft_adapter(workload, tmp_path / "plain", r=4)
+    peft_adapter(family("t5"), tmp_path / "other")
+    for options, message in [
+        ({"lora_targets": "query"}, "query names no linear layer"),
+        ({"lora_r": 4, "from_scratch": True}, "leave out --from-scratch"),
+        ({"adapter": tmp_path / "dora"}, "use_dora is true"),
+        ({"adapter": tmp_path / "plain", "lora_r": 8}, "r is 4, and --lora-r differs"),
+        ({"adapter": tmp_path / "other"}, "names no linear layer"),
+    ]:
+        assert message in workload.train(tmp_path, expect=2, **options).output
