@@ -7,7 +7,7 @@ find_package(ZLIB REQUIRED)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
 riata_library(data riata_text riata_cluster)
-target_link_libraries(riata_data PRIVATE HDF5::HDF5 ZLIB::ZLIB PkgConfig::zstd)
+target_link_libraries(riata_data PRIVATE hdf5::hdf5 ZLIB::ZLIB PkgConfig::zstd)
 
 if(RIATA_WITH_ARROW)
   pkg_check_modules(parquet IMPORTED_TARGET parquet arrow)
