@@ -125,6 +125,12 @@ def test_lists_globs_and_folders(tmp_path, tiny_gpt2, clean):
         assert made.train == clean.train
 
 
+def test_a_space_after_each_comma(tmp_path, tiny_gpt2):
+    path = write(tmp_path / "a.csv", 'n, text\n1, one\n2, "two, three"\n')
+    made = make_dataset(tmp_path, model=tiny_gpt2, train_file=path)
+    assert library_tokenizer(tiny_gpt2).decode_batch(made.train.tokens) == ["one", "two, three"]
+
+
 def test_a_tsv_without_quoting(tmp_path, tiny_gpt2):
     texts = ['"Hello," she said', '"never closed', 'five "inches"']
     rows = write(tmp_path / "a.tsv", "text\tn\n" + "".join(f"{text}\t1\n" for text in texts))

@@ -32,8 +32,8 @@ struct Header {
 // Splits off the row that starts some way into a source's window, without moving the window.
 class RowScanner {
  public:
-  RowScanner(ByteSource& source, char separator, size_t limit)
-      : source_(source), separator_(separator), limit_(limit) {}
+  RowScanner(ByteSource& source, char separator, size_t limit, bool is_spaced = false)
+      : source_(source), separator_(separator), limit_(limit), is_spaced_(is_spaced) {}
 
   Row scan(size_t start) {
     Row row;
@@ -42,6 +42,7 @@ class RowScanner {
       read_cell(row, row.cells.emplace_back());
       if (byte() != separator_) break;
       ++at_;
+      if (is_spaced_ && byte() == ' ') ++at_;
       if (row.cells.size() < kMaxColumns) continue;
       row.fault = "the row has more than 100,000 cells; check the file's line ends";
       row.cells.pop_back();
@@ -112,6 +113,7 @@ class RowScanner {
   ByteSource& source_;
   char separator_;
   size_t limit_;
+  bool is_spaced_;
   size_t at_ = 0;
 };
 
@@ -142,7 +144,7 @@ class TableRecords : public TextRecords {
   bool next(Record& record) override {
     while (source().grow_to(1) && !source().is_past_range(source().offset())) {
       start_record();
-      Row row = RowScanner(source(), separator_, kMaxRecordBytes).scan(0);
+      Row row = RowScanner(source(), separator_, kMaxRecordBytes, is_spaced_).scan(0);
       if (row.is_endless) refuse(row.fault);
       const std::string_view text = source().window().substr(0, row.size);
       source().advance(row.size);
@@ -173,8 +175,11 @@ class TableRecords : public TextRecords {
       separator_ = separator;
     }
     start_record(best.start);
-    source().advance(best.start + best.row.size);
-    header_ = std::move(best.row);
+    // A header typed as "a, b" shows that the space belongs to the separator.
+    const std::string_view typed = source().window().substr(best.start, best.row.size);
+    is_spaced_ = typed.find(std::string{separator_, ' '}) == typed.find(separator_);
+    header_ = RowScanner(source(), separator_, kMaxRecordBytes, is_spaced_).scan(best.start);
+    source().advance(best.start + header_.size);
   }
 
   Header find_header_with(char separator, const std::vector<std::string>& columns) {
@@ -219,6 +224,7 @@ class TableRecords : public TextRecords {
   }
 
   char separator_ = ',';
+  bool is_spaced_ = false;
   Row header_;
 };
 
