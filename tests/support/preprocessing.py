@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from itertools import pairwise
 
+import pytest
+
 from .launch import riata
 
 
@@ -52,10 +54,18 @@ class Made:
     output: str
 
 
+def _preprocess(expect, **options):
+    result = riata("preprocess", expect=None, **options)
+    if "needs Apache Arrow" in result.stderr:
+        pytest.skip("Riata was built without Apache Arrow")
+    assert result.code == expect, result.output
+    return result
+
+
 def make_dataset(scratch, **options):
     """Preprocesses into a new run folder under `scratch`."""
     run_dir = scratch / f"run-{len(list(scratch.glob('run-*')))}"
-    output = riata("preprocess", run_dir=run_dir, **options).output
+    output = _preprocess(0, run_dir=run_dir, **options).output
     path = run_dir / "data.h5"
     assert list(run_dir.iterdir()) == [path]
     attributes = [read_attribute(path, name) for name in ("task", "fingerprint")]
@@ -65,7 +75,7 @@ def make_dataset(scratch, **options):
 def refusal(scratch, **options):
     """The one error of a run that must be refused and leave nothing behind."""
     run_dir = scratch / "refused"
-    result = riata("preprocess", run_dir=run_dir, expect=2, **options)
+    result = _preprocess(2, run_dir=run_dir, **options)
     assert not list(run_dir.glob("*"))
     (message,) = [line for line in result.stderr.splitlines() if "riata: error:" in line]
     return message
