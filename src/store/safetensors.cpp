@@ -79,6 +79,9 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Entry
   file_.write_at(kLengthBytes, text.data(), length);
   for (uint64_t& offset : offsets_) offset += kLengthBytes + length;
   size_ += kLengthBytes + length;
+  // Writing into reserved space is cheaper. Where it can't be reserved, the writes will tell.
+  static_cast<void>(
+      fallocate(file_.descriptor(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size_)));
 }
 
 void SafetensorsWriter::write(size_t entry, uint64_t position, std::span<const std::byte> bytes) {

@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "store/torch/zip.h"
+#include "store/torch/crc.h"
 
 namespace riata {
 namespace {

@@ -1,11 +1,11 @@
 #include "store/torch/zip.h"
 
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <algorithm>
 
 #include "store/byte_cursor.h"
+#include "store/torch/crc.h"
 
 namespace riata {
 namespace {
@@ -116,15 +116,11 @@ std::string ZipArchive::read_member(std::string_view name, uint64_t size_limit) 
     throw Malformed("its {} is larger than {} bytes", name, size_limit);
   }
   std::string bytes = files_->read_text(file_, record.offset, record.size);
-  if (record.crc != 0 && record.crc != extend_crc(0, std::as_bytes(std::span(bytes)))) {
+  std::string scratch = bytes;
+  if (record.crc != 0 && record.crc != extend_crc(0, std::as_writable_bytes(std::span(scratch)))) {
     throw Malformed("its {} fails its checksum", name);
   }
   return bytes;
-}
-
-uint32_t extend_crc(uint32_t crc, std::span<const std::byte> bytes) {
-  const void* data = bytes.data();
-  return static_cast<uint32_t>(crc32_z(crc, static_cast<const Bytef*>(data), bytes.size()));
 }
 
 }  // namespace riata

@@ -19,6 +19,7 @@ class ZipArchive {
   [[nodiscard]] bool contains(std::string_view name) const { return members_.contains(name); }
 
   // Where a member's bytes are in the file. It checks that they are inside the archive.
+  // PyTorch can be told to skip CRCs, and then stores 0.
   [[nodiscard]] CrcRecord locate(std::string_view name) const;
 
   // A small member's bytes, checked against its CRC.
@@ -41,9 +42,5 @@ class ZipArchive {
   uint64_t size_;
   std::map<std::string, Member, std::less<>> members_;
 };
-
-// The CRC-32 of earlier bytes, starting from 0, extended by `bytes`. PyTorch can be told to skip
-// CRCs, and then stores 0.
-uint32_t extend_crc(uint32_t crc, std::span<const std::byte> bytes);
 
 }  // namespace riata
