@@ -80,7 +80,7 @@ def against_converters(work: Path, rounds: int) -> None:
 
 def against_cp(work: Path, rounds: int) -> None:
     large, out = checkpoint(work, "large"), work / "out"
-    # riata-gather doesn't return until its output is on the disk, and cp does.
+    # riata-gather doesn't return until its output is on the disk; cp returns sooner.
     durable = ("sh", "-c", 'cp -r "$0" "$1" && sync "$1"/*/*', large, out)
     contenders = {
         "cp": contender(large, out, "cp", "-r", large, out),
