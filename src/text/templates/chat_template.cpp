@@ -12,7 +12,7 @@ constexpr size_t kNone = std::string_view::npos;
 
 Datum default_template(const fs::path& config) {
   try {
-    const Datum given = from_json(read_file(config))["chat_template"];
+    Datum given = from_json(read_file(config))["chat_template"];
     for (const Datum& entry : given.items()) {
       if (entry["name"].as_string() == "default") return entry["template"];
     }
