@@ -1,11 +1,13 @@
 """Fixtures for all tests. What lasts a session is shared, so copy it before changing it."""
 
 import functools
+import functools
 import os
 
 import pytest
 from support import make_tiny_gpt2, sample_lines, slurm
 from support.families import FAMILIES, make_family
+from support.generating import Quiz
 from support.reference import require_device
 from support.runs import Workload, uneven_lines
 
@@ -62,3 +64,9 @@ def family(tmp_path_factory):
         return Workload.make(model, folder, uneven_lines(), held_out, FAMILIES[name][0])
 
     return workload_of
+
+
+@pytest.fixture(scope="session")
+def quiz_of(tmp_path_factory):
+    """Gives the Quiz of "gpt2" or of one of the families."""
+    return functools.cache(lambda family: Quiz.make(tmp_path_factory.mktemp(family), family))

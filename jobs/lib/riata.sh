@@ -36,6 +36,14 @@ job_gather() {
   launch disk riata-gather "$@"
 }
 
+job_evaluate() {
+  # A run from scratch needs only the config, and its own weights are in the run folder.
+  if [[ ${option[from_scratch]} != true ]]; then fetch model; fi
+  fetch tokenizer --tokenizer-only
+  if [[ -v option[train_file] || -v option[eval_file] ]]; then text_to_tokens "$@"; fi
+  launch model riata-eval "$@"
+}
+
 job_finetune() {
   if [[ ! -v option[train_file] && ! -v option[dataset] && ! -e ${option[run_dir]}/data.h5 ]]; then
     refuse "there is nothing to train on; give --train-file, or a preprocessed --dataset"
@@ -46,6 +54,10 @@ job_finetune() {
   if [[ -v option[train_file] ]]; then text_to_tokens "$@"; fi
   launch model riata-train "$@"
   launch disk riata-gather "$@"
+  # Training records a held-out loss exactly when there are held-out examples.
+  if grep -qs '"eval_loss"' "${option[run_dir]}/metrics.jsonl"; then
+    launch model riata-eval "$@"
+  fi
 }
 
 job=$1

@@ -10,4 +10,6 @@ riata_executable(gather riata_store)
 # Training.
 if(RIATA_WITH_TORCH)
   riata_executable(train riata_train)
+  riata_executable(eval riata_infer)
+  riata_executable(generate riata_infer)
 endif()

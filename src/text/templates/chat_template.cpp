@@ -51,6 +51,12 @@ bool is_answer(const Datum& message) {
 
 }  // namespace
 
+bool has_chat_template(const fs::path& folder) {
+  const fs::path config = folder / "tokenizer_config.json";
+  return fs::exists(folder / "chat_template.jinja") ||
+         (fs::exists(config) && default_template(config).is_string());
+}
+
 ChatTemplate::ChatTemplate(const fs::path& folder, const Tokenizer& tokenizer)
     : template_(load_template(folder)) {
   const SpecialIds& ids = tokenizer.special_ids();
@@ -72,6 +78,10 @@ jinja::Output ChatTemplate::run(const Datum& messages, const Datum& tools,
   values.insert(values.end(), {messages, tools.is_list() ? tools : Datum::null(), Datum::null(),
                                Datum::boolean(add_generation_prompt)});
   return template_.render(Datum::object(std::move(names), std::move(values)));
+}
+
+std::string ChatTemplate::prompt(const Datum& messages) const {
+  return run(messages, {}, true).text;
 }
 
 // What the template adds to prompt an answer, such as "<|im_start|>assistant\n".

@@ -20,6 +20,8 @@ struct RenderedChat {
   std::vector<ChatAnswer> answers;
 };
 
+bool has_chat_template(const fs::path& folder);
+
 class ChatTemplate {
  public:
   // From chat_template.jinja, or else tokenizer_config.json. Throws InputError if there is none.
@@ -28,6 +30,8 @@ class ChatTemplate {
   // `messages` is a list of objects with a role and a content; `tools` is a list, or anything else
   // for none. Throws BadRecord if the template rejects them.
   [[nodiscard]] RenderedChat render(const Datum& messages, const Datum& tools) const;
+  // The chat with the header that asks for the next answer.
+  [[nodiscard]] std::string prompt(const Datum& messages) const;
 
  private:
   [[nodiscard]] jinja::Output run(const Datum& messages, const Datum& tools,

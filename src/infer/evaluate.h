@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cluster/world.h"
+#include "options/options.h"
+
+namespace riata {
+
+// riata-eval: scores a model on the held-out examples, or carries on doing so.
+void evaluate(const Options& options, const World& world);
+
+}  // namespace riata
