@@ -68,7 +68,8 @@ choose_launcher() {
   fi
 }
 
-# start_with_LAUNCHER CMD...: starts `ranks` ranks, at most `per_node` a node, of `threads` CPUs.
+# start_with_LAUNCHER CMD...: becomes the launcher of `ranks` ranks, at most `per_node` a node, of
+# `threads` CPUs.
 
 start_with_srun() {
   local flags=(--kill-on-bad-exit --nodes=$((ranks < nodes ? ranks : nodes)) --ntasks="$ranks")
@@ -80,8 +81,10 @@ start_with_srun() {
     # -N2 -n4 may be given three CPUs and one. Ranks that followed them would have to share GPUs.
     if [[ $SLURM_JOB_CPUS_PER_NODE == *,* ]]; then flags+=(--distribution=cyclic); fi
   fi
+  if [[ -n ${survivors:-} ]]; then flags+=(--nodelist="$survivors"); fi
   # The job's own task layout would contradict this step's.
-  env -u SLURM_NTASKS_PER_NODE -u SLURM_GPUS_PER_TASK -u SLURM_TRES_PER_TASK srun "${flags[@]}" "$@"
+  unset SLURM_NTASKS_PER_NODE SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK
+  exec srun "${flags[@]}" "$@"
 }
 
 start_with_mpirun() {
@@ -99,7 +102,7 @@ start_with_mpirun() {
     if [[ -n $hosts ]]; then flags+=(-hosts "$hosts"); fi
   fi
   # Containers often have no other user than root.
-  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "$mpirun" "${flags[@]}" "$@"
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 exec "$mpirun" "${flags[@]}" "$@"
 }
 
 prepare_launches() {
@@ -117,7 +120,10 @@ prepare_launches() {
 
 # launch KIND EXECUTABLE ARG...: runs a step and returns its exit code. KIND is what a rank needs:
 # `text` a CPU, `model` a GPU or a share of a node, and `disk` a node's own disk.
-launch() {
+launch() (start_step "$@")
+
+# The same, but this shell becomes the launcher, so that signals to it reach the ranks.
+start_step() {
   local ranks per_node threads executable
   ranks=$(count_ranks "$1")
   per_node=$(((ranks + nodes - 1) / nodes))

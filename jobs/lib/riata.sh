@@ -7,6 +7,8 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 # shellcheck source=jobs/lib/launch.sh
 source "$root/jobs/lib/launch.sh"
+# shellcheck source=jobs/lib/faults.sh
+source "$root/jobs/lib/faults.sh"
 
 # fetch OPTION [FLAG]: downloads the model that an option names, unless it is here already.
 fetch() {
@@ -52,7 +54,7 @@ job_finetune() {
   fetch tokenizer --tokenizer-only
   # Without text to read, the tokens are those of an earlier job.
   if [[ -v option[train_file] ]]; then text_to_tokens "$@"; fi
-  launch model riata-train "$@"
+  train "$@"
   launch disk riata-gather "$@"
   # Training records a held-out loss exactly when there are held-out examples.
   if grep -qs '"eval_loss"' "${option[run_dir]}/metrics.jsonl"; then

@@ -27,6 +27,7 @@ void check_launch(const World& world) {
   if (!tasks || by_mpirun || std::stoi(*tasks) <= world.size()) return;
   // Every task takes itself for rank 0, so all but Slurm's first keep quiet.
   if (environment_variable("SLURM_PROCID").value_or("0") != "0") {
+    static_cast<void>(std::signal(SIGTERM, SIG_IGN));  // as below
     std::this_thread::sleep_for(kGrace);
     std::_Exit(kExitBadInput);
   }
@@ -94,6 +95,8 @@ int run_and_report(const std::function<void(const World&)>& work, int thread_lev
     }
     work(world);
     return 0;
+  } catch (const StoppedEarly&) {
+    return kExitRunAgain;
   } catch (const std::exception& error) {
     return report(error, errors);
   }

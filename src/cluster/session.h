@@ -1,10 +1,14 @@
 #pragma once
 
+#include <exception>
 #include <functional>
 
 #include "cluster/world.h"
 
 namespace riata {
+
+// Every rank throws this to leave with the exit code that says "run it again".
+struct StoppedEarly : std::exception {};
 
 // Starts MPI, runs `work` and returns the process's exit code. An error is printed once, however
 // many ranks meet it, and ends the ranks that didn't.

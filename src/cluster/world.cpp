@@ -1,13 +1,21 @@
 #include "cluster/world.h"
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <climits>
+#include <cmath>
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
+#include "cluster/progress.h"
 
 namespace riata {
 namespace {
+
+constexpr const char* kAllRanks = "the other ranks to get as far";
+constexpr std::chrono::microseconds kLongestNap(3200);
 
 int to_count(int64_t size) {
   if (size > INT_MAX) throw Error("a control message of {} bytes is too large for MPI", size);
@@ -53,8 +61,10 @@ Communicator::~Communicator() {
   if (handle_ != MPI_COMM_NULL) static_cast<void>(MPI_Comm_free(&handle_));
 }
 
-World::World()
-    : all_(Communicator::duplicate(MPI_COMM_WORLD)), node_(Communicator::node_of(all_.get())) {}
+World::World(Waits waits)
+    : all_(Communicator::duplicate(MPI_COMM_WORLD)),
+      node_(Communicator::node_of(all_.get())),
+      waits_(waits) {}
 
 std::string World::host_name() {
   std::array<char, MPI_MAX_PROCESSOR_NAME> name{};
@@ -63,9 +73,29 @@ std::string World::host_name() {
   return {name.data(), static_cast<size_t>(length)};
 }
 
-void World::barrier() const { check_mpi(MPI_Barrier(all_.get()), "MPI_Barrier"); }
+void World::barrier() const {
+  const Waiting waiting(kAllRanks);
+  check_mpi(MPI_Barrier(all_.get()), "MPI_Barrier");
+}
+
+bool World::meet_within(double seconds) const {
+  const Waiting waiting(kAllRanks);
+  const auto start = std::chrono::steady_clock::now();
+  MPI_Request request = MPI_REQUEST_NULL;
+  check_mpi(MPI_Ibarrier(all_.get(), &request), "MPI_Ibarrier");
+  for (std::chrono::microseconds nap(50);; nap = std::min(2 * nap, kLongestNap)) {
+    int done = 0;
+    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+    if (done != 0) return true;
+    if (std::chrono::steady_clock::now() - start > std::chrono::duration<double>(seconds)) {
+      return false;
+    }
+    std::this_thread::sleep_for(nap);
+  }
+}
 
 void World::sum(std::span<int64_t> values) const {
+  const Waiting waiting(kAllRanks);
   check_mpi(MPI_Allreduce(MPI_IN_PLACE, values.data(), to_count(std::ssize(values)), MPI_INT64_T,
                           MPI_SUM, all_.get()),
             "MPI_Allreduce");
@@ -77,12 +107,14 @@ int64_t World::sum(int64_t value) const {
 }
 
 int64_t World::max(int64_t value) const {
+  const Waiting waiting(kAllRanks);
   check_mpi(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MAX, all_.get()),
             "MPI_Allreduce");
   return value;
 }
 
 std::string World::broadcast(std::string text, int from) const {
+  const Waiting waiting(kAllRanks);
   int64_t length = std::ssize(text);
   check_mpi(MPI_Bcast(&length, 1, MPI_INT64_T, from, all_.get()), "MPI_Bcast");
   text.resize(static_cast<size_t>(length));
@@ -91,6 +123,7 @@ std::string World::broadcast(std::string text, int from) const {
 }
 
 std::vector<int64_t> World::all_gather(int64_t value) const {
+  const Waiting waiting(kAllRanks);
   std::vector<int64_t> values(static_cast<size_t>(size()));
   check_mpi(MPI_Allgather(&value, 1, MPI_INT64_T, values.data(), 1, MPI_INT64_T, all_.get()),
             "MPI_Allgather");
@@ -98,6 +131,7 @@ std::vector<int64_t> World::all_gather(int64_t value) const {
 }
 
 std::vector<std::string> World::all_gather(const std::string& text) const {
+  const Waiting waiting(kAllRanks);
   std::vector<int> lengths;
   std::vector<int> starts;
   int64_t total = 0;
@@ -125,6 +159,7 @@ void World::together(const std::function<void()>& work) const {
     code = exit_code(error);
     message = error.what();
   }
+  if (waits_ == Waits::kNapping) static_cast<void>(meet_within(INFINITY));
   const auto first = static_cast<int>(min(code != 0 ? rank() : size()));
   if (first == size()) return;
   message = broadcast(std::move(message), first);

@@ -39,10 +39,14 @@ class Communicator {
   int size_ = 0;
 };
 
-// All the ranks of a step, with small blocking collectives for control. Main thread only.
+// All the ranks of a step, with small blocking collectives for control. A World serves one thread
+// at a time, so background work has its own.
 class World {
  public:
-  World();
+  // MPI spins while it waits. A background thread naps in `together`, where the long waits are.
+  enum class Waits : uint8_t { kSpinning, kNapping };
+
+  explicit World(Waits waits = Waits::kSpinning);
 
   [[nodiscard]] int rank() const { return all_.rank(); }
   [[nodiscard]] int size() const { return all_.size(); }
@@ -53,6 +57,8 @@ class World {
   [[nodiscard]] static std::string host_name();
 
   void barrier() const;
+  // A barrier that naps, and returns false if it gives up. The World is of no use after that.
+  [[nodiscard]] bool meet_within(double seconds) const;
   void sum(std::span<int64_t> values) const;
   [[nodiscard]] int64_t sum(int64_t value) const;
   [[nodiscard]] int64_t max(int64_t value) const;
@@ -72,6 +78,7 @@ class World {
  private:
   Communicator all_;
   Communicator node_;
+  Waits waits_;
 };
 
 }  // namespace riata

@@ -5,11 +5,18 @@
 #include <string>
 #include <utility>
 
+#include "cluster/progress.h"
+
 namespace riata {
 namespace {
 
 void require(bool holds, const char* rule) {
   if (!holds) throw std::invalid_argument(std::string("collectives: ") + rule);
+}
+
+const char* describe(Collective::Kind kind) {
+  if (kind == Collective::Kind::kAllReduce) return "an all-reduce";
+  return kind == Collective::Kind::kAllGather ? "an all-gather" : "a reduce-scatter";
 }
 
 bool is_flat(const at::Tensor& tensor) {
@@ -43,6 +50,7 @@ void validate(const Collective& collective, int rank, int size) {
 }  // namespace
 
 void Transfer::wait() const {
+  note_progress();
   if (owner_ != nullptr) owner_->finish_through(ticket_);
 }
 
@@ -67,6 +75,7 @@ Transfer Collectives::issue(Collective collective) {
 
 void Collectives::finish_through(uint64_t ticket) {
   for (; finished_ < ticket; ++finished_) {
+    const Waiting waiting(describe(pending_.front().collective.kind));
     pending_.front().finish();
     pending_.pop_front();
   }

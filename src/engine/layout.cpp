@@ -39,21 +39,28 @@ double state_bytes(const Layout& layout, const Model& model, int ranks) {
 }
 
 Layout choose_layout(const Options& options, const World& world, at::Device device,
-                     const Model& model) {
+                     const Model& model, const std::optional<Layout>& saved) {
   Layout layout{.device = device,
                 .precision = choose_precision(options, world, device, model),
                 .micro_batch_tokens = device.is_cuda() ? 8192 : 2048};
+  if (saved && options.text("precision") == "auto") {
+    const bool can_run =
+        saved->precision != at::kBFloat16 || device.is_cpu() || layout.precision == at::kBFloat16;
+    if (can_run) layout.precision = saved->precision;
+  }
   if (options.given("micro_batch_tokens")) {
     layout.micro_batch_tokens = options.integer("micro_batch_tokens");
+  } else if (saved) {
+    layout.micro_batch_tokens = saved->micro_batch_tokens;
   }
   if (options.text("zero") != "auto") {
     layout.zero = std::stoi(options.text("zero"));
-  } else if (world.size() > 1) {
+  } else if (world.size() > 1 || saved) {
     // Stage 1 sends no more than stage 0. Each later one sends more, so it is used only to leave
     // half of the memory for activations.
     const int64_t memory =
         world.min(available_memory(device) / (device.is_cpu() ? world.local_size() : 1));
-    layout.zero = 1;
+    layout.zero = saved ? saved->zero : 1;
     while (layout.zero < 3 &&
            2 * state_bytes(layout, model, world.size()) > static_cast<double>(memory)) {
       ++layout.zero;

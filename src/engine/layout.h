@@ -4,6 +4,7 @@
 #include <c10/core/ScalarType.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace riata {
@@ -28,8 +29,9 @@ struct Layout {
 // Collective. Each resolves `auto` alike on all ranks.
 at::ScalarType choose_precision(const Options& options, const World& world, at::Device device,
                                 const Model& model);
+// What the options leave open stays as in `saved`, while that fits.
 Layout choose_layout(const Options& options, const World& world, at::Device device,
-                     const Model& model);
+                     const Model& model, const std::optional<Layout>& saved);
 
 // What a rank holds from step to step: weights, gradients and the optimiser's state.
 double state_bytes(const Layout& layout, const Model& model, int ranks);

@@ -93,7 +93,7 @@ Predictor::Predictor(const ModelChoice& choice, const Options& options, const Wo
   const at::Device device = choose_device(options, world);
   state_->options = &options;
   world.together([&] { state_->source.emplace(choice); });
-  state_->layout = choose_layout(options, world, device, state_->model());
+  state_->layout = choose_layout(options, world, device, state_->model(), std::nullopt);
   world.together([&] { load_whole(state_->source.value(), state_->layout); });
 }
 

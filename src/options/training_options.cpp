@@ -181,29 +181,4 @@ OptionGroup layout_options() {
       }};
 }
 
-OptionGroup checkpoint_options() {
-  return {"Checkpoints",
-          {
-              {.name = "save_steps",
-               .kind = Kind::kInteger,
-               .steps = kTrain,
-               .help = "steps between checkpoints",
-               .min = 1},
-              {.name = "save_minutes",
-               .kind = Kind::kReal,
-               .steps = kTrain,
-               .help = "minutes between checkpoints; 0 turns the timer off",
-               .fallback = "30",
-               .min = 0},
-              {.name = "keep",
-               .kind = Kind::kInteger,
-               .steps = kTrain,
-               .help = "how many checkpoints to keep",
-               .fallback = "2",
-               .min = 1,
-               .max = 1e6,
-               .aliases = {{"save_total_limit"}}},
-          }};
-}
-
 }  // namespace riata

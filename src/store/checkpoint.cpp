@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "cluster/progress.h"
 #include "cluster/world.h"
 #include "store/manifest.h"
 #include "store/safetensors.h"
@@ -16,8 +17,6 @@ namespace {
 constexpr int64_t kMaxPieceElements = 8 << 20;
 constexpr size_t kStretchBytes = 1 << 20;  // Hashed, then written while it is still in cache.
 constexpr std::string_view kStepPrefix = "step-";
-
-std::string shard_name(int rank) { return fmt::format("rank-{:05}.safetensors", rank); }
 
 std::vector<WrittenPiece> cut_into_pieces(std::span<const Slice> slices) {
   std::vector<WrittenPiece> pieces;
@@ -36,14 +35,17 @@ std::vector<WrittenPiece> cut_into_pieces(std::span<const Slice> slices) {
   return pieces;
 }
 
-uint64_t write_and_hash(SafetensorsWriter& writer, size_t entry, const Slice& slice) {
+uint64_t write_and_hash(SafetensorsWriter& writer, size_t entry, const Slice& slice,
+                        const StretchFilter& filter) {
   const std::span bytes(static_cast<const std::byte*>(slice.data),
                         slice.count * size_of(slice.dtype));
   Hasher hasher;
   for (size_t at = 0; at < bytes.size(); at += kStretchBytes) {
-    const auto stretch = bytes.subspan(at, std::min(kStretchBytes, bytes.size() - at));
+    auto stretch = bytes.subspan(at, std::min(kStretchBytes, bytes.size() - at));
+    if (filter) stretch = filter(stretch);
     hasher.add_bytes(stretch.data(), stretch.size());
     writer.write(entry, at, stretch);
+    note_progress();
   }
   return hasher.value();
 }
@@ -51,6 +53,11 @@ uint64_t write_and_hash(SafetensorsWriter& writer, size_t entry, const Slice& sl
 // The manifest goes first, so that a crash can't leave a folder that only looks complete.
 void remove_manifest(const fs::path& folder) {
   if (fs::remove(folder / kManifestName)) File(folder).sync();
+}
+
+void remove_checkpoint(const fs::path& folder) {
+  if (!fs::is_symlink(folder)) remove_manifest(folder);
+  fs::remove_all(folder);
 }
 
 std::optional<int64_t> step_of(std::string_view name) {
@@ -68,7 +75,10 @@ fs::path step_folder(const fs::path& checkpoints, int64_t step) {
   return checkpoints / fmt::format("{}{}", kStepPrefix, step);
 }
 
-WrittenShard write_shard(const fs::path& folder, int rank, std::span<const Slice> slices) {
+std::string shard_name(int rank) { return fmt::format("rank-{:05}.safetensors", rank); }
+
+WrittenShard write_shard(const fs::path& folder, int rank, std::span<const Slice> slices,
+                         const StretchFilter& filter) {
   fs::create_directories(folder);
   remove_manifest(folder);
 
@@ -81,13 +91,56 @@ WrittenShard write_shard(const fs::path& folder, int rank, std::span<const Slice
         {fmt::format("{}@{}", slice.tensor, slice.first), {slice.count}, slice.dtype});
   }
   SafetensorsWriter writer(folder / shard_name(rank), entries);
+  std::vector<WrittenShard::Checksum> checksums;
   for (size_t i = 0; i < entries.size(); ++i) {
     pieces[i].offset = writer.offset(i);
-    pieces[i].xxh3 = write_and_hash(writer, i, pieces[i].slice);
+    pieces[i].xxh3 = write_and_hash(writer, i, pieces[i].slice, filter);
+    checksums.push_back({pieces[i].offset, entries[i].bytes(), pieces[i].xxh3});
   }
   writer.finish();
   File(folder).sync();
-  return {describe_shard(shard_name(rank), writer.size(), pieces)};
+  return {describe_shard(shard_name(rank), writer.size(), pieces), std::move(checksums)};
+}
+
+bool copy_shard(const File& from, const WrittenShard& shard, const fs::path& folder,
+                const std::stop_token& stop) {
+  fs::create_directories(folder);
+  remove_manifest(folder);
+  const File to(folder / from.path().filename(), File::Mode::kCreate);
+  std::vector<std::byte> stretch(kStretchBytes);
+  const auto copy_and_hash = [&](uint64_t offset, uint64_t size) {
+    Hasher hasher;
+    for (uint64_t at = offset; at < offset + size; at += kStretchBytes) {
+      const size_t length = std::min<uint64_t>(kStretchBytes, offset + size - at);
+      from.read_at(at, stretch.data(), length);
+      hasher.add_bytes(stretch.data(), length);
+      to.write_at(at, stretch.data(), length);
+      note_progress();
+    }
+    return hasher.value();
+  };
+  uint64_t header_size = from.size();
+  for (const auto& [offset, size, xxh3] : shard.checksums)
+    header_size = std::min(header_size, offset);
+  copy_and_hash(0, header_size);
+  for (const auto& [offset, size, xxh3] : shard.checksums) {
+    if (stop.stop_requested()) return false;
+    if (copy_and_hash(offset, size) != xxh3) {
+      throw Error("{} has changed since it was written, so its disk is failing",
+                  from.path().string());
+    }
+  }
+  to.sync();
+  File(folder).sync();
+  return true;
+}
+
+void write_manifest(const fs::path& folder, std::string_view manifest,
+                    const SideFiles& side_files) {
+  write_side_files(folder, side_files);
+  File(folder).sync();
+  write_file_atomically(folder / kManifestName, manifest);
+  File(folder / "..").sync();
 }
 
 void commit_checkpoint(const World& world, const fs::path& folder, const WrittenShard& shard,
@@ -97,19 +150,8 @@ void commit_checkpoint(const World& world, const fs::path& folder, const Written
     const std::string manifest = make_manifest(shards, info, side_files);
     // An earlier attempt at this step may have had more ranks.
     for (int rank = world.size(); fs::remove(folder / shard_name(rank));) ++rank;
-    write_side_files(folder, side_files);
-    File(folder).sync();
-    write_file_atomically(folder / kManifestName, manifest);
-    File(folder / "..").sync();
+    write_manifest(folder, manifest, side_files);
   });
-}
-
-void save_checkpoint(const World& world, const fs::path& checkpoints, std::span<const Slice> slices,
-                     const CheckpointInfo& info, const SideFiles& side_files) {
-  const fs::path folder = step_folder(checkpoints, info.step);
-  WrittenShard shard;
-  world.together([&] { shard = write_shard(folder, world.rank(), slices); });
-  commit_checkpoint(world, folder, shard, info, side_files);
 }
 
 std::vector<CheckpointFolder> list_checkpoints(const fs::path& checkpoints) {
@@ -139,10 +181,14 @@ void prune_checkpoints(const fs::path& checkpoints, int64_t step, int keep,
     if (folder.step == step || (folder.step < step && folder.has_manifest && kept < keep)) {
       ++kept;
     } else if (folder.step != spared) {
-      if (!fs::is_symlink(folder.path)) remove_manifest(folder.path);
-      fs::remove_all(folder.path);
+      remove_checkpoint(folder.path);
     }
   }
+}
+
+void remove_checkpoints(const fs::path& checkpoints) {
+  std::vector<CheckpointFolder> folders = list_checkpoints(checkpoints);
+  for (; !folders.empty(); folders.pop_back()) remove_checkpoint(folders.back().path);
 }
 
 }  // namespace riata

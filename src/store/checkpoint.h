@@ -3,10 +3,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,23 +47,40 @@ struct CheckpointInfo {
 // checkpoints/step-N
 fs::path step_folder(const fs::path& checkpoints, int64_t step);
 
-// What write_shard hands to commit_checkpoint.
+// rank-00003.safetensors
+std::string shard_name(int rank);
+
+// What write_shard hands to commit_checkpoint and copy_shard.
 struct WrittenShard {
+  struct Checksum {
+    uint64_t offset = 0;
+    uint64_t size = 0;
+    uint64_t xxh3 = 0;
+  };
   std::string listing;
+  std::vector<Checksum> checksums;  // They cover all of the file but its header.
 };
+
+// Is given each stretch of a slice before it is written, and returns those bytes in host memory.
+using StretchFilter = std::function<std::span<const std::byte>(std::span<const std::byte>)>;
 
 // Writes and syncs this rank's file. Calls no MPI, so any thread may call it. A checkpoint that
 // was already in `folder` stops being complete.
-WrittenShard write_shard(const fs::path& folder, int rank, std::span<const Slice> slices);
+WrittenShard write_shard(const fs::path& folder, int rank, std::span<const Slice> slices,
+                         const StretchFilter& filter = {});
+
+// The same from a file that write_shard wrote, whose checksums it checks. Returns false if it was
+// stopped before the end.
+bool copy_shard(const File& from, const WrittenShard& shard, const fs::path& folder,
+                const std::stop_token& stop);
+
+// Completes the checkpoint in `folder`, whose shards are all synced.
+void write_manifest(const fs::path& folder, std::string_view manifest, const SideFiles& side_files);
 
 // Collective: writes the side files, then the manifest. Only rank 0's `info` and `side_files`
 // count.
 void commit_checkpoint(const World& world, const fs::path& folder, const WrittenShard& shard,
                        const CheckpointInfo& info, const SideFiles& side_files);
-
-// Collective: both of the above, into the folder of `info.step`.
-void save_checkpoint(const World& world, const fs::path& checkpoints, std::span<const Slice> slices,
-                     const CheckpointInfo& info, const SideFiles& side_files);
 
 struct CheckpointFolder {
   int64_t step = 0;
@@ -91,5 +110,8 @@ Checkpoint open_checkpoint(const std::shared_ptr<Files>& files);
 // run has abandoned.
 void prune_checkpoints(const fs::path& checkpoints, int64_t step, int keep,
                        std::optional<int64_t> spared = std::nullopt);
+
+// Oldest first, so that what a crash leaves still carries on from the newest.
+void remove_checkpoints(const fs::path& checkpoints);
 
 }  // namespace riata

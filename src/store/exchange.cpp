@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "cluster/progress.h"
 
 namespace riata {
 namespace {
@@ -98,6 +99,7 @@ void FileExchange::answer_until(const std::function<bool()>& done) {
 }
 
 MPI_Status FileExchange::wait(MPI_Request& pending) {
+  const Waiting waiting("another rank's file");
   MPI_Status status;
   answer_until([&] {
     int done = 0;

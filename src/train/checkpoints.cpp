@@ -1,12 +1,11 @@
 #include "train/checkpoints.h"
 
 #include <algorithm>
-#include <ranges>
-#include <sstream>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "train/metrics.h"
+#include "cluster/progress.h"
+#include "ops/gpu.h"
 
 namespace riata {
 namespace {
@@ -24,6 +23,7 @@ void fill(const std::vector<Buffer*>& buffers, State state,
     const at::Tensor on_host = shard.to(at::kCPU, at::kFloat);
     for (const PartSlice& slice : buffer->slices()) {
       read(slice, on_host.data_ptr<float>() + slice.offset);
+      note_progress();
     }
     shard.copy_(on_host);
   }
@@ -38,119 +38,114 @@ void load_source(const std::vector<Buffer*>& buffers, SourceModel& source, const
   for (Buffer* buffer : buffers) buffer->spread_state();
 }
 
+std::unique_ptr<DeviceReader> reader_of([[maybe_unused]] const at::Tensor& shard) {
+  if constexpr (gpu::kWithCuda) {
+    if (shard.is_cuda()) return make_cuda_reader(shard.device().index());
+  }
+  return nullptr;
+}
+
+// The state's tensors last as long as the engine, and only its update changes them.
+Snapshot snapshot_of(Engine& engine, const SourceModel& source) {
+  const auto shards = std::make_shared<std::vector<at::Tensor>>();
+  std::vector<Slice> slices;
+  for (const State state : kStates) {
+    for (Buffer* buffer : engine.trained_buffers()) {
+      const at::Tensor& shard = shards->emplace_back(buffer->state(state));
+      for (const PartSlice& slice : buffer->slices()) {
+        slices.push_back({tensor_name(state, source.stored_name(*slice.part)), slice.part->shape,
+                          DType::kF32, slice.first, slice.count,
+                          shard.data_ptr<float>() + slice.offset});
+      }
+    }
+  }
+  return {std::move(slices), shards, reader_of(shards->front())};
+}
+
 }  // namespace
 
 Checkpoints::Checkpoints(const Options& options, const World& world, SourceModel& source)
-    : world_(&world),
+    : options_(&options),
+      world_(&world),
       source_(&source),
-      folder_(options.run_dir() / "checkpoints"),
-      keep_(static_cast<int>(options.integer("keep"))),
-      may_overwrite_(options.flag("overwrite")) {
-  // Nodes may see a shared folder differently for a while, so one rank's listing counts.
-  std::string listing;
-  world.on_root([&] {
-    export_info_ = source.export_info();
-    for (const CheckpointFolder& checkpoint : list_checkpoints(folder_)) {
-      if (checkpoint.has_manifest) {
-        listing = fmt::format("{} {}", checkpoint.step, listing);
-      } else {
-        log::warning("skipping {}: its save never ended", checkpoint.path.string());
-      }
-    }
-  });
-  std::istringstream steps(world.broadcast(listing));
-  for (int64_t step = 0; steps >> step;) steps_.push_back(step);
+      local_(options, world),
+      finder_(options, world, local_) {
+  world.on_root([&] { export_info_ = source.export_info(); });
 }
 
-std::optional<RunState> Checkpoints::find_newest() {
-  while (!steps_.empty()) {
-    const fs::path path = step_folder(folder_, steps_.back());
-    try {
-      world_->together([&] {
-        newest_ = open_checkpoint(path);
-        newest_state_ = RunState::from_json(newest_->info.state, path);
+bool Checkpoints::newest_is_sound() { return newest() && !finder_.is_local() && finder_.verify(); }
+
+std::optional<RunState> Checkpoints::restore(Engine& engine) {
+  const Activity activity("the loading of a checkpoint");
+  const auto load = [&](const Catalog& catalog) {
+    PieceReader reader;
+    for (const State state : kStates) {
+      fill(engine.trained_buffers(), state, [&](const PartSlice& slice, float* out) {
+        const std::string name = tensor_name(state, source_->stored_name(*slice.part));
+        reader.read(catalog.at(name), slice.first, slice.count, DType::kF32, out);
       });
-      return newest_state_;
-    } catch (const InputError& error) {
-      skip_newest(error.what());
     }
+  };
+  while (newest() && !finder_.read(load)) {
   }
-  return std::nullopt;
-}
-
-// Starting again unasked would silently lose all that the run had learnt.
-void Checkpoints::skip_newest(const std::string& reason) {
-  if (steps_.size() == 1 && !may_overwrite_) {
-    throw InputError(
-        "{}\nNo other checkpoint in {} is usable: mend this one, or start again with "
-        "--overwrite",
-        reason, folder_.string());
+  if (!newest()) {
+    for (Buffer* buffer : engine.trained_buffers()) {
+      for (const State state : kStates) buffer->state(state).zero_();
+    }
+    return std::nullopt;
   }
-  log::warning("skipping the checkpoint of step {}: {}", steps_.back(), reason);
-  steps_.pop_back();
-}
-
-RunState Checkpoints::restore(Engine& engine) {
+  for (Buffer* buffer : engine.trained_buffers()) buffer->spread_state();
   load_source(engine.frozen_buffers(), *source_, *world_);
-  PieceReader reader;
-  do {
-    try {
-      world_->together([&] {
-        for (const State state : kStates) {
-          fill(engine.trained_buffers(), state, [&](const PartSlice& slice, float* out) {
-            const std::string name = tensor_name(state, source_->stored_name(*slice.part));
-            reader.read(newest_->catalog.at(name), slice.first, slice.count, DType::kF32, out);
-          });
-        }
-      });
-      for (Buffer* buffer : engine.trained_buffers()) buffer->spread_state();
-      return newest_state_;
-    } catch (const InputError& error) {
-      skip_newest(error.what());
-    }
-  } while (find_newest());
-  throw InputError("no checkpoint in {} is usable; remove that folder to start again",
-                   folder_.string());
+  log::info("carrying on from step {}, in {}", newest()->step, finder_.describe());
+  attach(engine, /*from_step_0=*/false);
+  saved_step_ = newest()->step;
+  if (finder_.is_local()) {
+    // The nodes' disks won't outlast the job, and may now hold the only copy of some shards.
+    Saver::Request to_run_folder = request(*newest());
+    to_run_folder.to_local_disks = false;
+    saver().save(std::move(to_run_folder));
+  }
+  return newest();
 }
 
 void Checkpoints::start_afresh(Engine& engine) {
+  const Activity activity("the loading of the model");
+  if (!newest() && fs::exists(options_->run_dir() / kMetricsName)) {
+    log::warning("the earlier attempt left no checkpoint, so the run starts from step 0");
+  }
   load_source(engine.frozen_buffers(), *source_, *world_);
   load_source(engine.trained_buffers(), *source_, *world_);
-  world_->on_root([&] {
-    for (const CheckpointFolder& old : list_checkpoints(folder_)) fs::remove_all(old.path);
-  });
+  attach(engine, /*from_step_0=*/true);
+  world_->on_root([&] { remove_checkpoints(options_->run_dir() / "checkpoints"); });
 }
 
-void Checkpoints::save(Engine& engine, const RunState& state) {
-  const auto start = Clock::now();
-  std::vector<at::Tensor> on_host;
-  std::vector<Slice> slices;
-  world_->together([&] {
-    for (const State which : kStates) {
-      for (Buffer* buffer : engine.trained_buffers()) {
-        const at::Tensor& shard = on_host.emplace_back(buffer->state(which).cpu());
-        if (!std::isfinite(shard.sum().item<float>())) {
-          throw Error(
-              "the weights or Adam's state are no longer finite at step {}, so nothing is "
-              "saved. Earlier checkpoints are unharmed; lower --learning-rate",
-              state.step);
-        }
-        for (const PartSlice& slice : buffer->slices()) {
-          slices.push_back({tensor_name(which, source_->stored_name(*slice.part)),
-                            slice.part->shape, DType::kF32, slice.first, slice.count,
-                            shard.data_ptr<float>() + slice.offset});
-        }
-      }
-    }
-  });
-  CheckpointInfo info = export_info_;
-  info.step = state.step;
-  info.finished = state.finished();
-  info.state = state.to_json();
-  save_checkpoint(*world_, folder_, slices, info, source_->side_files());
-  world_->on_root([&] { prune_checkpoints(folder_, state.step, keep_); });
-  log::info("saved {} in {:.1f} s", step_folder(folder_, state.step).string(),
-            seconds_since(start));
+void Checkpoints::attach(Engine& engine, bool from_step_0) {
+  local_.begin(*world_, from_step_0);
+  saver_.emplace(*options_, *world_, local_, snapshot_of(engine, *source_), source_->side_files());
+}
+
+Saver::Request Checkpoints::request(const RunState& state) const {
+  Saver::Request request{.info = export_info_};
+  request.info.step = state.step;
+  request.info.finished = state.finished();
+  request.info.state = state.to_json();
+  if (state.best && options_->flag("keep_best")) request.spared = state.best->step;
+  request.must_reach_run_folder = request.spared == state.step;
+  return request;
+}
+
+void Checkpoints::save(const RunState& state) {
+  saved_step_ = state.step;
+  saver().save(request(state));
+}
+
+void Checkpoints::save_last(const RunState& state) {
+  if (saved_step_ != state.step) {
+    Saver::Request last = request(state);
+    last.must_reach_run_folder = last.blocks = true;
+    saver().save(std::move(last));
+  }
+  saver().finish();
 }
 
 }  // namespace riata

@@ -4,37 +4,48 @@
 
 #include "cluster/world.h"
 #include "engine/engine.h"
+#include "train/checkpoint_finder.h"
+#include "train/local_tier.h"
 #include "train/run_state.h"
+#include "train/saver.h"
 #include "train/source_model.h"
 
 namespace riata {
 
-// Moves the engine's state to and from the run folder. Every call is collective.
+// Moves the engine's state to and from checkpoints. Every call that isn't const is collective.
 class Checkpoints {
  public:
   Checkpoints(const Options& options, const World& world, SourceModel& source);
 
   // The run's state in the newest checkpoint that is complete, if there is one.
-  std::optional<RunState> find_newest();
-  // Loads that checkpoint, or an older one if it turns out to be damaged.
-  RunState restore(Engine& engine);
+  [[nodiscard]] const std::optional<RunState>& newest() const { return finder_.state(); }
+  // Whether that one is in the run folder, and passes its checksums.
+  bool newest_is_sound();
+
+  // Loads that checkpoint, or an older one if it turns out to be damaged. Only with --overwrite
+  // may none be left.
+  std::optional<RunState> restore(Engine& engine);
   // Removes every checkpoint, and loads the source model.
   void start_afresh(Engine& engine);
 
-  void save(Engine& engine, const RunState& state);
+  // These need one of the two above. The first returns at once, and the second when the checkpoint
+  // is in the run folder.
+  void save(const RunState& state);
+  void save_last(const RunState& state);
+  [[nodiscard]] Saver& saver() { return saver_.value(); }
 
  private:
-  void skip_newest(const std::string& reason);
+  void attach(Engine& engine, bool from_step_0);
+  [[nodiscard]] Saver::Request request(const RunState& state) const;
 
+  const Options* options_;
   const World* world_;
   SourceModel* source_;
-  fs::path folder_;
-  int keep_;
-  bool may_overwrite_;
-  std::vector<int64_t> steps_;  // yet to be tried; the newest is last
-  std::optional<Checkpoint> newest_;
-  RunState newest_state_;
+  LocalTier local_;
+  CheckpointFinder finder_;
   CheckpointInfo export_info_;
+  std::optional<int64_t> saved_step_;
+  std::optional<Saver> saver_;
 };
 
 }  // namespace riata

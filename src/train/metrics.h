@@ -11,6 +11,8 @@ namespace riata {
 
 using Clock = std::chrono::steady_clock;
 
+inline constexpr std::string_view kMetricsName = "metrics.jsonl";
+
 inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
@@ -37,7 +39,6 @@ class Metrics {
 
   void record_step(const StepRecord& record);
   void record_eval(int64_t step, double loss);
-  void sync() const { file_.sync(); }
 
  private:
   void append(std::string_view line);

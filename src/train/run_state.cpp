@@ -22,9 +22,12 @@ std::string RunState::to_json() const {
               {"loss_scale", loss_scale.value},
               {"clean_steps", loss_scale.clean_steps},
               {"hopeless_skips", loss_scale.hopeless_skips},
+              {"best", best ? Json{{"step", best->step}, {"eval_loss", best->eval_loss}} : Json()},
               {"ranks", ranks},
               {"zero", zero},
-              {"precision", precision}}
+              {"precision", precision},
+              {"device", device},
+              {"micro_batch_tokens", micro_batch_tokens}}
       .dump();
 }
 
@@ -35,6 +38,10 @@ RunState RunState::from_json(const std::string& text, const fs::path& checkpoint
     if (json.at("version") > kVersion) {
       throw Error("{} was written by a later release of Riata; use that one", checkpoint.string());
     }
+    std::optional<Best> best;
+    if (const Json& entry = json.at("best"); !entry.is_null()) {
+      best = Best{entry.at("step"), entry.at("eval_loss")};
+    }
     return {
         .settings = json.at("settings").get<Settings>(),
         .batch_size = json.at("batch_size"),
@@ -42,9 +49,12 @@ RunState RunState::from_json(const std::string& text, const fs::path& checkpoint
         .step = json.at("step"),
         .updates = json.at("updates"),
         .loss_scale = {json.at("loss_scale"), json.at("clean_steps"), json.at("hopeless_skips")},
+        .best = best,
         .ranks = json.at("ranks"),
         .zero = json.at("zero"),
-        .precision = json.at("precision")};
+        .precision = json.at("precision"),
+        .device = json.at("device"),
+        .micro_batch_tokens = json.at("micro_batch_tokens")};
   } catch (const Json::exception& error) {
     throw InputError("{} doesn't describe a run: {}", checkpoint.string(), error.what());
   }

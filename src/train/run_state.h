@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "options/options.h"
@@ -17,10 +18,18 @@ struct RunState {
   int64_t step = 0;     // steps done
   int64_t updates = 0;  // of those, the ones that weren't skipped
   LossScale loss_scale;
+  // Of the checkpoints so far, the one with the lowest held-out loss.
+  struct Best {
+    int64_t step = 0;
+    double eval_loss = 0;
+  };
+  std::optional<Best> best;
   // The layout that saved it.
   int ranks = 0;
   int zero = 0;
   std::string precision;
+  std::string device;
+  int64_t micro_batch_tokens = 0;
 
   [[nodiscard]] bool finished() const { return step == total_steps; }
   [[nodiscard]] std::string to_json() const;

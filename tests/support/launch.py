@@ -48,7 +48,7 @@ def stop(process):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, how)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return "".join(process.communicate(timeout=10))
+            return "".join(filter(None, process.communicate(timeout=10)))
     return ""
 
 
@@ -85,10 +85,8 @@ def run(*command, ranks=None, expect=0, timeout=300, env=None, cwd=None):
     return result
 
 
-def riata(step, *words, ranks=None, expect=0, timeout=300, env=None, cwd=None, **options):
-    """Runs riata-STEP, as `run` does. Other keywords are recipe keys, and become flags.
-
-    `max_steps=3` is `--max-steps 3`, True is the bare flag, a list is several values, and None
+def flags_of(options):
+    """`max_steps=3` is `--max-steps 3`, True is the bare flag, a list is several values, and None
     and False leave the flag out.
     """
     flags = []
@@ -98,7 +96,12 @@ def riata(step, *words, ranks=None, expect=0, timeout=300, env=None, cwd=None, *
         flags.append("--" + key.replace("_", "-"))
         if value is not True:
             flags.extend(value if isinstance(value, list | tuple) else [value])
-    command = (f"riata-{step}", *words, *flags)
+    return flags
+
+
+def riata(step, *words, ranks=None, expect=0, timeout=300, env=None, cwd=None, **options):
+    """Runs riata-STEP, as `run` does. Other keywords are recipe keys, and become flags."""
+    command = (f"riata-{step}", *words, *flags_of(options))
     return run(*command, ranks=ranks, expect=expect, timeout=timeout, env=env, cwd=cwd)
 
 

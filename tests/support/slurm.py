@@ -56,19 +56,32 @@ class Cluster:
         """Runs a command on the login node, as `support.run` does."""
         return run(SCRIPT, "run", *command, env=self._environment | (env or {}), **keywords)
 
-    def sbatch(self, *words, expect=0, timeout=300, env=None, cwd=None):
-        """Submits a job and waits for it. The Result has its exit code, and its log as stdout."""
+    def crash(self, node):
+        """Kills node number `node` for good, and wipes its disk."""
+        self.run("kill", "-KILL", (self.directory / f"n{node}.pid").read_text().strip())
+        shutil.rmtree(self.disk(node), ignore_errors=True)
+
+    def submit(self, *words, env=None, cwd=None):
+        """Returns the job's number."""
         log = self.directory / "log" / "job-%j.out"
-        submitted = self.run("sbatch", "--parsable", "-o", log, *words, env=env, cwd=cwd)
-        job = submitted.stdout.strip()
+        return self.run("sbatch", "--parsable", "-o", log, *words, env=env, cwd=cwd).stdout.strip()
+
+    def log(self, job):
+        path = self.directory / "log" / f"job-{job}.out"
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def sbatch(self, *words, expect=0, timeout=300, env=None, cwd=None):
+        return self.wait(self.submit(*words, env=env, cwd=cwd), expect, timeout)
+
+    def wait(self, job, expect=0, timeout=300):
+        """The Result has the job's exit code, and its log as stdout."""
         # `sbatch --wait` can notice the end half a minute late.
         deadline = time.monotonic() + timeout
         while (
             active := self.run("squeue", "-h", "-j", job).stdout
         ) and time.monotonic() < deadline:
             time.sleep(0.3)
-        log = Path(str(log).replace("%j", job))
-        output = log.read_text(errors="replace") if log.exists() else ""
+        output = self.log(job)
         if active:
             self.run("scancel", job)
             raise AssertionError(f"the job had not ended after {timeout} s:\n{output}")

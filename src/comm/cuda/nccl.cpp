@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cluster/progress.h"
 #include "cluster/world.h"
 #include "comm/backends.h"
 
@@ -122,6 +123,7 @@ class Nccl final : public Collectives {
 
   // Polls, since cudaStreamSynchronize would never return if a peer died.
   void await(const c10::cuda::CUDAStream& stream) {
+    const Waiting waiting("the GPU and its NCCL transfers");
     while (!stream.query()) poll("An NCCL transfer");
   }
 

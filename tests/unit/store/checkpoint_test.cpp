@@ -16,7 +16,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-// What `save_checkpoint` does, with the ranks taking turns in one process.
+// What a save does, with the ranks taking turns in one process.
 void save(const fs::path& folder, const std::vector<std::vector<Slice>>& ranks,
           const CheckpointInfo& info, const SideFiles& side_files = {}) {
   std::vector<std::string> shards;

@@ -1,0 +1,82 @@
+# shellcheck shell=bash
+# Runs the training step through signals, time limits and lost nodes.
+# shellcheck disable=SC2154 # `option`, `nodes` and `cpus` are set in common.sh and launch.sh.
+
+readonly run_again=75
+
+# Slurm's --signal=B:USR1 and `scancel -b` signal only this shell, which would die of it.
+stop_requested=false
+trap 'stop_requested=true' USR1
+
+# train_once ARG...: sets `code` to the step's exit code.
+train_once() {
+  local note=${option[run_dir]}/unfinished launcher_pid
+  rm -f -- "$note"
+  # A trap doesn't run while a command is in the foreground.
+  start_step model riata-train "$@" &
+  launcher_pid=$!
+  # Both launchers pass SIGUSR1 on to the ranks, but kill them on SIGTERM.
+  trap 'stop_requested=true; kill -USR1 "$launcher_pid" 2>/dev/null || true' USR1 TERM
+  trap 'kill -TERM "$launcher_pid" 2>/dev/null; wait; exit 130' INT
+  # A signal cuts `wait` short, so only one that begins after the launcher's end can be trusted.
+  while kill -0 "$launcher_pid" 2>/dev/null; do wait "$launcher_pid" || true; done
+  code=0
+  wait "$launcher_pid" || code=$?
+  trap 'stop_requested=true' USR1
+  trap - TERM INT
+  # srun kills the slower ranks when the first exits with 75, and then reports their code. A
+  # signal that comes while the ranks start kills them before they have anything to lose.
+  if grep -qs ^stopped -- "$note" || { ((code > 128)) && $stop_requested; }; then
+    code=$run_again
+  elif ((code == 0)) && [[ -e $note ]]; then
+    code=1 # mpirun exits with 0 when it loses a node.
+  fi
+}
+
+# Succeeds, with the nodes that are left in `survivors`, if the job has lost some.
+find_survivors() {
+  local patience count
+  in_slurm && ((nodes > 1)) || return 1
+  # Slurm takes up to SlurmdTimeout to give a node up, and SLURM_JOB_NODELIST never changes.
+  patience=$(scontrol show config | sed -n 's/^SlurmdTimeout *= *\([0-9]*\).*/\1/p')
+  patience=$((SECONDS + 2 * ${patience:-300} + 60))
+  while ((SECONDS < patience)) && ! $stop_requested; do
+    read -r count survivors < <(squeue -h -j "$SLURM_JOB_ID" -o '%D %N') || count=$nodes
+    if ((count < nodes)); then return 0; fi
+    # If every node answers, the failure had another cause, and the job shouldn't idle.
+    env -u SLURM_NTASKS_PER_NODE -u SLURM_GPUS_PER_TASK -u SLURM_TRES_PER_TASK SLURM_OVERLAP=1 \
+      timeout -k 2 10 srun --mpi=none -N "$nodes" -n "$nodes" -c 1 true </dev/null &>/dev/null &&
+      return 1
+    sleep 2
+  done
+  return 1
+}
+
+# Makes later steps start on the survivors, with as many ranks on each as before.
+shrink_to_survivors() {
+  local left name
+  left=$(scontrol show hostnames "$survivors" | wc -l)
+  for name in RIATA_RANKS SLURM_NTASKS SLURM_NPROCS; do
+    if [[ -n ${!name:-} ]]; then export "$name=$((left * ((${!name} + nodes - 1) / nodes)))"; fi
+  done
+  nodes=$left
+  # The lost step may still hold its CPUs. mpirun finds its hosts through the rest.
+  export SLURM_OVERLAP=1 SLURM_JOB_NODELIST=$survivors SLURM_NODELIST=$survivors
+  export SLURM_JOB_NUM_NODES=$nodes SLURM_NNODES=$nodes
+  export SLURM_JOB_CPUS_PER_NODE="$cpus(x$nodes)" SLURM_TASKS_PER_NODE="$cpus(x$nodes)"
+}
+
+# train ARG...: returns the exit code of the last attempt.
+train() {
+  local code restarts=0
+  while ! $stop_requested; do
+    train_once "$@"
+    case $code in 0 | 2 | "$run_again") return "$code" ;; esac
+    if ((restarts++ == option[max_restarts])) || ! find_survivors; then return "$code"; fi
+    echo "riata: warning: the job has lost a node; carrying on with $survivors" \
+      "(restart $restarts of ${option[max_restarts]})" >&2
+    shrink_to_survivors
+  done
+  echo "stopped before training, since a signal came; the same command carries on"
+  return "$run_again"
+}

@@ -1,0 +1,59 @@
+#include "cluster/host_memory.h"
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+#include <optional>
+#include <sstream>
+#include <string>
+
+namespace riata {
+namespace {
+
+constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
+
+// The number after `key` at the start of a line. An empty key gives the file's first number.
+std::optional<int64_t> read_number(const fs::path& path, const std::string& key = "") {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    int64_t number = 0;
+    if (line.starts_with(key) && std::istringstream(line.substr(key.size())) >> number) {
+      return number;
+    }
+  }
+  return std::nullopt;
+}
+
+// A limit may be on any group above the process's own. Cached files don't count, as they give way.
+int64_t spare_in_groups(fs::path folder, const fs::path& group, const char* limit_file,
+                        const std::string& used_key) {
+  int64_t spare = kUnlimited;
+  for (const fs::path& name : group) {
+    folder /= name.relative_path();
+    if (const auto limit = read_number(folder / limit_file)) {
+      spare = std::min(spare, *limit - read_number(folder / "memory.stat", used_key).value_or(0));
+    }
+  }
+  return spare;
+}
+
+}  // namespace
+
+int64_t spare_host_memory(const fs::path& root) {
+  const auto kibibytes = read_number(root / "proc/meminfo", "MemAvailable:");
+  int64_t spare = kibibytes ? *kibibytes * 1024 : kUnlimited;
+  const fs::path groups = root / "sys/fs/cgroup";
+  std::ifstream memberships(root / "proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {
+    const std::string group = line.substr(line.find(':', line.find(':') + 1) + 1);
+    if (line.starts_with("0::")) {
+      spare = std::min(spare, spare_in_groups(groups, group, "memory.max", "anon "));
+    } else if (line.find(":memory:") != std::string::npos) {
+      spare = std::min(
+          spare, spare_in_groups(groups / "memory", group, "memory.limit_in_bytes", "total_rss "));
+    }
+  }
+  return std::max<int64_t>(spare, 0);
+}
+
+}  // namespace riata

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <stop_token>
+
+namespace riata {
+
+// For a thread that works now and then. Returns false, at once, when it is asked to stop.
+inline bool sleep_unless_stopped(const std::stop_token& stop, double seconds) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, std::chrono::duration<double>(seconds),
+                                         [] { return false; });
+  return !stop.stop_requested();
+}
+
+}  // namespace riata

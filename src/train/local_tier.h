@@ -1,0 +1,48 @@
+// Checkpoints on the nodes' own disks, under --local-dir.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cluster/world.h"
+#include "options/options.h"
+#include "store/checkpoint.h"
+
+namespace riata {
+
+// A run's checkpoints lie in LOCAL_DIR/NAME-HASH/ID on every node. The hash is of the run folder's
+// path. The ID is kept in the run folder and drawn anew whenever the run starts from step 0, so
+// that what an earlier run left on some node is never taken for this run's.
+// Calls that take a World are collective.
+class LocalTier {
+ public:
+  LocalTier(const Options& options, const World& world);
+
+  // Without --local-dir, nothing is listed, and nothing may be saved.
+  [[nodiscard]] bool exists() const { return !base_.empty(); }
+  [[nodiscard]] fs::path checkpoints() const { return base_ / id_; }
+  // One rank of each node does what concerns the whole disk.
+  [[nodiscard]] bool leads_node() const { return leads_node_; }
+
+  // The steps that have a manifest on some node, oldest first.
+  [[nodiscard]] std::vector<int64_t> list_steps(const World& world) const;
+
+  // Readies the disks for saves, and removes what earlier runs left there.
+  void begin(const World& world, bool from_step_0);
+
+  // Gives each node a copy of the previous node's shards in `folder`.
+  void copy_to_next_node(const World& world, const fs::path& folder) const;
+
+ private:
+  [[nodiscard]] bool is_shared(const World& world) const;
+
+  fs::path id_file_;
+  fs::path base_;
+  std::string id_;
+  bool leads_node_ = false;
+  size_t nodes_ = 0;
+  std::vector<int> copied_ranks_;  // whose shards this rank copies
+};
+
+}  // namespace riata
