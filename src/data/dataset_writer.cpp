@@ -220,8 +220,9 @@ class SplitWriter {
   // Collective. Adds what this split tells to `info` and to the fingerprint.
   SplitSummary summarise(DatasetInfo& info, Hasher& fingerprint) {
     for (const uint64_t own : hashes_) {
-      const std::vector<int64_t> parts = world_.all_gather(static_cast<int64_t>(own));
-      fingerprint.add_number(std::accumulate(parts.begin(), parts.end(), uint64_t{0}));
+      uint64_t sum = 0;
+      for (const int64_t part : world_.all_gather(static_cast<int64_t>(own))) sum += part;
+      fingerprint.add_number(sum);
     }
     auto& by_length = summary_.examples_by_length;
     by_length.resize(std::max<int64_t>(world_.max(std::ssize(by_length)), 1));

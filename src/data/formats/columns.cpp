@@ -63,6 +63,7 @@ Datum list_at(const arrow::Array& array, int64_t row) {
   const int64_t count = lists.value_length(row);
   if (static_cast<size_t>(count) > kMaxRecordBytes / 2) throw BadRecord("a list is too long");
   std::vector<Datum> items;
+  items.reserve(count);
   for (int64_t i = 0; i < count; ++i) items.push_back(to_value(*lists.values(), first + i));
   return Datum::list(std::move(items));
 }
