@@ -7,18 +7,17 @@ dropout on, and take the same examples in each step. Tokens are counted without 
 """
 
 import argparse
-import functools
 import json
 import runpy
 import shutil
 import sys
 import tempfile
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import h5py
+import tomllib
 from harness import GIB, hardware, interleave, measure, print_table, spread
 
 ROOT = Path(__file__).resolve().parents[1]

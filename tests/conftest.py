@@ -1,7 +1,6 @@
 """Fixtures for all tests. What lasts a session is shared, so copy it before changing it."""
 
 import functools
-import functools
 import os
 
 import pytest

@@ -1,5 +1,6 @@
 #include "infer/predictor.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 
@@ -91,6 +92,8 @@ Predictor::Predictor(const ModelChoice& choice, const Options& options, const Wo
   prepare_cpu(world.local_size(), /*poison=*/false);
   const c10::InferenceMode without_autograd;
   const at::Device device = choose_device(options, world);
+  // cuDNN's attention plans anew for each shape, and generation has a new one at each token.
+  at::globalContext().setSDPUseCuDNN(false);
   state_->options = &options;
   world.together([&] { state_->source.emplace(choice); });
   state_->layout = choose_layout(options, world, device, state_->model(), std::nullopt);
