@@ -126,9 +126,9 @@ def main() -> None:
         folder = Path(name)
         write_inputs(folder, args)
         contenders = {
+            "peers": lambda: run_peers(folder, args),
             "saving": lambda: run_riata(folder, args, saves=True),
             "not saving": lambda: run_riata(folder, args, saves=False),
-            "peers": lambda: run_peers(folder, args),
         }
         report(interleave(contenders, args.rounds), args)
 

@@ -90,7 +90,7 @@ class Campaign:
 
         with Training(**options) as job:
             if during_save:
-                job.wait_for("training ")
+                wait_until(lambda: job.has_ended() or "training " in job.output())
                 time.sleep(self.random.uniform(0, self.seconds / 20))
                 pids = job.rank_pids()
                 wait_until(lambda: job.has_ended() or save_is_unfinished(), pause=0.0002)
