@@ -17,7 +17,11 @@ from support.runs import (
 
 # Every layout for one model of each kind, and the hardest for their variations.
 CASES = [
-    *[(name, zero, ranks) for name in ("llama3", "flan-t5", "roberta") for zero, ranks in ((0, 1), (0, 3), (3, 1))],
+    *[
+        (name, zero, ranks)
+        for name in ("llama3", "flan-t5", "roberta")
+        for zero, ranks in ((0, 1), (0, 3), (3, 1))
+    ],
     *[(name, 3, 3) for name in FAMILIES],
     ("t5", 1, 2),
     ("bert", 2, 2),
@@ -30,7 +34,11 @@ def expected(family):
 
 
 def stored_tensors(folder):
-    return {name: value.clone() for path in folder.glob("*.safetensors") for name, value in load_file(path).items()}
+    return {
+        name: value.clone()
+        for path in folder.glob("*.safetensors")
+        for name, value in load_file(path).items()
+    }
 
 
 def replace_tensors(folder, tensors):
@@ -51,7 +59,9 @@ def test_ten_steps_match(family, expected, tmp_path, device, name, zero, ranks):
     workload.train(tmp_path, device=device, precision="fp32", **layout, **TEN_STEPS)
     model = gathered_model(tmp_path, workload.kind)
     assert_same_training(tmp_path, expected(name), model)
-    held_out = [reference.held_out_loss(m, workload.eval_examples) for m in (workload.load(), model)]
+    held_out = [
+        reference.held_out_loss(m, workload.eval_examples) for m in (workload.load(), model)
+    ]
     assert column(tmp_path, "eval_loss") == pytest.approx(held_out, rel=1e-5)
 
 
@@ -96,7 +106,10 @@ def test_load_and_gather_return_every_tensor_bit_for_bit(family, tmp_path, name)
     source = shutil.copytree(family(name).model, tmp_path / "source")
     tensors = {key: value.bfloat16() for key, value in stored_tensors(source).items()}
     if name == "bert":  # as on the hub
-        for old, new in (("LayerNorm.weight", "LayerNorm.gamma"), ("LayerNorm.bias", "LayerNorm.beta")):
+        for old, new in (
+            ("LayerNorm.weight", "LayerNorm.gamma"),
+            ("LayerNorm.bias", "LayerNorm.beta"),
+        ):
             tensors = {key.replace(old, new): value for key, value in tensors.items()}
         tensors["bert.pooler.dense.bias"] = torch.randn(32)
     replace_tensors(source, tensors)
@@ -129,16 +142,22 @@ def test_masks_change_each_epoch_in_the_usual_shares(family):
     ids = [token for example in workload.train_examples for token in example["input_ids"]] * 10
     first, second = (reference.masked(ids, 0, epoch, workload.tokenizer) for epoch in (1, 2))
     assert first["labels"] != second["labels"]
-    chosen = [pair for pair in zip(first["input_ids"], first["labels"], strict=True) if pair[1] >= 0]
+    chosen = [
+        pair for pair in zip(first["input_ids"], first["labels"], strict=True) if pair[1] >= 0
+    ]
     ordinary = [token for token in ids if token not in workload.tokenizer.all_special_ids]
     assert len(chosen) / len(ordinary) == pytest.approx(0.15, abs=0.01)
     masks = sum(token == workload.tokenizer.mask_token_id for token, _ in chosen)
     assert masks / len(chosen) == pytest.approx(0.8, abs=0.03)
-    assert sum(token == label for token, label in chosen) / len(chosen) == pytest.approx(0.1, abs=0.02)
+    assert sum(token == label for token, label in chosen) / len(chosen) == pytest.approx(
+        0.1, abs=0.02
+    )
 
 
 def test_flaubert_takes_a_tokenizer_from_elsewhere(family, text_file, tmp_path):
-    source = make_family(tmp_path / "source", "flaubert", vocab_size=300, pad_index=2, pad_token_id=2)
+    source = make_family(
+        tmp_path / "source", "flaubert", vocab_size=300, pad_index=2, pad_token_id=2
+    )
     for path in source.glob("tokenizer*"):
         path.unlink()
     tokenizer = family("flaubert").model

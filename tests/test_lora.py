@@ -68,7 +68,9 @@ def test_a_new_adapter_starts_as_pefts_does(family_or_gpt2, tmp_path, name, targ
     workload.train(tmp_path, lora_r=8, lora_targets=targets, max_steps=0, ranks=2, zero=3)
     riata("gather", run_dir=tmp_path)
     ours = get_peft_model_state_dict(load_adapter(workload, tmp_path / "model"))
-    theirs = get_peft_model_state_dict(get_peft_model(workload.load(), LoraConfig(target_modules=targets)))
+    theirs = get_peft_model_state_dict(
+        get_peft_model(workload.load(), LoraConfig(target_modules=targets))
+    )
     assert ours.keys() == theirs.keys()
     for key, tensor in theirs.items():
         assert ours[key].abs().max().item() == pytest.approx(tensor.abs().max().item(), rel=0.05)

@@ -45,7 +45,9 @@ def test_without_master_weights_they_would_not(workload, in_fp32, dtype):
     model = reference.load_model(workload.model)
     round_weights(model)
     rounded = workload.reference(SMALL_STEPS, model, round_weights)
-    moved = {name: in_fp32.start[name] + rounded.end[name] - rounded.start[name] for name in rounded.end}
+    moved = {
+        name: in_fp32.start[name] + rounded.end[name] - rounded.start[name] for name in rounded.end
+    }
     assert in_fp32.distance(moved) > 4 * CLOSE
 
 

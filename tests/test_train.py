@@ -77,7 +77,10 @@ def test_load_and_gather_return_every_tensor_bit_for_bit(workload, tmp_path, dty
     """The source is like the hub's GPT-2, with no prefix and stored masks, and stores its head."""
     source = shutil.copytree(workload.model, tmp_path / "source")
     stored = load_file(source / "model.safetensors")
-    tensors = {name.removeprefix("transformer."): value.to(dtype, copy=True) for name, value in stored.items()}
+    tensors = {
+        name.removeprefix("transformer."): value.to(dtype, copy=True)
+        for name, value in stored.items()
+    }
     tensors["lm_head.weight"] = tensors["wte.weight"].clone()
     tensors["h.0.attn.bias"] = torch.ones(1, 1, 320, 320, dtype=torch.bool).tril()
     save_file(tensors, source / "model.safetensors", {"format": "pt"})
@@ -94,7 +97,9 @@ def test_new_weights_are_drawn_as_transformers_draws_them_on_any_ranks(workload,
     (source / "model.safetensors").unlink()
     assert "--from-scratch" in workload.train(tmp_path, model=source, expect=2).output
     for ranks in (1, 3):
-        workload.train(tmp_path / str(ranks), model=source, from_scratch=True, ranks=ranks, max_steps=0)
+        workload.train(
+            tmp_path / str(ranks), model=source, from_scratch=True, ranks=ranks, max_steps=0
+        )
     tensors = gathered_tensors(tmp_path / "1")
     assert_equal_tensors(gathered_tensors(tmp_path / "3"), tensors)
     torch.manual_seed(0)

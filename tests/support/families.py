@@ -74,7 +74,12 @@ FAMILIES = {
     "flan-t5": (
         SEQ2SEQ,
         "t5",
-        T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_decoder_layers": 3},
+        T5
+        | {
+            "feed_forward_proj": "gated-gelu",
+            "tie_word_embeddings": False,
+            "num_decoder_layers": 3,
+        },
     ),
     "bert": (MASKED, "bert", BERT),
     "roberta": (MASKED, "roberta", BERT | {"type_vocab_size": 1}),
