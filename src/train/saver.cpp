@@ -171,7 +171,8 @@ double Saver::seconds_to_save(double largest_guess) const {
 }
 
 // Returns the save if it has yet to reach the run folder.
-std::optional<Saver::LocalSave> Saver::write(const Request& request, bool from_copy, Drain drain) {
+std::optional<Saver::LocalSave> Saver::write(const Request& request, bool from_copy,
+                                             const Drain& drain) {
   const int64_t step = request.info.step;
   const Activity activity(fmt::format("the save of step {}", step));
   const auto start = Clock::now();
@@ -212,7 +213,7 @@ std::optional<Saver::LocalSave> Saver::write(const Request& request, bool from_c
 
   if (local_->exists() && request.to_local_disks) {
     try {
-      const LocalSave save = write_local(request, write_own);
+      LocalSave save = write_local(request, write_own);
       local_seconds_ = std::max(local_seconds_.load(), seconds_since(start));
       announce(local_->checkpoints(), " on the nodes' disks");
       if (!request.must_reach_run_folder) return save;
@@ -225,7 +226,7 @@ std::optional<Saver::LocalSave> Saver::write(const Request& request, bool from_c
 
   // The run folder has one writer at a time, and what is being drained is older than this.
   if (drain.ended.valid()) {
-    drain.stop.request_stop();
+    std::stop_source(drain.stop).request_stop();
     const Waiting waiting("an earlier checkpoint's drain");
     drain.ended.wait();
   }

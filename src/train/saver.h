@@ -66,7 +66,7 @@ class Saver {
   void start_drain();
 
   // These run in the background.
-  std::optional<LocalSave> write(const Request& request, bool from_copy, Drain drain);
+  std::optional<LocalSave> write(const Request& request, bool from_copy, const Drain& drain);
   LocalSave write_local(const Request& request, const std::function<WrittenShard(fs::path)>& write);
   bool write_run_folder(const World& world, const Request& request,
                         const std::function<std::optional<WrittenShard>(fs::path)>& write);

@@ -274,6 +274,7 @@ std::span<const PickleValue* const> PickleValue::as_sequence() const {
 std::vector<int64_t> PickleValue::as_shape() const {
   require(as_sequence().size() <= 16, "a tensor has more than 16 dimensions");
   std::vector<int64_t> shape;
+  shape.reserve(items.size());
   for (const PickleValue* item : items) shape.push_back(item->as_integer());
   return shape;
 }
