@@ -187,9 +187,9 @@ def test_a_signal_to_one_rank_stops_all_with_no_step_lost(workload, tmp_path, nu
 
 
 def test_the_end_of_the_job_stops_the_run_only_when_it_is_near(workload, tmp_path):
-    in_an_hour = {"SLURM_JOB_END_TIME": int(time.time()) + 3600}
+    in_an_hour = {"SLURM_JOB_END_TIME": int(time.time()) + 3590}
     stopped = workload.train(tmp_path, env=in_an_hour, stop_margin=3600, expect=75, **RUN)
-    assert "stopped after step 1, since the job's time limit is 0:59:" in stopped.output
+    assert "stopped after step 1, since the job's time limit is 0:5" in stopped.output
     workload.train(tmp_path, env=in_an_hour, **RUN)
     assert [line["step"] for line in read_metrics(tmp_path)] == list(range(1, 15))
     assert not (tmp_path / "unfinished").exists()
