@@ -17,6 +17,10 @@ add_executable(tokenizer_probe tools/tokenizer_probe.cpp)
 target_link_libraries(tokenizer_probe PRIVATE riata_text)
 add_executable(rouge_probe tools/rouge_probe.cpp)
 target_link_libraries(rouge_probe PRIVATE riata_text)
+if(RIATA_WITH_TORCH)
+  add_executable(logits_probe tools/logits_probe.cpp)
+  target_link_libraries(logits_probe PRIVATE riata_infer)
+endif()
 
 # All Python tests run in one process, so that the reference libraries are imported once.
 add_test(NAME end_to_end COMMAND python3 -m pytest --durations=10

@@ -22,8 +22,8 @@ CASES = [
         for name in ("llama3", "flan-t5", "roberta")
         for zero, ranks in ((0, 1), (0, 3), (3, 1))
     ],
-    *[(name, 3, 3) for name in FAMILIES],
-    ("t5", 1, 2),
+    *[(name, 3, 3) for name in FAMILIES if name != "t5"],
+    ("smooth-t5", 1, 2),
     ("bert", 2, 2),
 ]
 
@@ -88,15 +88,15 @@ def test_a_llama_config_from_transformers_4_means_the_same(family, tmp_path):
     assert first_held_out_loss(workload, tmp_path, model=old) == pytest.approx(held_out, rel=1e-6)
 
 
-@pytest.mark.parametrize("name", ["t5", "flan-t5"])
+@pytest.mark.parametrize("name", ["smooth-t5", "flan-t5"])
 def test_a_t5_folder_from_transformers_4_keeps_its_kind_of_head(family, expected, tmp_path, name):
     workload = family(name)
     old = shutil.copytree(workload.model, tmp_path / "old")
-    edit_config(old, remove=["scale_decoder_outputs"], tie_word_embeddings=name == "t5")
+    edit_config(old, remove=["scale_decoder_outputs"], tie_word_embeddings=name != "flan-t5")
     workload.train(tmp_path, model=old, **TEN_STEPS)
     model = gathered_model(tmp_path, workload.kind)
     assert_same_training(tmp_path, expected(name), model)
-    assert model.lm_head.weight.equal(model.shared.weight) == (name == "t5")
+    assert model.lm_head.weight.equal(model.shared.weight) == (name != "flan-t5")
     held_out = reference.held_out_loss(model, workload.eval_examples)
     assert column(tmp_path, "eval_loss")[-1] == pytest.approx(held_out, rel=1e-5)
 

@@ -71,6 +71,8 @@ FAMILIES = {
     "mistral": (CAUSAL, "mistral", LLAMA | {"sliding_window": 400}),
     "qwen2": (CAUSAL, "qwen2", LLAMA),
     "t5": (SEQ2SEQ, "t5", T5),
+    # For comparing gradients: rounding can put an input on either side of ReLU's kink.
+    "smooth-t5": (SEQ2SEQ, "t5", T5 | {"feed_forward_proj": "gelu"}),
     "flan-t5": (
         SEQ2SEQ,
         "t5",
