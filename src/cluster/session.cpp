@@ -6,14 +6,13 @@
 #include <string>
 #include <thread>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/places.h"
 
 namespace riata {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 // How long a rank that has failed waits for the others to fail too.
 constexpr std::chrono::seconds kGrace{5};

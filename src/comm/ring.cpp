@@ -4,10 +4,11 @@
 #include <chrono>
 #include <utility>
 
+#include "base/clock.h"
+
 namespace riata {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using std::chrono::microseconds;
 
 constexpr microseconds kShortestNap(200);

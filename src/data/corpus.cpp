@@ -5,6 +5,7 @@
 #include <chrono>
 #include <map>
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -198,7 +199,6 @@ std::string Corpus::fingerprint() const {
 
 int64_t Corpus::read(const ReadOptions& options,
                      const std::function<void(const Record&)>& use) const {
-  using Clock = std::chrono::steady_clock;
   // The ranks meet by the clock, so none waits for another, and an error soon stops them all.
   constexpr std::chrono::seconds kRound{5};
   RecordReader reader(files_, {world_.rank(), world_.size()}, options);
@@ -212,7 +212,7 @@ int64_t Corpus::read(const ReadOptions& options,
     if (!world_.any(has_more)) break;
     const auto done = static_cast<double>(world_.sum(static_cast<int64_t>(reader.bytes_read())));
     const auto total = static_cast<double>(bytes());
-    const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    const double seconds = seconds_since(start);
     log::info("read {:.0f}% of {}, {} left", 100 * done / total, log::bytes(total),
               done > 0 ? log::duration(seconds * (total - done) / done) : "some time");
   }

@@ -1,9 +1,9 @@
 #include "data/preprocess.h"
 
 #include <algorithm>
-#include <chrono>
 #include <optional>
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -87,7 +87,7 @@ class Preprocessor {
               .seed = static_cast<uint64_t>(options.integer("seed"))} {}
 
   void run() {
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Clock::now();
     if (describe_and_compare()) return;
     const fs::path folder = fs::absolute(path_).parent_path();
     world_.together([&] { load_tokenizer(); });
@@ -101,9 +101,8 @@ class Preprocessor {
       log_split(Split::kTrain, summaries[0], rules_.task);
       log_split(Split::kEval, summaries[1], rules_.task);
       log_first_example(Dataset(path_), tokenizer_.value());
-      const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
       log::info("wrote {} ({}) in {:.1f} s", path_.string(),
-                log::bytes(static_cast<double>(fs::file_size(path_))), seconds.count());
+                log::bytes(static_cast<double>(fs::file_size(path_))), seconds_since(start));
     });
   }
 

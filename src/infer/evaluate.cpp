@@ -6,6 +6,7 @@
 #include <functional>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "infer/eval_files.h"
 #include "infer/generate.h"
@@ -13,7 +14,6 @@
 namespace riata {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Indices = std::vector<int64_t>;
 
 // Without answers to generate, a batch is only the work that a kill may lose.

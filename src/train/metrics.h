@@ -1,21 +1,15 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <optional>
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/json.h"
 
 namespace riata {
 
-using Clock = std::chrono::steady_clock;
-
 inline constexpr std::string_view kMetricsName = "metrics.jsonl";
-
-inline double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 struct StepRecord {
   int64_t step = 0;

@@ -1,8 +1,8 @@
 #include "store/gather/gather.h"
 
 #include <algorithm>
-#include <chrono>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/places.h"
@@ -94,7 +94,7 @@ void write_on_all_ranks(const Options& options, const World& world, const Source
 }  // namespace
 
 void gather(const Options& options, const World& world) {
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   const Location location = locate_checkpoint(options, world);
   const auto files = std::make_shared<Files>(world, location.folders, kSearchDepth);
   if (options.flag("list") && world.is_root()) print_files(*files, world.size());
@@ -117,9 +117,8 @@ void gather(const Options& options, const World& world) {
   write_on_all_ranks(options, world, source, staging, lead.plan);
   world.on_root([&] {
     lead.output->publish();
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     log::info("wrote the {} to {} in {:.1f} s", lead.plan.is_adapter ? "adapter" : "model",
-              lead.output->path().string(), took.count());
+              lead.output->path().string(), seconds_since(start));
   });
 }
 
