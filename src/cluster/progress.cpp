@@ -4,6 +4,8 @@
 #include <mutex>
 #include <utility>
 
+#include "cluster/timeline.h"
+
 namespace riata {
 namespace {
 
@@ -35,7 +37,18 @@ Activity::~Activity() {
   note_progress();
 }
 
-Waiting::Waiting(const char* awaited) : outer_(own.awaited.exchange(awaited)) { note_progress(); }
+Span::Span(Work work, std::string_view name) {
+  if (Timeline* timeline = Timeline::of_this_thread()) timeline->open(work, name);
+}
+
+Span::~Span() {
+  if (Timeline* timeline = Timeline::of_this_thread()) timeline->close();
+}
+
+Waiting::Waiting(const char* awaited)
+    : outer_(own.awaited.exchange(awaited)), span_(Work::kWaiting, awaited) {
+  note_progress();
+}
 
 Waiting::~Waiting() {
   own.awaited = outer_;

@@ -1,7 +1,10 @@
-// What each thread is doing and waiting for, so that the watchdog can say where a job hangs.
+// What each thread is doing and waiting for, so that the watchdog can say where a job hangs and a
+// Timeline where its time goes.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace riata {
@@ -18,6 +21,29 @@ class Activity {
   std::string outer_;
 };
 
+// What a rank's time is spent on. kOther is all that no Span claims.
+enum class Work : uint8_t {
+  kForward,
+  kBackward,
+  kUpdate,
+  kData,
+  kWaiting,
+  kEvaluation,
+  kSaving,
+  kOther,
+};
+
+// Gives its lifetime, less that of the spans inside it, to a kind of work; an evaluation or a save
+// keeps the inner time too. `name` labels it in a trace. It does nothing on a thread that has no
+// Timeline, and is cheap enough for every visit to a unit.
+class Span {
+ public:
+  Span(Work work, std::string_view name);
+  Span(const Span&) = delete;
+  Span& operator=(const Span&) = delete;
+  ~Span();
+};
+
 // Says that this thread waits for others, as for "an all-reduce". Cheap enough for every call.
 class Waiting {
  public:
@@ -28,6 +54,7 @@ class Waiting {
 
  private:
   const char* outer_;
+  Span span_;
 };
 
 // The start and end of each of the above count as progress. This is for long work between them.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cluster/progress.h"
+#include "cluster/timeline.h"
 
 namespace riata {
 namespace {
@@ -69,6 +70,13 @@ Transfer Collectives::all_gather(at::Tensor whole, at::Tensor shard) {
 Transfer Collectives::issue(Collective collective) {
   validate(collective, rank_, size_);
   Finish finish = start(collective);
+  if (Timeline* timeline = Timeline::of_this_thread(); timeline != nullptr && timeline->traces()) {
+    const size_t transfer = timeline->depart(describe(collective.kind), collective.whole.nbytes());
+    finish = [finish = std::move(finish), transfer] {
+      finish();
+      if (Timeline* still = Timeline::of_this_thread()) still->arrive(transfer);
+    };
+  }
   pending_.push_back({std::move(collective), std::move(finish)});
   return {this, finished_ + pending_.size()};
 }
