@@ -51,6 +51,12 @@ Communicator Communicator::node_of(MPI_Comm parent) {
   return Communicator(handle);
 }
 
+Communicator Communicator::split(MPI_Comm parent, int group, int place) {
+  MPI_Comm handle = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_split(parent, group, place, &handle), "MPI_Comm_split");
+  return Communicator(handle);
+}
+
 Communicator::Communicator(Communicator&& other) noexcept
     : handle_(std::exchange(other.handle_, MPI_COMM_NULL)),
       rank_(other.rank_),
@@ -61,10 +67,20 @@ Communicator::~Communicator() {
   if (handle_ != MPI_COMM_NULL) static_cast<void>(MPI_Comm_free(&handle_));
 }
 
-World::World(Waits waits)
-    : all_(Communicator::duplicate(MPI_COMM_WORLD)),
-      node_(Communicator::node_of(all_.get())),
-      waits_(waits) {}
+World::World(Waits waits) : World(Communicator::duplicate(MPI_COMM_WORLD), waits) {}
+
+World::World(Communicator all, Waits waits)
+    : all_(std::move(all)), node_(Communicator::node_of(all_.get())), waits_(waits) {}
+
+World World::split(int group, int place) const {
+  return {Communicator::split(all_.get(), group, place), waits_};
+}
+
+int World::node_leader() const {
+  int leader = rank();
+  check_mpi(MPI_Bcast(&leader, 1, MPI_INT, 0, node_.get()), "MPI_Bcast");
+  return leader;
+}
 
 std::string World::host_name() {
   std::array<char, MPI_MAX_PROCESSOR_NAME> name{};

@@ -20,6 +20,8 @@ class Communicator {
   static Communicator duplicate(MPI_Comm parent);
   // The ranks of `parent` that share this rank's memory.
   static Communicator node_of(MPI_Comm parent);
+  // The ranks of `parent` that give the same `group`, ordered by `place`.
+  static Communicator split(MPI_Comm parent, int group, int place);
 
   Communicator(Communicator&& other) noexcept;
   Communicator& operator=(Communicator&&) = delete;
@@ -47,12 +49,16 @@ class World {
   enum class Waits : uint8_t { kSpinning, kNapping };
 
   explicit World(Waits waits = Waits::kSpinning);
+  // Collective. The ranks that give the same `group`, ordered by `place`.
+  [[nodiscard]] World split(int group, int place) const;
 
   [[nodiscard]] int rank() const { return all_.rank(); }
   [[nodiscard]] int size() const { return all_.size(); }
   [[nodiscard]] bool is_root() const { return rank() == 0; }
   [[nodiscard]] int local_rank() const { return node_.rank(); }
   [[nodiscard]] int local_size() const { return node_.size(); }
+  // Collective. The lowest rank on this rank's node.
+  [[nodiscard]] int node_leader() const;
   [[nodiscard]] MPI_Comm communicator() const { return all_.get(); }
   [[nodiscard]] static std::string host_name();
 
@@ -76,6 +82,8 @@ class World {
   void on_root(const std::function<void()>& work) const;
 
  private:
+  World(Communicator all, Waits waits);
+
   Communicator all_;
   Communicator node_;
   Waits waits_;

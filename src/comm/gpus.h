@@ -2,13 +2,9 @@
 
 #include <string>
 
-namespace riata {
+#include "base/build.h"
 
-#ifdef RIATA_WITH_CUDA
-inline constexpr bool kWithCuda = true;
-#else
-inline constexpr bool kWithCuda = false;
-#endif
+namespace riata {
 
 // The NVIDIA GPUs that the driver shows this process. Works in a build without CUDA too.
 int count_visible_gpus();

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/numbers.h"
+
 namespace riata {
 namespace {
-
-size_t divide_up(size_t total, size_t parts) { return (total + parts - 1) / parts; }
 
 // Fewer messages win while the buffer is in cache. Once it streams from memory, smaller chunks
 // keep the scratch space from being evicted.

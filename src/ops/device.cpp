@@ -39,19 +39,19 @@ void prepare_cpu(int ranks_on_node, bool poison) {
 }
 
 bool is_ampere_or_later([[maybe_unused]] at::Device device) {
-  if constexpr (gpu::kWithCuda) return device.is_cuda() && gpu::is_ampere_or_later();
+  if constexpr (kWithCuda) return device.is_cuda() && gpu::is_ampere_or_later();
   return false;
 }
 
 int64_t available_memory([[maybe_unused]] at::Device device) {
-  if constexpr (gpu::kWithCuda) {
+  if constexpr (kWithCuda) {
     if (device.is_cuda()) return gpu::free_memory();
   }
   return node_memory();
 }
 
 int64_t peak_memory([[maybe_unused]] at::Device device) {
-  if constexpr (gpu::kWithCuda) {
+  if constexpr (kWithCuda) {
     if (device.is_cuda()) return gpu::peak_memory();
   }
   rusage usage{};

@@ -3,15 +3,10 @@
 
 #include <cstdint>
 
+#include "base/build.h"
 #include "ops/kernels/list.h"
 
 namespace riata::gpu {
-
-#ifdef RIATA_WITH_CUDA
-inline constexpr bool kWithCuda = true;
-#else
-inline constexpr bool kWithCuda = false;
-#endif
 
 // Queues the kernel on LibTorch's current stream.
 void launch(const kernels::Kernel& kernel);

@@ -4,13 +4,14 @@
 #include <ATen/core/Tensor.h>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "ops/gpu.h"
 #include "ops/kernels/list.h"
 
 namespace riata {
 
 inline void launch(at::Device device, const kernels::Kernel& kernel) {
-  if constexpr (gpu::kWithCuda) {
+  if constexpr (kWithCuda) {
     if (device.is_cuda()) return gpu::launch(kernel);
   }
   kernels::launch_on_cpu(kernel);
@@ -38,8 +39,5 @@ T* pointer(const at::Tensor& tensor) {
   if (!tensor.is_contiguous()) throw Error("a kernel was given a tensor with gaps");
   return tensor.data_ptr<T>();
 }
-
-constexpr int64_t divide_up(int64_t count, int64_t block) { return (count + block - 1) / block; }
-constexpr int64_t round_up(int64_t count, int64_t block) { return divide_up(count, block) * block; }
 
 }  // namespace riata

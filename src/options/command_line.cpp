@@ -23,7 +23,7 @@ po::options_description describe_flags() {
   };
   for (const OptionGroup& group : option_table()) {
     for (const Option& option : group.options) {
-      const bool is_flag = option.kind == Kind::kFlag;
+      const bool is_flag = option.kind == Kind::kFlag || option.kind == Kind::kAmount;
       add(option.name, option, is_flag);
       for (const Alias& alias : option.aliases) {
         add(alias.name, option, is_flag || !alias.implies.empty());

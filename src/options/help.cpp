@@ -9,11 +9,15 @@ namespace riata {
 namespace {
 
 std::string value_hint(const Option& option) {
-  if (!option.choices.empty()) return fmt::format("{}", fmt::join(option.choices, ", "));
+  if (!option.choices.empty()) {
+    return fmt::format("{}{}", fmt::join(option.choices, ", "),
+                       option.kind == Kind::kAmount ? ", N" : "");
+  }
   switch (option.kind) {
     case Kind::kFlag:
       return "";
     case Kind::kInteger:
+    case Kind::kAmount:
       return "N";
     case Kind::kSize:
       return "SIZE";

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -33,6 +34,12 @@ class Options {
   [[nodiscard]] std::string text(std::string_view name) const;
   [[nodiscard]] fs::path path(std::string_view name) const { return text(name); }
   [[nodiscard]] std::vector<std::string> list(std::string_view name) const;
+
+  // T is int64_t, double or std::string.
+  template <typename T>
+  [[nodiscard]] std::optional<T> if_given(std::string_view name) const {
+    return given(name) ? std::optional(std::get<T>(value(name))) : std::nullopt;
+  }
 
   [[nodiscard]] fs::path run_dir() const { return path("run_dir"); }
   [[nodiscard]] fs::path model_folder() const;

@@ -16,8 +16,12 @@ inline constexpr Steps kTrain = 4;
 inline constexpr Steps kGather = 8;
 inline constexpr Steps kEvaluate = 16;
 inline constexpr Steps kGenerate = 32;
+inline constexpr Steps kReport = 64;
+inline constexpr Steps kPlan = 128;
+inline constexpr Steps kCheck = 256;
+inline constexpr Steps kSubmit = 512;
 inline constexpr Steps kFinetune = kTokenizer | kPreprocess | kTrain | kGather | kEvaluate;
-inline constexpr Steps kEveryStep = kFinetune | kGenerate;
+inline constexpr Steps kEveryStep = kFinetune | kGenerate | kReport | kPlan | kCheck | kSubmit;
 
 struct Job {
   std::string_view name;
@@ -32,6 +36,7 @@ enum class Kind : uint8_t {
   kSize,  // bytes, read as an integer: "5GB", "512MiB"
   kReal,
   kText,
+  kAmount,  // a whole number or one of the choices, read as text; true is "all" and false "none"
   kPath,
   kModel,  // a folder or a hub name
   kTexts,

@@ -61,6 +61,18 @@ std::string parse_text(const Option& option, const std::string& word, const std:
   return lower;
 }
 
+std::string parse_amount(const Option& option, const std::string& word, const std::string& origin) {
+  std::string lower = lower_case(word);
+  if (lower == "true") lower = "all";
+  if (lower == "false") lower = "none";
+  if (std::ranges::find(option.choices, lower) != option.choices.end()) return lower;
+  if (word.find_first_of("-0123456789") != 0) {
+    throw InputError("{} takes a number or one of {}, not '{}'", origin,
+                     fmt::join(option.choices, ", "), word);
+  }
+  return std::to_string(static_cast<int64_t>(parse_number(option, word, origin)));
+}
+
 }  // namespace
 
 OptionValue parse_value(const Option& option, const std::vector<std::string>& words,
@@ -72,6 +84,7 @@ OptionValue parse_value(const Option& option, const std::vector<std::string>& wo
     return items;
   }
   if (option.kind == Kind::kFlag && words.empty()) return true;
+  if (option.kind == Kind::kAmount && words.empty()) return "all";
   if (words.size() != 1) throw InputError("{} takes one value, not {}", origin, words.size());
   switch (option.kind) {
     case Kind::kFlag:
@@ -81,6 +94,8 @@ OptionValue parse_value(const Option& option, const std::vector<std::string>& wo
       return static_cast<int64_t>(parse_number(option, words[0], origin));
     case Kind::kReal:
       return parse_number(option, words[0], origin);
+    case Kind::kAmount:
+      return parse_amount(option, words[0], origin);
     default:
       return parse_text(option, words[0], origin);
   }

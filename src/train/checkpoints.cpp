@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/build.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "cluster/progress.h"
-#include "ops/gpu.h"
 
 namespace riata {
 namespace {
@@ -39,7 +39,7 @@ void load_source(const std::vector<Buffer*>& buffers, SourceModel& source, const
 }
 
 std::unique_ptr<DeviceReader> reader_of([[maybe_unused]] const at::Tensor& shard) {
-  if constexpr (gpu::kWithCuda) {
+  if constexpr (kWithCuda) {
     if (shard.is_cuda()) return make_cuda_reader(shard.device().index());
   }
   return nullptr;

@@ -1,0 +1,156 @@
+#include "train/loop.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cluster/progress.h"
+#include "ops/device.h"
+
+namespace riata {
+namespace {
+
+constexpr int64_t kHeldOutExamplesAtOnce = 256;  // for each rank
+
+}  // namespace
+
+Loop::Loop(const Options& options, const World& world, const Dataset& dataset, const Layout& layout,
+           const Objective& objective, Engine& engine, Checkpoints& checkpoints, RunState state)
+    : options_(options),
+      world_(world),
+      dataset_(dataset),
+      layout_(layout),
+      engine_(engine),
+      checkpoints_(checkpoints),
+      state_(std::move(state)),
+      sampler_(dataset.size(Split::kTrain), state_.batch_size, options.integer("seed")),
+      loader_(dataset, objective, sampler_, layout, world),
+      learning_rate_(options, state_.total_steps) {}
+
+void Loop::run(const EarlyStop& early_stop, bool resumed) {
+  early_stop.note_start();
+  world_.on_root([&] {
+    write_file_atomically(options_.run_dir() / "recipe.toml", options_.to_recipe());
+    metrics_.emplace(options_.run_dir() / kMetricsName,
+                     resumed ? std::optional(state_.step) : std::nullopt, state_.total_steps,
+                     options_.if_given<int64_t>("logging_steps"));
+  });
+  if (!resumed) evaluate();
+  while (!state_.finished()) {
+    const Activity activity(fmt::format("step {}", state_.step + 1));
+    step();
+    const bool save_is_due = evaluate_if_due(is_due("save_steps") || save_timer_rang());
+    if (state_.finished()) break;
+    Saver& saver = checkpoints_.saver();
+    if (const auto reason = early_stop.reason(longest_step_ + longest_evaluation_, saver)) {
+      checkpoints_.save_last(state_);
+      early_stop.leave(state_.step, *reason);
+    }
+    saver.poll();
+    if (save_is_due) {
+      checkpoints_.save(state_);
+      last_save_ = Clock::now();
+    }
+  }
+  if (state_.step > 0 && state_.updates == 0) {
+    throw Error("every step was skipped, so nothing was learnt; see the warnings above");
+  }
+  const Activity activity("the end of the run");
+  checkpoints_.save_last(state_);
+  early_stop.note_finish();
+}
+
+void Loop::step() {
+  const auto start = Clock::now();
+  const int64_t number = ++state_.step;
+  const Share share = loader_.training_step(number);
+  // Dividing by the labels of the whole step makes the update the same for every split.
+  const auto labels = static_cast<double>(std::max<int64_t>(world_.sum(share.labels), 1));
+  const double scale = state_.loss_scale.value;
+  const Engine::Totals totals = engine_.compute_gradients(share.micro_batches, scale / labels);
+
+  StepRecord record{
+      .step = number,
+      .epoch = static_cast<double>(number) / static_cast<double>(sampler_.steps_per_epoch()),
+      .loss = totals.loss / labels,
+      .grad_norm = totals.grad_norm / scale,
+      .learning_rate = learning_rate_.at(number),
+      .tokens = share.total_tokens};
+  const bool dynamic_scale = layout_.precision == at::kHalf;
+  if (dynamic_scale) record.loss_scale = scale;
+  // The totals are the same on every rank, so all skip together.
+  record.skipped = !std::isfinite(record.loss) || !std::isfinite(record.grad_norm);
+  if (!record.skipped) update(record, scale);
+  record.peak_memory_bytes = world_.max(peak_memory(layout_.device));
+  record.seconds = seconds_since(start);
+  longest_step_ = std::max(longest_step_, record.seconds);
+  if (metrics_) metrics_->record_step(record);
+  if (record.skipped) {
+    state_.loss_scale.record_skip(number);
+  } else {
+    state_.loss_scale.record_clean_step(dynamic_scale);
+  }
+}
+
+void Loop::update(const StepRecord& record, double loss_scale) {
+  // As torch.nn.utils.clip_grad_norm_ has it.
+  const double limit = options_.real("max_grad_norm");
+  const double clip = limit > 0 ? std::min(1.0, limit / (record.grad_norm + 1e-6)) : 1.0;
+  checkpoints_.saver().release_state();
+  engine_.update({.learning_rate = record.learning_rate,
+                  .beta1 = options_.real("adam_beta1"),
+                  .beta2 = options_.real("adam_beta2"),
+                  .epsilon = options_.real("adam_epsilon"),
+                  .weight_decay = options_.real("weight_decay"),
+                  .number = ++state_.updates,
+                  .grad_scale = clip / loss_scale});
+}
+
+// Returns whether a save is due after all. --keep-best measures every checkpoint, and saves
+// whatever measures best.
+bool Loop::evaluate_if_due(bool save_is_due) {
+  const bool keeps_best = options_.flag("keep_best");
+  if (!state_.finished() && !is_due("eval_steps") && !(keeps_best && save_is_due)) {
+    return save_is_due;
+  }
+  const std::optional<double> loss = evaluate();
+  const bool is_best =
+      keeps_best && loss && *loss < (state_.best ? state_.best->eval_loss : INFINITY);
+  if (is_best) {
+    state_.best = {state_.step, *loss};
+    log::info("step {} has the lowest held-out loss so far, so its checkpoint stays", state_.step);
+  }
+  return save_is_due || is_best;
+}
+
+std::optional<double> Loop::evaluate() {
+  const auto start = Clock::now();
+  const Activity activity(fmt::format("the evaluation after step {}", state_.step));
+  const int64_t all = dataset_.size(Split::kEval);
+  const int64_t count = std::min(all, options_.if_given<int64_t>("max_eval_samples").value_or(all));
+  const int64_t at_once = kHeldOutExamplesAtOnce * world_.size();
+  double loss = 0;
+  int64_t labels = 0;
+  for (int64_t first = 0; first < count; first += at_once) {
+    const Share share = loader_.held_out(first, std::min(first + at_once, count));
+    loss += engine_.compute_loss(share.micro_batches);
+    labels += world_.sum(share.labels);
+  }
+  longest_evaluation_ = std::max(longest_evaluation_, seconds_since(start));
+  if (labels == 0) return std::nullopt;
+  loss /= static_cast<double>(labels);
+  if (metrics_) metrics_->record_eval(state_.step, loss);
+  return loss;
+}
+
+bool Loop::is_due(std::string_view interval) const {
+  return options_.given(interval) && state_.step % options_.integer(interval) == 0;
+}
+
+bool Loop::save_timer_rang() const {
+  const double minutes = options_.real("save_minutes");
+  return minutes > 0 && world_.any(seconds_since(last_save_) >= 60 * minutes);
+}
+
+}  // namespace riata

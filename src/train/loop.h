@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "engine/engine.h"
+#include "train/checkpoints.h"
+#include "train/early_stop.h"
+#include "train/loader.h"
+#include "train/metrics.h"
+
+namespace riata {
+
+// The steps of a run, with the evaluations and checkpoints between them.
+class Loop {
+ public:
+  Loop(const Options& options, const World& world, const Dataset& dataset, const Layout& layout,
+       const Objective& objective, Engine& engine, Checkpoints& checkpoints, RunState state);
+
+  void run(const EarlyStop& early_stop, bool resumed);
+
+ private:
+  void step();
+  void update(const StepRecord& record, double loss_scale);
+  bool evaluate_if_due(bool save_is_due);
+  std::optional<double> evaluate();
+  [[nodiscard]] bool is_due(std::string_view interval) const;
+  [[nodiscard]] bool save_timer_rang() const;
+
+  const Options& options_;
+  const World& world_;
+  const Dataset& dataset_;
+  Layout layout_;
+  Engine& engine_;
+  Checkpoints& checkpoints_;
+  RunState state_;
+  Sampler sampler_;
+  Loader loader_;
+  LearningRate learning_rate_;
+  std::optional<Metrics> metrics_;
+  Clock::time_point last_save_ = Clock::now();
+  double longest_step_ = 0;  // in seconds
+  double longest_evaluation_ = 0;
+};
+
+}  // namespace riata
