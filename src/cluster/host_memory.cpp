@@ -7,6 +7,8 @@
 #include <sstream>
 #include <string>
 
+#include "base/places.h"
+
 namespace riata {
 namespace {
 
@@ -54,6 +56,18 @@ int64_t spare_host_memory(const fs::path& root) {
     }
   }
   return std::max<int64_t>(spare, 0);
+}
+
+int64_t job_memory() {
+  const auto number = [](const char* name) {
+    int64_t value = 0;
+    std::istringstream(environment_variable(name).value_or("")) >> value;
+    return value;
+  };
+  // In MiB. Zero stands for the whole node.
+  const int64_t granted = std::max(number("SLURM_MEM_PER_NODE"),
+                                   number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE"));
+  return std::min(spare_host_memory(), granted > 0 ? granted << 20 : kUnlimited);
 }
 
 }  // namespace riata

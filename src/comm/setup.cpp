@@ -127,4 +127,17 @@ std::unique_ptr<Collectives> make_collectives(const Options& options, const Worl
   return collectives;
 }
 
+Grid make_grid(const Options& options, const World& world, at::Device device, int row_size) {
+  Grid grid = lone_grid();
+  if (row_size == 1 || row_size == world.size()) {
+    (row_size == 1 ? grid.replicas : grid.shards) = make_collectives(options, world, device);
+    return grid;
+  }
+  // A launcher may deal the ranks out to the nodes in turn.
+  const int place = world.split(0, world.node_leader()).rank();
+  grid.shards = make_collectives(options, world.split(place / row_size, place), device);
+  grid.replicas = make_collectives(options, world.split(place % row_size, place), device);
+  return grid;
+}
+
 }  // namespace riata

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "cluster/world.h"
-#include "comm/collectives.h"
+#include "comm/grid.h"
 #include "options/options.h"
 
 // All ranks call these together, and either all succeed or all throw.
@@ -17,5 +17,8 @@ at::Device choose_device(const Options& options, const World& world);
 // Follows --collectives and --gradient-compression.
 std::unique_ptr<Collectives> make_collectives(const Options& options, const World& world,
                                               at::Device device);
+
+// Rows of `row_size` ranks, which stay within a node as far as they can.
+Grid make_grid(const Options& options, const World& world, at::Device device, int row_size);
 
 }  // namespace riata

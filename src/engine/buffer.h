@@ -1,11 +1,10 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
-#include "comm/collectives.h"
-#include "engine/layout.h"
-#include "model/model.h"
+#include "engine/gradients.h"
 #include "ops/optimizer.h"
 
 namespace riata {
@@ -14,68 +13,56 @@ namespace riata {
 enum class State : uint8_t { kWeights, kMean, kSquare };
 inline constexpr std::array kStates{State::kWeights, State::kMean, State::kSquare};
 
-// The elements of a part that lie in this rank's shard of a buffer.
+// The elements of a part that lie in this rank's slice of a buffer.
 struct PartSlice {
   const Part* part;
   int64_t first;  // in the part
   int64_t count;
-  int64_t offset;  // in the shard
+  int64_t offset;  // in the slice
 };
 
-// Weights that are used together, laid end to end so that one collective moves them all, with
-// their gradients and optimiser state. Every rank has a shard: an equal share of the elements,
-// which it loads and saves in any stage. The stage decides what else it keeps.
+// Weights that are used together, with their gradients and optimiser state.
 class Buffer {
  public:
-  Buffer(std::vector<Weight*> weights, const Layout& layout, Collectives& collectives);
+  Buffer(std::vector<Weight*> weights, const Placement& placement);
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
 
   // A frozen buffer has only weights, in the compute type.
-  [[nodiscard]] bool trained() const { return members_.front()->trained; }
+  [[nodiscard]] bool trained() const { return gradients_.has_value(); }
 
-  // Stage 3 assembles the weights for a visit; the other stages only wait for the last update.
+  // Weights that are sharded or on the host are assembled for a visit. Others only wait for the
+  // last update.
   void prefetch_weights();
   void bind_weights();
   void release_weights();
 
-  // Gives the weights somewhere to put their gradients. Unless those are sharded, they add up
-  // there over the micro-batches.
-  void bind_gradients();
-  void start_reduction();
-  void finish_reduction();
-  // The summed gradients of this rank's shard.
-  [[nodiscard]] at::Tensor gradient_shard() const { return shard_of(grads_); }
+  [[nodiscard]] Gradients& gradients() { return gradients_.value(); }
   void update(const AdamWStep& step);
 
-  // Forgets the gradients, for the next step.
-  void clear_gradients();
-
   [[nodiscard]] std::vector<PartSlice> slices() const;
-  // This rank's shard of a state, to read or to fill. It is fp32 unless the buffer is frozen.
+  // This rank's slice of a state, to read or to fill. It is fp32 unless the buffer is frozen.
   [[nodiscard]] at::Tensor state(State which);
-  // Collective, once every rank has filled its shards.
+  // Collective, once every rank has filled its slices.
   void spread_state();
 
  private:
-  // `flat` is either a whole buffer or just the shard.
-  [[nodiscard]] at::Tensor shard_of(const at::Tensor& flat) const;
-  [[nodiscard]] at::Tensor allocate(bool sharded, at::ScalarType type) const;
-  // Points one member of each weight into `whole`, or at nothing.
-  void point(at::Tensor Parameter::* member, const at::Tensor& whole) const;
-  void share_weights();
+  // From this rank's shard, in `updated_`, to wherever weights are kept.
+  void publish_weights();
+  // Fills `tensor`, which may be on the host, from each rank's `own` part of it.
+  void gather(Collectives& group, const at::Tensor& tensor) const;
 
-  std::vector<Weight*> members_;  // those that decay come first
-  Layout layout_;
-  Collectives* collectives_;
-  int64_t used_ = 0;
-  int64_t decayed_ = 0;
-  int64_t shard_size_ = 0;
+  Flat flat_;
+  std::optional<Gradients> gradients_;
 
-  // These last. Each is whole or a shard, by the stage.
-  at::Tensor weights_, grads_, master_, mean_, square_;
-  // These stand in for sharded weights and gradients while a unit needs them whole.
-  at::Tensor gathered_, unreduced_;
-  Transfer gathering_, reducing_;
-  bool has_gradients_ = false;
+  // These last. The weights are whole or a shard, and the others shards.
+  at::Tensor weights_, master_, mean_, square_;
+  // Where the update leaves its weights, in the compute type: in `weights_`, unless those are on
+  // the device and the optimiser isn't. In fp32 it is also `master_`.
+  at::Tensor updated_;
+  at::Tensor gathered_;  // stands in for the weights while a unit reads them
+  Transfer gathering_;
+  Copy uploading_;
 };
 
 }  // namespace riata

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -8,11 +9,11 @@
 
 namespace riata {
 
-// Runs a model on all ranks, in any ZeRO stage. Every call is collective, and every rank gives the
-// same number of micro-batches, though some may be empty.
+// Runs a model on the ranks of a grid, in any layout. Every call is collective, and every rank
+// gives the same number of micro-batches, though some may be empty.
 class Engine {
  public:
-  Engine(Model& model, const Layout& layout, Collectives& collectives);
+  Engine(Model& model, const Layout& layout, Grid grid);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
@@ -28,27 +29,33 @@ class Engine {
 
   // Summed over the labels of all ranks, without dropout.
   double compute_loss(std::span<const Batch> micro_batches);
+  // One forward pass over a batch that is on the device. An encoder is skipped once `cache` has
+  // its output.
+  Activations predict(const Batch& batch, KeyValueCache* cache);
 
   [[nodiscard]] const std::vector<Buffer*>& trained_buffers() { return trained_; }
   [[nodiscard]] const std::vector<Buffer*>& frozen_buffers() { return frozen_; }
 
  private:
+  class Pass;
+
   // Returns this rank's summed loss.
-  at::Tensor walk(const std::vector<Visit>& visits, std::span<const Batch> micro_batches,
+  at::Tensor walk(std::span<const Visit> visits, std::span<const Batch> micro_batches,
                   double grad_scale);
+  void visit_all(std::span<const Visit> visits, Pass& pass, bool last_micro_batch);
   void prepare(const Visit& visit, const Visit* next);
   void conclude(const Visit& visit, bool last_micro_batch);
-  void finish_reductions();
+  void advance_sums(bool only_urgent);
+  void finish_sums();
   std::vector<double> sum_over_ranks(const std::vector<at::Tensor>& scalars);
 
   const Model* model_;
-  Layout layout_;
-  Collectives* collectives_;
-  std::vector<Buffer> buffers_;
+  Placement placement_;
+  std::deque<Buffer> buffers_;
   std::vector<Buffer*> trained_, frozen_;
   std::vector<Visit> training_visits_;
   std::vector<Visit> forward_visits_;
-  std::vector<size_t> reducing_;
+  std::vector<Gradients*> in_flight_;
 };
 
 }  // namespace riata

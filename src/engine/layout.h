@@ -10,8 +10,9 @@
 namespace riata {
 
 class Options;
-class World;
 struct Model;
+
+enum class Offload : uint8_t { kNone, kOptimizer, kAll };
 
 // How a run is laid out on its allocation. None of this changes the result beyond rounding.
 struct Layout {
@@ -19,21 +20,50 @@ struct Layout {
   at::ScalarType precision = at::kFloat;
   int zero = 0;
   int64_t micro_batch_tokens = 0;
+  int64_t recompute = 0;  // blocks, from the first
+  Offload offload = Offload::kNone;
+  int shard_within = 0;  // the ranks that share one copy of the state; 0 for all
 
-  [[nodiscard]] bool shards_optimizer() const { return zero >= 1; }
+  [[nodiscard]] int shards(int ranks) const {
+    return zero == 0 ? 1 : (shard_within == 0 ? ranks : shard_within);
+  }
   [[nodiscard]] bool shards_gradients() const { return zero >= 2; }
   [[nodiscard]] bool shards_weights() const { return zero >= 3; }
+  [[nodiscard]] bool offloads_optimizer() const { return offload != Offload::kNone; }
+  [[nodiscard]] bool offloads_weights() const { return offload == Offload::kAll; }
+  // Whether the device holds a buffer's weights only while a unit reads them.
+  [[nodiscard]] bool streams_weights() const { return shards_weights() || offloads_weights(); }
+
   [[nodiscard]] std::string precision_name() const;
+  // The flags that ask for it, such as "--zero 3 --precision bf16 ...".
+  [[nodiscard]] std::string flags() const;
 };
 
-// Collective. Each resolves `auto` alike on all ranks.
-at::ScalarType choose_precision(const Options& options, const World& world, at::Device device,
-                                const Model& model);
-// What the options leave open stays as in `saved`, while that fits.
-Layout choose_layout(const Options& options, const World& world, at::Device device,
-                     const Model& model, const std::optional<Layout>& saved);
+// What the options fix of a layout. The planner chooses the rest.
+struct LayoutWishes {
+  at::ScalarType precision = at::kFloat;
+  std::optional<int> zero;
+  std::optional<int64_t> micro_batch_tokens;
+  std::optional<int64_t> recompute;
+  Offload offload = Offload::kNone;
+  int shard_within = 0;
+};
 
-// What a rank holds from step to step: weights, gradients and the optimiser's state.
-double state_bytes(const Layout& layout, const Model& model, int ranks);
+// What a run has to work with. Sizes are in bytes, and rates are a second.
+struct Allocation {
+  bool gpus = false;
+  bool ampere = false;  // or later, which have bf16 and FlashAttention
+  int ranks = 1;
+  int ranks_per_node = 1;
+  double device_memory = 0;  // of a rank; on CPUs, its share of the host's
+  double host_memory = 0;    // a rank's share
+  // A device's peak in the compute type, and its links one way. Zero stands for a common figure.
+  double flops = 0;
+  double node_link = 0;
+  double network = 0;  // of a node
+};
+
+// Throws InputError for what the model or the allocation can't do.
+LayoutWishes read_wishes(const Options& options, const Model& model, const Allocation& allocation);
 
 }  // namespace riata

@@ -1,10 +1,17 @@
 #include "engine/schedule.h"
 
+#include <c10/util/accumulate.h>
+
 #include <algorithm>
 #include <map>
 
+#include "base/numbers.h"
+
 namespace riata {
 namespace {
+
+// Slices start on a cache line in any type.
+constexpr int64_t kSliceAlignment = 64;
 
 bool holds(const std::vector<size_t>& buffers, size_t buffer) {
   return std::ranges::find(buffers, buffer) != buffers.end();
@@ -46,15 +53,24 @@ BufferPlan plan_buffers(const Model& model) {
   return plan;
 }
 
-std::vector<Visit> plan_visits(const Model& model, const BufferPlan& buffers, bool backward) {
+int64_t padded_size(const std::vector<Weight*>& members, int ranks) {
+  int64_t used = 0;
+  for (const Weight* weight : members) used += c10::multiply_integers(weight->shape);
+  return round_up(used, kSliceAlignment * ranks);
+}
+
+std::vector<Visit> plan_visits(const Model& model, const BufferPlan& buffers, bool backward,
+                               int64_t recomputed_blocks) {
   std::vector<Visit> visits;
   const size_t last = model.units.size() - 1;
   for (size_t unit = 0; unit <= last; ++unit) {
     // The loss unit goes both ways in one visit, so that its logits never outlive a chunk.
     visits.push_back({unit, true, backward && unit == last, buffers.of_unit[unit]});
+    visits.back().recomputed =
+        backward && model.units[unit].block != nullptr && recomputed_blocks-- > 0;
   }
   for (size_t unit = last; backward && unit-- > 0;) {
-    visits.push_back({unit, false, true});
+    visits.push_back({.unit = unit, .backward = true, .recomputed = visits[unit].recomputed});
     if (model.units[unit].backward_reads_weights) visits.back().reads = buffers.of_unit[unit];
   }
   for (Visit& visit : visits) {

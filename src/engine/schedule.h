@@ -15,6 +15,9 @@ struct BufferPlan {
 };
 BufferPlan plan_buffers(const Model& model);
 
+// The elements of a buffer, with the padding that gives every rank an equal slice.
+int64_t padded_size(const std::vector<Weight*>& members, int ranks);
+
 // One stop of the walk over a model's units. The lists hold buffers.
 struct Visit {
   size_t unit = 0;
@@ -24,9 +27,12 @@ struct Visit {
   std::vector<size_t> releases;  // and these needn't stay so afterwards
   std::vector<size_t> writes;    // their gradients are written
   std::vector<size_t> reduces;   // and these for the last time
+  bool recomputed = false;       // the unit keeps only its input, and goes forward twice
 };
 
 // The walk for one micro-batch: forward over the units, and with `backward` back again.
-std::vector<Visit> plan_visits(const Model& model, const BufferPlan& buffers, bool backward);
+// The first blocks are the ones to recompute, as the others' memory is free by their second turn.
+std::vector<Visit> plan_visits(const Model& model, const BufferPlan& buffers, bool backward,
+                               int64_t recomputed_blocks);
 
 }  // namespace riata

@@ -1,7 +1,6 @@
 #include "infer/predictor.h"
 
 #include <ATen/Context.h>
-#include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
@@ -10,35 +9,25 @@
 #include "base/error.h"
 #include "comm/setup.h"
 #include "data/sampler.h"
-#include "engine/layout.h"
+#include "engine/engine.h"
 #include "ops/device.h"
 #include "ops/key_value_cache.h"
+#include "train/loading.h"
 #include "train/objective.h"
 
 namespace riata {
 namespace {
 
-void load_whole(SourceModel& source, const Layout& layout) {
-  for (const auto& weight : source.model().weights) {
-    const at::Tensor values = at::empty(weight->shape);
-    auto* next = values.data_ptr<float>();
-    for (const Part& part : weight->parts) {
-      source.read(part, 0, element_count(part.shape), next);
-      next += element_count(part.shape);
-    }
-    weight->value = values.to(layout.device, layout.precision);
-  }
-}
-
-Activations run(const Model& model, const Batch& batch, KeyValueCache* cache) {
-  Activations flow;
-  const bool has_encoded = cache != nullptr && cache->is_filled();
-  for (size_t unit = has_encoded ? model.first_decoder_unit : 0; unit < model.units.size();
-       ++unit) {
-    Context context(nullptr, unit, cache);
-    model.units[unit].forward(context, batch, flow);
-  }
-  return flow;
+// Every rank has the whole model, on its device unless that is offloaded.
+Layout layout_for(const Options& options, const World& world, at::Device device,
+                  const Model& model) {
+  const LayoutWishes wishes =
+      read_wishes(options, model,
+                  {.gpus = device.is_cuda(), .ampere = !world.any(!is_ampere_or_later(device))});
+  return {.device = device,
+          .precision = wishes.precision,
+          .micro_batch_tokens = wishes.micro_batch_tokens.value_or(device.is_cuda() ? 8192 : 2048),
+          .offload = wishes.offload == Offload::kAll ? Offload::kAll : Offload::kNone};
 }
 
 Predictor::Candidates likeliest(const at::Tensor& logits, int count) {
@@ -63,6 +52,7 @@ struct Predictor::State {
   const Options* options = nullptr;
   std::optional<SourceModel> source;
   Layout layout;
+  std::optional<Engine> engine;
   std::optional<Objective> objective;
 
   KeyValueCache cache;
@@ -96,8 +86,11 @@ Predictor::Predictor(const ModelChoice& choice, const Options& options, const Wo
   at::globalContext().setSDPUseCuDNN(false);
   state_->options = &options;
   world.together([&] { state_->source.emplace(choice); });
-  state_->layout = choose_layout(options, world, device, state_->model(), std::nullopt);
-  world.together([&] { load_whole(state_->source.value(), state_->layout); });
+  SourceModel& source = state_->source.value();
+  state_->layout = layout_for(options, world, device, source.model());
+  for (const auto& weight : source.model().weights) weight->trained = false;
+  world.together([&] { state_->engine.emplace(source.model(), state_->layout, lone_grid()); });
+  load_source(state_->engine.value().frozen_buffers(), source, world);
 }
 
 Predictor::~Predictor() = default;
@@ -128,7 +121,7 @@ Predictor::Loss Predictor::loss(const Dataset& dataset, std::span<const int64_t>
     }
     const Batch batch = builder.finish(state.layout.device).to(state.layout.device);
     if (batch.empty()) continue;
-    total.sum += run(state.model(), batch, nullptr).loss.item<double>();
+    total.sum += state.engine.value().predict(batch, nullptr).loss.item<double>();
     total.labels += batch.labels.numel();
   }
   return total;
@@ -161,7 +154,7 @@ Predictor::Candidates Predictor::start(std::span<const std::vector<int32_t>> pro
 
   Batch batch{state.tokens(lengths, ids), state.encoder_input};
   batch.label_rows = batch.tokens.rows.device_offsets.slice(0, 1).to(at::kLong).sub(1);
-  return likeliest(run(state.model(), batch, &state.cache).logits, count);
+  return likeliest(state.engine.value().predict(batch, &state.cache).logits, count);
 }
 
 Predictor::Candidates Predictor::advance(std::span<const int64_t> parents,
@@ -190,7 +183,7 @@ Predictor::Candidates Predictor::advance(std::span<const int64_t> parents,
   state.prompt_of = std::move(prompt_of);
   state.length_of = std::move(positions);
   for (int64_t& grown : state.length_of) ++grown;
-  return likeliest(run(state.model(), batch, &state.cache).logits, count);
+  return likeliest(state.engine.value().predict(batch, &state.cache).logits, count);
 }
 
 }  // namespace riata

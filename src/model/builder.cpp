@@ -96,12 +96,18 @@ Weight* ModelBuilder::head(const std::string& name, Weight* tokens, bool tied) {
   return token_table(name, tokens->shape[1], {0, tokens->parts.front().initializer.deviation});
 }
 
-void ModelBuilder::end_unit(Unit::Forward forward) {
-  model_.units.push_back({std::exchange(in_unit_, {}), std::move(forward)});
+void ModelBuilder::end_unit(std::string name, Unit::Forward forward) {
+  model_.units.push_back({std::exchange(in_unit_, {}), std::move(forward), std::move(name)});
+}
+
+void ModelBuilder::end_block(Block block) {
+  const auto shared = std::make_shared<const Block>(std::move(block));
+  end_unit(fmt::format("block {}", model_.blocks()), std::cref(*shared));
+  model_.units.back().block = shared;
 }
 
 void ModelBuilder::end_lookup(Unit::Forward forward) {
-  end_unit(std::move(forward));
+  end_unit("embedding", std::move(forward));
   model_.units.back().backward_reads_weights = false;
 }
 

@@ -35,7 +35,8 @@ class ModelBuilder {
   // The output layer: `tokens` again if `tied`, or else a matrix like it.
   Weight* head(const std::string& name, Weight* tokens, bool tied);
 
-  void end_unit(Unit::Forward forward);
+  void end_unit(std::string name, Unit::Forward forward);
+  void end_block(Block block);
   // For a unit that only looks rows up, whose backward pass so needs no weights.
   void end_lookup(Unit::Forward forward);
   void begin_decoder() { model_.first_decoder_unit = model_.units.size(); }

@@ -30,7 +30,7 @@ void add_embedding(ModelBuilder& builder, const Embeddings& tables, const std::s
   });
   // A unit of its own, so that the backward pass needn't gather the tables for it.
   const Norm norm = builder.layer_norm(norm_name, tables.tokens->shape[1], epsilon);
-  builder.end_unit([=](Context& context, const Batch&, Activations& flow) {
+  builder.end_unit("norm", [=](Context& context, const Batch&, Activations& flow) {
     const Value normed = normalize(context, flow.hidden, norm);
     flow.hidden = drop(context, normed, context.dropout(dropout, *flow.rows));
   });
@@ -96,10 +96,11 @@ void build_bert(ModelBuilder& builder, const ModelConfig& config) {
         config.dropout("attention_probs_dropout_prob", 0.1)};
     const FeedForward mlp{dense(name + "intermediate.", width, inner),
                           dense(name + "output.", inner, width), activation};
-    builder.end_unit(post_norm_block(
-        {{builder.layer_norm(name + "attention.output.LayerNorm", width, epsilon), attention},
-         {builder.layer_norm(name + "output.LayerNorm", width, epsilon), mlp}},
-        dropout));
+    builder.end_block(
+        {Norms::kAfter,
+         {{builder.layer_norm(name + "attention.output.LayerNorm", width, epsilon), attention},
+          {builder.layer_norm(name + "output.LayerNorm", width, epsilon), mlp}},
+         dropout});
   }
 
   const std::string head = is_bert ? "cls.predictions." : "lm_head.";
@@ -111,8 +112,8 @@ void build_bert(ModelBuilder& builder, const ModelConfig& config) {
     return normalize(context, activate(context, mixed, is_bert ? activation : Activation::kGelu),
                      norm);
   };
-  builder.end_unit(prediction(
-      transform, tied_head(builder, config, embeddings.tokens, head + "decoder", head + "bias")));
+  builder.end_unit("loss", prediction(transform, tied_head(builder, config, embeddings.tokens,
+                                                           head + "decoder", head + "bias")));
 }
 
 void build_flaubert(ModelBuilder& builder, const ModelConfig& config) {
@@ -143,7 +144,7 @@ void build_flaubert(ModelBuilder& builder, const ModelConfig& config) {
       0, nullptr};
   add_embedding(builder, embeddings, "transformer.layer_norm_emb", epsilon, dropout);
 
-  const auto block = config.flag("pre_norm", false) ? pre_norm_block : post_norm_block;
+  const Norms norms = config.flag("pre_norm", false) ? Norms::kBefore : Norms::kAfter;
   for (int64_t layer = 0; layer < config.layers("n_layers", 12); ++layer) {
     const auto name = [&](const std::string& list) {
       return "transformer." + list + "." + std::to_string(layer);
@@ -161,16 +162,18 @@ void build_flaubert(ModelBuilder& builder, const ModelConfig& config) {
         builder.projection(width, {{name("ffns") + ".lin1", 4 * width, deviation}}, Bias::kWith),
         builder.projection(4 * width, {{name("ffns") + ".lin2", width, deviation}}, Bias::kWith),
         config.flag("gelu_activation", true) ? Activation::kGelu : Activation::kRelu};
-    builder.end_unit(block({{builder.layer_norm(name("layer_norm1"), width, epsilon), attention},
-                            {builder.layer_norm(name("layer_norm2"), width, epsilon), mlp}},
-                           dropout));
+    builder.end_block({norms,
+                       {{builder.layer_norm(name("layer_norm1"), width, epsilon), attention},
+                        {builder.layer_norm(name("layer_norm2"), width, epsilon), mlp}},
+                       dropout});
   }
 
   const Transform unchanged = [](Context&, const Value& hidden, const Sequences&) {
     return hidden;
   };
-  builder.end_unit(prediction(unchanged, tied_head(builder, config, embeddings.tokens,
-                                                   "pred_layer.proj", "pred_layer.proj.bias")));
+  builder.end_unit(
+      "loss", prediction(unchanged, tied_head(builder, config, embeddings.tokens, "pred_layer.proj",
+                                              "pred_layer.proj.bias")));
 }
 
 }  // namespace riata

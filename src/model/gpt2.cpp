@@ -22,16 +22,17 @@ void add_block(ModelBuilder& builder, const ModelConfig& config, int64_t width, 
   const auto layer_of = [&](int64_t inputs, const Module& module) {
     return builder.projection(inputs, {module}, Bias::kWith);
   };
-  builder.end_unit(pre_norm_block(
-      {{builder.layer_norm(name + "ln_1", width, epsilon),
-        SelfAttention{layer_of(width, {name + "attn.c_attn", 3 * width, deviation}),
-                      layer_of(width, {name + "attn.c_proj", width, residual_deviation}), shape,
-                      config.dropout("attn_pdrop", 0.1)}},
-       {builder.layer_norm(name + "ln_2", width, epsilon),
-        FeedForward{layer_of(width, {name + "mlp.c_fc", inner, deviation}),
-                    layer_of(inner, {name + "mlp.c_proj", width, residual_deviation}),
-                    config.activation("activation_function", "gelu_new")}}},
-      config.dropout("resid_pdrop", 0.1)));
+  builder.end_block(
+      {Norms::kBefore,
+       {{builder.layer_norm(name + "ln_1", width, epsilon),
+         SelfAttention{layer_of(width, {name + "attn.c_attn", 3 * width, deviation}),
+                       layer_of(width, {name + "attn.c_proj", width, residual_deviation}), shape,
+                       config.dropout("attn_pdrop", 0.1)}},
+        {builder.layer_norm(name + "ln_2", width, epsilon),
+         FeedForward{layer_of(width, {name + "mlp.c_fc", inner, deviation}),
+                     layer_of(inner, {name + "mlp.c_proj", width, residual_deviation}),
+                     config.activation("activation_function", "gelu_new")}}},
+       config.dropout("resid_pdrop", 0.1)});
 }
 
 }  // namespace
@@ -62,8 +63,8 @@ void build_gpt2(ModelBuilder& builder, const ModelConfig& config) {
 
   const Norm norm =
       builder.layer_norm("transformer.ln_f", width, config.real("layer_norm_epsilon", 1e-5));
-  builder.end_unit(
-      prediction(only_norm(norm), {builder.head("lm_head", tokens, config.ties_head(true))}));
+  builder.end_unit("loss", prediction(only_norm(norm),
+                                      {builder.head("lm_head", tokens, config.ties_head(true))}));
 }
 
 }  // namespace riata

@@ -47,31 +47,22 @@ Value FeedForward::operator()(Context& context, const Batch& /*batch*/, const Ac
   return down(context, drop(context, inner, context.dropout(dropout, rows)), rows);
 }
 
-Unit::Forward pre_norm_block(std::vector<Sublayer> sublayers, double dropout) {
-  return [sublayers = std::move(sublayers), dropout](Context& context, const Batch& batch,
-                                                     Activations& flow) {
-    Value x = normalize(context, flow.hidden, sublayers.front().norm);
-    for (size_t i = 0; i < sublayers.size(); ++i) {
-      x = sublayers[i].branch(context, batch, flow, x);
-      const Dropout of_branch = context.dropout(dropout, *flow.rows);
-      if (i + 1 < sublayers.size()) {
-        x = add_normalize(context, flow.hidden, x, of_branch, sublayers[i + 1].norm);
-      } else {
-        flow.hidden = add(context, flow.hidden, x, of_branch);
-      }
+void Block::operator()(Context& context, const Batch& batch, Activations& flow) const {
+  const bool before = norms == Norms::kBefore;
+  Value x = before ? normalize(context, flow.hidden, sublayers.front().norm) : flow.hidden;
+  for (size_t i = 0; i < sublayers.size(); ++i) {
+    x = std::visit([&](const auto& branch) { return branch(context, batch, flow, x); },
+                   sublayers[i].branch);
+    const Dropout of_branch = context.dropout(dropout, *flow.rows);
+    if (!before) {
+      x = add_normalize(context, flow.hidden, x, of_branch, sublayers[i].norm);
+      flow.hidden = x;
+    } else if (i + 1 < sublayers.size()) {
+      x = add_normalize(context, flow.hidden, x, of_branch, sublayers[i + 1].norm);
+    } else {
+      flow.hidden = add(context, flow.hidden, x, of_branch);
     }
-  };
-}
-
-Unit::Forward post_norm_block(std::vector<Sublayer> sublayers, double dropout) {
-  return [sublayers = std::move(sublayers), dropout](Context& context, const Batch& batch,
-                                                     Activations& flow) {
-    for (const auto& [norm, branch] : sublayers) {
-      const Value x = branch(context, batch, flow, flow.hidden);
-      Value residual = flow.hidden;
-      flow.hidden = add_normalize(context, residual, x, context.dropout(dropout, *flow.rows), norm);
-    }
-  };
+  }
 }
 
 Unit::Forward prediction(Transform transform, Linear head) {

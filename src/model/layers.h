@@ -1,6 +1,8 @@
 // The parts that the families share.
 #pragma once
 
+#include <variant>
+
 #include "model/model.h"
 #include "ops/products.h"
 #include "ops/rowwise.h"
@@ -22,9 +24,6 @@ struct Projection {
 
   Value operator()(Context& context, const Value& input, const Sequences& rows) const;
 };
-
-// What a block adds to the residual stream.
-using Branch = std::function<Value(Context&, const Batch&, const Activations&, const Value& input)>;
 
 struct SelfAttention {
   Projection queries_keys_values, out;
@@ -55,15 +54,26 @@ struct FeedForward {
                    const Value& input) const;
 };
 
+// What a block adds to the residual stream.
+using Branch = std::variant<SelfAttention, CrossAttention, FeedForward>;
+
 struct Sublayer {
   Norm norm;
   Branch branch;
 };
 
-// hidden += dropout(branch(norm(hidden))), for each sublayer.
-Unit::Forward pre_norm_block(std::vector<Sublayer> sublayers, double dropout);
-// hidden = norm(hidden + dropout(branch(hidden))), for each sublayer.
-Unit::Forward post_norm_block(std::vector<Sublayer> sublayers, double dropout);
+enum class Norms : uint8_t {
+  kBefore,  // hidden += dropout(branch(norm(hidden)))
+  kAfter,   // hidden = norm(hidden + dropout(branch(hidden)))
+};
+
+struct Block {
+  Norms norms;
+  std::vector<Sublayer> sublayers;
+  double dropout = 0;
+
+  void operator()(Context& context, const Batch& batch, Activations& flow) const;
+};
 
 // The last unit. Only the label rows go through `transform` and `head`.
 using Transform = std::function<Value(Context&, const Value&, const Sequences&)>;

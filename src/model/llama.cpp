@@ -109,15 +109,15 @@ void build_llama(ModelBuilder& builder, const ModelConfig& config) {
                            mlp_bias),
         builder.projection(inner, {module("mlp.down_proj", width)}, mlp_bias),
         config.activation("hidden_act", "silu"), /*gated=*/true};
-    builder.end_unit(
-        pre_norm_block({{builder.rms_norm(name + "input_layernorm", width, epsilon), attention},
-                        {builder.rms_norm(name + "post_attention_layernorm", width, epsilon), mlp}},
-                       /*dropout=*/0));
+    builder.end_block(
+        {Norms::kBefore,
+         {{builder.rms_norm(name + "input_layernorm", width, epsilon), attention},
+          {builder.rms_norm(name + "post_attention_layernorm", width, epsilon), mlp}}});
   }
 
   const Norm norm = builder.rms_norm("model.norm", width, epsilon);
-  builder.end_unit(
-      prediction(only_norm(norm), {builder.head("lm_head", tokens, config.ties_head(false))}));
+  builder.end_unit("loss", prediction(only_norm(norm),
+                                      {builder.head("lm_head", tokens, config.ties_head(false))}));
 }
 
 }  // namespace riata

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <map>
 
 #include "model/families.h"
@@ -22,6 +23,10 @@ int64_t Model::trained_parameters() const {
     if (weight->trained) count += c10::multiply_integers(weight->shape);
   }
   return count;
+}
+
+int64_t Model::blocks() const {
+  return std::ranges::count_if(units, [](const Unit& unit) { return unit.block != nullptr; });
 }
 
 Model build_model(const ModelConfig& config, const std::optional<Lora>& lora) {

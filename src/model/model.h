@@ -52,12 +52,17 @@ struct Activations {
   at::Tensor logits;
 };
 
+struct Block;
+
 struct Unit {
   using Forward = std::function<void(Context&, const Batch&, Activations&)>;
 
   std::vector<Weight*> weights;
   Forward forward;
+  std::string name;
   bool backward_reads_weights = true;
+  // Set if it is a transformer block, which changes nothing but `hidden`.
+  std::shared_ptr<const Block> block;
 };
 
 enum class Architecture : uint8_t { kDecoder, kEncoder, kEncoderDecoder };
@@ -73,12 +78,16 @@ struct Model {
   // For an encoder-decoder.
   int64_t decoder_start_id = 0;
   size_t first_decoder_unit = 0;
+  int64_t position_bias_heads = 0;
 
   std::vector<std::unique_ptr<Weight>> weights;
   std::vector<Unit> units;
 
   [[nodiscard]] int64_t parameters() const;
   [[nodiscard]] int64_t trained_parameters() const;
+  [[nodiscard]] int64_t blocks() const;
+  // That of the residual stream, and so of the token table, which comes first.
+  [[nodiscard]] int64_t width() const { return weights.front()->shape[1]; }
 };
 
 // Freezes the model, and adds scale * B A dropout(x) to each targeted linear layer.

@@ -79,7 +79,7 @@ class Stack {
       add_sublayer(&Stack::self_attention);
       if (is_decoder_) add_sublayer(&Stack::cross_attention);
       add_sublayer(&Stack::feed_forward);
-      builder_.end_unit(pre_norm_block(sublayers, dropout_));
+      builder_.end_block({Norms::kBefore, sublayers, dropout_});
     }
   }
 
@@ -168,15 +168,17 @@ void build_t5(ModelBuilder& builder, const ModelConfig& config) {
                     .max_length = std::numeric_limits<int32_t>::max(),
                     .overflows_fp16 = true,
                     .lora_targets = {"q", "v"},
-                    .decoder_start_id = start});
+                    .decoder_start_id = start,
+                    .position_bias_heads = config.size("num_heads", 8)});
   Weight* tokens = builder.token_table("shared", width, {0, config.real("initializer_factor", 1)});
 
   const Stack encoder(builder, config, /*is_decoder=*/false);
   encoder.add_embedding(tokens);
   encoder.add_blocks(layers);
-  builder.end_unit([output = encoder.output(1)](Context& context, const Batch&, Activations& flow) {
-    flow.encoded = output(context, flow.hidden, *flow.rows);
-  });
+  builder.end_unit("norm",
+                   [output = encoder.output(1)](Context& context, const Batch&, Activations& flow) {
+                     flow.encoded = output(context, flow.hidden, *flow.rows);
+                   });
 
   builder.begin_decoder();
   const Stack decoder(builder, config, /*is_decoder=*/true);
@@ -187,7 +189,8 @@ void build_t5(ModelBuilder& builder, const ModelConfig& config) {
   const bool scales =
       config.flag("scale_decoder_outputs", config.flag("tie_word_embeddings", true));
   const Transform output = decoder.output(scales ? 1 / std::sqrt(width) : 1);
-  builder.end_unit(prediction(output, {builder.head("lm_head", tokens, config.ties_head(true))}));
+  builder.end_unit("loss",
+                   prediction(output, {builder.head("lm_head", tokens, config.ties_head(true))}));
 }
 
 }  // namespace riata

@@ -10,11 +10,10 @@
 namespace riata {
 namespace {
 
-// FlashAttention's backward pass takes heads of up to 192 with dropout on every card.
-bool suits_flash(const AttentionTensors& inputs) {
+bool can_use_flash(const AttentionTensors& inputs) {
   const at::Tensor& queries = inputs.queries;
   return is_ampere_or_later(queries.device()) && queries.scalar_type() != at::kFloat &&
-         !inputs.bias.defined() && queries.size(2) % 8 == 0 && queries.size(2) <= 192;
+         !inputs.bias.defined() && suits_flash(queries.size(2));
 }
 
 AttentionResult attend_with_equal_heads(const AttentionCall& call) {
@@ -23,7 +22,7 @@ AttentionResult attend_with_equal_heads(const AttentionCall& call) {
 }
 
 AttentionResult attend(AttentionCall call) {
-  if (suits_flash(call.inputs)) return flash_attention(call);
+  if (can_use_flash(call.inputs)) return flash_attention(call);
   const int64_t group = call.inputs.queries.size(1) / call.inputs.keys.size(1);
   if (group == 1) return attend_with_equal_heads(call);
   for (at::Tensor* shared : {&call.inputs.keys, &call.inputs.values}) {

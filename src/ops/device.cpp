@@ -43,11 +43,19 @@ bool is_ampere_or_later([[maybe_unused]] at::Device device) {
   return false;
 }
 
-int64_t available_memory([[maybe_unused]] at::Device device) {
+int64_t free_gpu_memory() {
+  if constexpr (kWithCuda) return gpu::free_memory();
+  return 0;
+}
+
+void limit_tensor_memory([[maybe_unused]] at::Device device, double bytes) {
   if constexpr (kWithCuda) {
-    if (device.is_cuda()) return gpu::free_memory();
+    if (device.is_cuda()) {
+      at::globalContext().lazyInitDevice(at::kCUDA);
+      return gpu::limit_memory(bytes);
+    }
   }
-  return node_memory();
+  limit_arena(static_cast<size_t>(std::max(bytes, 0.0)));
 }
 
 int64_t peak_memory([[maybe_unused]] at::Device device) {

@@ -11,8 +11,10 @@ namespace riata {
 void prepare_cpu(int ranks_on_node, bool poison);
 
 bool is_ampere_or_later(at::Device device);
-// On a CPU, the memory of the whole node.
-int64_t available_memory(at::Device device);
+// Of the current GPU.
+int64_t free_gpu_memory();
+// Tensors that would take the device past this many bytes throw c10::OutOfMemoryError.
+void limit_tensor_memory(at::Device device, double bytes);
 // On a CPU, the process's peak resident set.
 int64_t peak_memory(at::Device device);
 

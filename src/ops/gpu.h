@@ -15,5 +15,10 @@ void launch(const kernels::Kernel& kernel);
 bool is_ampere_or_later();
 int64_t free_memory();
 int64_t peak_memory();
+// LibTorch then refuses to hold more than this for tensors.
+void limit_memory(double bytes);
+
+void* allocate_pinned(size_t bytes);
+void free_pinned(void* memory);
 
 }  // namespace riata::gpu

@@ -73,16 +73,16 @@ std::function<void(const at::Tensor&)> backward_rule(const Linear& layer, const 
   };
 }
 
+}  // namespace
+
 // Every chunk reads the whole head three times, so chunks are few and of equal size.
-int64_t rows_per_chunk(const at::Tensor& input, int64_t vocabulary, int64_t chunk_bytes) {
-  if (chunk_bytes == 0) chunk_bytes = int64_t{input.is_cuda() ? 512 : 128} << 20;
-  const int64_t most = std::max<int64_t>(chunk_bytes / (vocabulary * input.element_size()), 1);
-  const int64_t rows = std::max<int64_t>(input.size(0), 1);
+int64_t rows_per_chunk(int64_t rows, int64_t vocabulary, int64_t element_size,
+                       int64_t chunk_bytes) {
+  const int64_t most = std::max<int64_t>(chunk_bytes / (vocabulary * element_size), 1);
+  rows = std::max<int64_t>(rows, 1);
   const int64_t even = divide_up(rows, divide_up(rows, most));
   return std::min({round_up(even, 8), most, rows});
 }
-
-}  // namespace
 
 Value linear(const Context& context, const Value& input, const Linear& layer) {
   const at::Tensor& x = input.data;
@@ -133,7 +133,8 @@ at::Tensor head_loss(const Context& context, const Value& input, const Linear& h
   const at::Tensor& x = input.data;
   const int64_t rows = x.size(0);
   const int64_t vocabulary = weight_of(head).size(0);
-  const int64_t chunk = rows_per_chunk(x, vocabulary, chunk_bytes);
+  if (chunk_bytes == 0) chunk_bytes = logit_chunk_bytes(x.is_cuda());
+  const int64_t chunk = rows_per_chunk(rows, vocabulary, x.element_size(), chunk_bytes);
   // Aligned rows let a vocabulary of any size use the fast matrix kernels.
   const int64_t stride = round_up(vocabulary, 64);
   const at::Tensor storage = at::empty({chunk, stride}, x.options());

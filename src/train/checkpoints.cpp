@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cluster/progress.h"
+#include "train/loading.h"
 
 namespace riata {
 namespace {
@@ -13,29 +14,6 @@ namespace {
 std::string tensor_name(State state, const std::string& weight) {
   if (state == State::kWeights) return std::string(kWeightsPrefix) + weight;
   return (state == State::kMean ? "adam_m/" : "adam_v/") + weight;
-}
-
-// On a CPU in fp32, `read` writes straight into the engine's memory.
-void fill(const std::vector<Buffer*>& buffers, State state,
-          const std::function<void(const PartSlice&, float*)>& read) {
-  for (Buffer* buffer : buffers) {
-    const at::Tensor shard = buffer->state(state);
-    const at::Tensor on_host = shard.to(at::kCPU, at::kFloat);
-    for (const PartSlice& slice : buffer->slices()) {
-      read(slice, on_host.data_ptr<float>() + slice.offset);
-      note_progress();
-    }
-    shard.copy_(on_host);
-  }
-}
-
-void load_source(const std::vector<Buffer*>& buffers, SourceModel& source, const World& world) {
-  world.together([&] {
-    fill(buffers, State::kWeights, [&](const PartSlice& slice, float* out) {
-      source.read(*slice.part, slice.first, slice.count, out);
-    });
-  });
-  for (Buffer* buffer : buffers) buffer->spread_state();
 }
 
 std::unique_ptr<DeviceReader> reader_of([[maybe_unused]] const at::Tensor& shard) {
@@ -121,7 +99,8 @@ void Checkpoints::start_afresh(Engine& engine) {
 
 void Checkpoints::attach(Engine& engine, bool from_step_0) {
   local_.begin(*world_, from_step_0);
-  saver_.emplace(*options_, *world_, local_, snapshot_of(engine, *source_), source_->side_files());
+  saver_.emplace(*options_, *world_, local_, snapshot_of(engine, *source_), source_->side_files(),
+                 room_for_copy_);
 }
 
 Saver::Request Checkpoints::request(const RunState& state) const {

@@ -22,6 +22,9 @@ class Checkpoints {
   // Whether that one is in the run folder, and passes its checksums.
   bool newest_is_sound();
 
+  // The host memory that a rank has left for a copy of its state, where a limit is set.
+  void limit_copies(int64_t bytes) { room_for_copy_ = bytes; }
+
   // Loads that checkpoint, or an older one if it turns out to be damaged. Only with --overwrite
   // may none be left.
   std::optional<RunState> restore(Engine& engine);
@@ -44,6 +47,7 @@ class Checkpoints {
   LocalTier local_;
   CheckpointFinder finder_;
   CheckpointInfo export_info_;
+  int64_t room_for_copy_ = INT64_MAX;
   std::optional<int64_t> saved_step_;
   std::optional<Saver> saver_;
 };

@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -64,13 +63,13 @@ void on_local_disks(const World& world, const std::function<void()>& work) {
 }  // namespace
 
 Saver::Saver(const Options& options, const World& world, const LocalTier& local, Snapshot snapshot,
-             SideFiles side_files)
+             SideFiles side_files, int64_t room_for_copy)
     : world_(&world),
       local_(&local),
       run_dir_(options.run_dir()),
       keep_(static_cast<int>(options.integer("keep"))),
-      buffer_limit_(options.given("save_buffer") ? options.integer("save_buffer")
-                                                 : std::numeric_limits<int64_t>::max()),
+      buffer_limit_(options.if_given<int64_t>("save_buffer").value_or(INT64_MAX)),
+      room_for_copy_(room_for_copy),
       side_files_(std::move(side_files)),
       snapshot_(std::move(snapshot)),
       total_bytes_(world.sum(static_cast<int64_t>(snapshot_.bytes()))) {}
@@ -109,8 +108,8 @@ bool Saver::has_buffer() {
   if (has_buffer_) return *has_buffer_;
   const int64_t needed = world_->max(static_cast<int64_t>(snapshot_.bytes()));
   const auto spare = static_cast<double>(spare_host_memory()) / world_->local_size();
-  const int64_t allowed =
-      world_->min(std::min(buffer_limit_, static_cast<int64_t>(kShareOfSpareMemory * spare)));
+  const int64_t allowed = world_->min(
+      std::min({buffer_limit_, room_for_copy_, static_cast<int64_t>(kShareOfSpareMemory * spare)}));
   has_buffer_ = needed <= allowed && !world_->any(!snapshot_.reserve());
   if (!*has_buffer_) {
     log::warning(

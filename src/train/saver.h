@@ -31,7 +31,7 @@ class Saver {
   };
 
   Saver(const Options& options, const World& world, const LocalTier& local, Snapshot snapshot,
-        SideFiles side_files);
+        SideFiles side_files, int64_t room_for_copy);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   // After an error on all ranks, the newest save still reaches the run folder.
@@ -79,6 +79,7 @@ class Saver {
   fs::path run_dir_;
   int keep_;
   int64_t buffer_limit_;
+  int64_t room_for_copy_;
   SideFiles side_files_;
   Snapshot snapshot_;
   int64_t total_bytes_;

@@ -2,12 +2,15 @@
 
 #include <c10/core/InferenceMode.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "cluster/folder_lock.h"
 #include "cluster/watchdog.h"
 #include "comm/setup.h"
 #include "ops/device.h"
+#include "train/layout_choice.h"
 #include "train/loop.h"
 #include "train/objective.h"
 #include "train/run_plan.h"
@@ -37,14 +40,15 @@ void adopt_layout(RunState& state, const Layout& layout, const Options& options,
   state.micro_batch_tokens = layout.micro_batch_tokens;
 }
 
-// What suited a GPU says nothing of what suits a CPU, or the other way round.
-std::optional<Layout> saved_layout(const RunState& saved, at::Device device) {
-  if ((saved.device == "cuda") != device.is_cuda()) return std::nullopt;
-  Layout layout{
-      .device = device, .zero = saved.zero, .micro_batch_tokens = saved.micro_batch_tokens};
-  if (saved.precision != "fp32")
-    layout.precision = saved.precision == "fp16" ? at::kHalf : at::kBFloat16;
-  return layout;
+// Keeps tensors and the copies for checkpoints inside what the allocation has.
+void hold_to_plan(const Plan& plan, const Allocation& allocation, const Options& options,
+                  Checkpoints& checkpoints) {
+  if (options.given("memory_limit")) {
+    limit_tensor_memory(plan.layout.device, allocation.device_memory - fixed_runtime(allocation));
+  }
+  const double room = allocation.gpus ? allocation.host_memory - plan.memory.host
+                                      : allocation.device_memory - plan.memory.device();
+  checkpoints.limit_copies(static_cast<int64_t>(std::max(room, 0.0)));
 }
 
 }  // namespace
@@ -79,23 +83,40 @@ void train(const Options& options, const World& world) {
   }
 
   Model& model = source.value().model();
-  const Layout layout = choose_layout(options, world, device, model,
-                                      resumes ? saved_layout(*saved, device) : std::nullopt);
+  const Allocation allocation = present_allocation(options, world, device);
+  std::optional<Planner> planner;
+  world.together([&] {
+    planner.emplace(model, sample_workload(*dataset, options, state.batch_size, state.total_steps),
+                    allocation);
+  });
+  Plan plan = choose_plan(planner.value(), read_wishes(options, model, allocation), options,
+                          resumes ? saved : std::nullopt);
+  plan.layout.device = device;
+  const Layout& layout = plan.layout;
   log::info(
       "training {} parameters for {} steps of {} examples: {} {} rank(s), ZeRO stage {}, {}, "
       "{} of state a rank",
       log::count(model.trained_parameters()), log::count(state.total_steps), state.batch_size,
       world.size(), device.is_cuda() ? "GPU" : "CPU", layout.zero, layout.precision_name(),
-      log::bytes(state_bytes(layout, model, world.size())));
-  const std::unique_ptr<Collectives> collectives = make_collectives(options, world, device);
-  Engine engine(model, layout, *collectives);
-  const std::optional<RunState> restored = resumes ? checkpoints.restore(engine) : std::nullopt;
-  if (restored) state = extend(*restored, state);
-  adopt_layout(state, layout, options, world.size());
-  // The loop checks its options before anything is removed.
-  Loop loop(options, world, dataset.value(), layout, objective, engine, checkpoints, state);
-  if (!restored) checkpoints.start_afresh(engine);
-  loop.run(early_stop, restored.has_value());
+      log::bytes(plan.memory.state()));
+  log::info("layout: {}", layout.flags());
+  log::info("memory: {}, of {}", plan.memory.describe(), log::bytes(allocation.device_memory));
+  hold_to_plan(plan, allocation, options, checkpoints);
+
+  try {
+    Engine engine(model, layout, make_grid(options, world, device, layout.shards(world.size())));
+    const std::optional<RunState> restored = resumes ? checkpoints.restore(engine) : std::nullopt;
+    if (restored) state = extend(*restored, state);
+    adopt_layout(state, layout, options, world.size());
+    // The loop checks its options before anything is removed.
+    Loop loop(options, world, dataset.value(), layout, objective, engine, checkpoints, state);
+    if (!restored) checkpoints.start_afresh(engine);
+    loop.run(early_stop, restored.has_value());
+  } catch (const c10::OutOfMemoryError& error) {
+    const std::string_view cause = error.what_without_backtrace();
+    throw Error("{}. {}", cause.substr(0, cause.find(". ")),
+                advice_after_running_out(planner.value(), plan));
+  }
 }
 
 }  // namespace riata

@@ -29,7 +29,13 @@ class Arena : public c10::Allocator {
     }
     if (region == MAP_FAILED) throw Error("cannot reserve memory for tensors; check ulimit -v");
     static_cast<void>(madvise(region, capacity, MADV_HUGEPAGE));  // a hint, which may be refused
-    gaps_.emplace(static_cast<std::byte*>(region), capacity);
+    start_ = static_cast<std::byte*>(region);
+    gaps_.emplace(start_, capacity);
+  }
+
+  void limit(size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    limit_ = bytes;
   }
 
   // The lowest gap that fits keeps the touched part of the region small.
@@ -38,12 +44,10 @@ class Arena : public c10::Allocator {
     const size_t size = (bytes + kAlignment - 1) / kAlignment * kAlignment;
     const std::scoped_lock lock(mutex_);
     const auto gap = std::ranges::find_if(gaps_, [&](auto& entry) { return entry.second >= size; });
-    if (gap == gaps_.end()) {
-      throw Error(
-          "out of memory for {} more; use a higher --zero, fewer --micro-batch-tokens or "
-          "more nodes",
-          log::bytes(static_cast<double>(bytes)));
-    }
+    TORCH_CHECK_WITH(
+        OutOfMemoryError,
+        gap != gaps_.end() && static_cast<size_t>(gap->first - start_) + size <= limit_,
+        "out of memory for ", log::bytes(static_cast<double>(bytes)), " more");
     const auto [block, room] = *gap;
     gaps_.erase(gap);
     if (room > size) gaps_.emplace(block + size, room - size);
@@ -84,6 +88,8 @@ class Arena : public c10::Allocator {
   }
 
   bool poison_;
+  std::byte* start_ = nullptr;
+  size_t limit_ = SIZE_MAX;
   std::mutex mutex_;
   std::map<std::byte*, size_t> gaps_;
   std::unordered_map<std::byte*, size_t> sizes_;
@@ -96,5 +102,7 @@ void install_arena(size_t capacity, bool poison) {
   Arena::instance = new Arena(capacity, poison);
   c10::SetCPUAllocator(Arena::instance, /*priority=*/1);
 }
+
+void limit_arena(size_t bytes) { Arena::instance->limit(bytes); }
 
 }  // namespace riata

@@ -12,9 +12,6 @@
 namespace riata {
 namespace {
 
-// Small enough that causal attention skips most of what it would mask.
-constexpr int64_t kQueriesInBlock = 64;
-
 // Some queries of one example, and the keys that they see.
 struct Block {
   int64_t first_query, queries, first_key, keys, position;

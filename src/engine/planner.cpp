@@ -1,0 +1,94 @@
+#include "engine/planner.h"
+
+#include <algorithm>
+
+namespace riata {
+namespace {
+
+// Larger micro-batches than these are no faster.
+constexpr int64_t kMostTokensOnGpu = 32768;
+constexpr int64_t kMostTokensOnCpu = 2048;
+
+// The first of two equals wins.
+bool is_better(const Plan& a, const Plan& b) {
+  if (a.fits() && b.fits()) return a.time.total < (1 - 1e-9) * b.time.total;
+  return a.fullness < b.fullness;
+}
+
+}  // namespace
+
+Planner Planner::with_memory(double device_memory) const {
+  Planner other = *this;
+  other.allocation_.device_memory = device_memory;
+  return other;
+}
+
+Plan Planner::plan(const Layout& layout) const {
+  return plan(layout, cut_workload(workload_, allocation_.ranks, layout.micro_batch_tokens));
+}
+
+Plan Planner::plan(const Layout& layout, const Cut& cut) const {
+  const Memory memory = training_memory(*model_, layout, allocation_, cut);
+  const bool fills_host = allocation_.gpus && layout.offloads_optimizer();
+  return {layout, memory, step_time(*model_, layout, allocation_, cut),
+          std::max(memory.device() / allocation_.device_memory,
+                   fills_host ? memory.host / allocation_.host_memory : 0)};
+}
+
+Plan Planner::with_least_recompute(Layout layout, const Cut& cut) const {
+  const auto with = [&](int64_t blocks) {
+    layout.recompute = blocks;
+    return plan(layout, cut);
+  };
+  const Plan none = with(0);
+  if (none.fits()) return none;
+  Plan enough = with(model_->blocks());
+  for (int64_t too_few = 0; enough.fits() && too_few + 1 < enough.layout.recompute;) {
+    const Plan between = with((too_few + enough.layout.recompute) / 2);
+    if (between.fits()) {
+      enough = between;
+    } else {
+      too_few = between.layout.recompute;
+    }
+  }
+  return enough;
+}
+
+// Largest first. None below the longest example saves anything.
+std::vector<int64_t> Planner::micro_batch_sizes(const LayoutWishes& wishes) const {
+  if (wishes.micro_batch_tokens) return {*wishes.micro_batch_tokens};
+  std::vector<int64_t> sizes{allocation_.gpus ? kMostTokensOnGpu : kMostTokensOnCpu};
+  while (sizes.back() > std::max<int64_t>(workload_.longest, 1)) {
+    sizes.push_back(std::max(sizes.back() / 2, workload_.longest));
+  }
+  return sizes;
+}
+
+std::vector<Plan> Planner::by_stage(const LayoutWishes& wishes) const {
+  const int first = wishes.zero.value_or(0);
+  // One rank has nothing to shard, but a later stage lets go of what is offloaded.
+  const bool stages_differ = allocation_.ranks > 1 || wishes.offload != Offload::kNone;
+  const int last = wishes.zero.value_or(stages_differ ? 3 : 0);
+  std::vector<Plan> plans;
+  for (const int64_t tokens : micro_batch_sizes(wishes)) {
+    const Cut cut = cut_workload(workload_, allocation_.ranks, tokens);
+    for (int zero = first; zero <= last; ++zero) {
+      const Layout layout{.precision = wishes.precision,
+                          .zero = zero,
+                          .micro_batch_tokens = tokens,
+                          .recompute = wishes.recompute.value_or(0),
+                          .offload = wishes.offload,
+                          .shard_within = wishes.shard_within};
+      const Plan next = wishes.recompute ? plan(layout, cut) : with_least_recompute(layout, cut);
+      if (std::ssize(plans) <= zero - first) plans.push_back(next);
+      if (is_better(next, plans[zero - first])) plans[zero - first] = next;
+    }
+  }
+  return plans;
+}
+
+Plan Planner::best(const LayoutWishes& wishes) const {
+  return std::ranges::min(by_stage(wishes), is_better);
+}
+
+}  // namespace riata
