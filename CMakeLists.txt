@@ -27,7 +27,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # A folder uses only those before it.
-set(folders base options cluster text data store)
+set(folders base options cluster text data store report)
 if(RIATA_WITH_TORCH)
   include(LibTorch)
   list(APPEND folders comm ops model engine train infer)

@@ -7,6 +7,9 @@ riata_executable(preprocess riata_data)
 # Shards to a model.
 riata_executable(gather riata_store)
 
+# A run to a page.
+riata_executable(report riata_report)
+
 # Training.
 if(RIATA_WITH_TORCH)
   riata_executable(train riata_train)

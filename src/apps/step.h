@@ -7,26 +7,45 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
+#include "base/log.h"
 #include "cluster/session.h"
 #include "options/help.h"
 #include "options/options.h"
 
 namespace riata {
 
+// Returns whether the arguments ask for help, which it then prints.
+inline bool print_help(const std::vector<std::string>& arguments, Steps step) {
+  const Job& job = *std::ranges::find(jobs(), step, &Job::steps);
+  const auto help = requested_help(arguments, "riata-" + std::string(job.name), job);
+  if (help) std::cout << *help;
+  return help.has_value();
+}
+
 // The main function of a step. It takes the options of every step, since a job has one list.
 inline int run_step(int argc, char** argv, Steps step,
                     const std::function<void(const Options&, const World&)>& work) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  const Job& job = *std::ranges::find(jobs(), step, &Job::steps);
-  if (const auto help = requested_help(arguments, "riata-" + std::string(job.name), job)) {
-    std::cout << *help;
-    return 0;
-  }
+  if (print_help(arguments, step)) return 0;
   return run_in_world([&](const World& world) {
     std::optional<Options> options;
     world.together([&] { options.emplace(arguments); });
     work(options.value(), world);
   });
+}
+
+// The same without MPI, which a login node may not be able to start.
+inline int run_alone(int argc, char** argv, Steps step,
+                     const std::function<void(const Options&)>& work) {
+  try {
+    const std::vector<std::string> arguments(argv + 1, argv + argc);
+    if (!print_help(arguments, step)) work(Options(arguments));
+    return 0;
+  } catch (const std::exception& error) {
+    log::write_error(error.what());
+    return exit_code(error);
+  }
 }
 
 }  // namespace riata

@@ -41,6 +41,14 @@ Timeline::~Timeline() { own = nullptr; }
 
 Timeline* Timeline::of_this_thread() { return own; }
 
+bool Timeline::is_between_steps() const {
+  return current() == Work::kEvaluation || current() == Work::kSaving;
+}
+
+bool Timeline::traces() const {
+  return traces_ && traced_.size() < kMostTraced && !is_between_steps();
+}
+
 void Timeline::mark(Work work_before, size_t traced) {
   edges_.push_back({work_before, traced});
   stopwatch_->mark();
@@ -48,10 +56,9 @@ void Timeline::mark(Work work_before, size_t traced) {
 
 void Timeline::open(Work work, std::string_view name) {
   const Work outer = current();
-  const bool outer_keeps_time = outer == Work::kEvaluation || outer == Work::kSaving;
   const size_t traced = traces() ? traced_.size() : kNone;
   if (traced != kNone) traced_.push_back({std::string(name), work});
-  open_.push_back({outer_keeps_time ? outer : work, traced});
+  open_.push_back({is_between_steps() ? outer : work, traced});
   if (traced != kNone || current() != outer) mark(outer, traced);
 }
 

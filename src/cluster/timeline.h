@@ -43,7 +43,7 @@ class Timeline {
   void close();
 
   // Transfers overlap spans and each other, and count towards no total. Only for a trace.
-  [[nodiscard]] bool traces() const { return traces_ && traced_.size() < kMostTraced; }
+  [[nodiscard]] bool traces() const;
   size_t depart(std::string_view name, size_t bytes);
   void arrive(size_t transfer);
 
@@ -74,6 +74,7 @@ class Timeline {
   };
 
   [[nodiscard]] Work current() const { return open_.empty() ? Work::kOther : open_.back().work; }
+  [[nodiscard]] bool is_between_steps() const;
   void mark(Work work_before, size_t traced);
 
   std::unique_ptr<Stopwatch> stopwatch_;

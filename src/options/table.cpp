@@ -92,6 +92,7 @@ const std::vector<Job>& jobs() {
       {"eval", kEvaluate, "Scores a model on the held-out examples."},
       {"evaluate", kTokenizer | kPreprocess | kEvaluate,
        "Scores a model on the held-out examples, after turning them into tokens if need be."},
+      {"report", kReport, "Writes report.html, a page of plots, for a running or finished run."},
       {"generate", kGenerate, "Answers a prompt."},
   };
   return all;

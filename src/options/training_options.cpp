@@ -123,6 +123,17 @@ OptionGroup training_options() {
                .steps = kTrain,
                .help = "steps between progress lines; by default one every ten seconds",
                .min = 1},
+              {.name = "timeline",
+               .kind = Kind::kFlag,
+               .steps = kTrain,
+               .help = "write timeline.json, a Chrome trace of each rank's compute and "
+                       "communication"},
+              {.name = "timeline_steps",
+               .kind = Kind::kInteger,
+               .steps = kTrain,
+               .help = "the steps that --timeline traces, from the start of each launch",
+               .fallback = "20",
+               .min = 1},
           }};
 }
 

@@ -1,1 +1,1 @@
-riata_library(train riata_engine riata_store)
+riata_library(train riata_engine riata_store riata_report)

@@ -7,11 +7,27 @@
 #include "base/log.h"
 #include "cluster/progress.h"
 #include "ops/device.h"
+#include "train/monitor.h"
 
 namespace riata {
 namespace {
 
 constexpr int64_t kHeldOutExamplesAtOnce = 256;  // for each rank
+
+int64_t own_tokens(const Share& share) {
+  int64_t sum = 0;
+  for (const Batch& batch : share.micro_batches) {
+    sum += batch.tokens.rows.rows() + batch.source.rows.rows();
+  }
+  return sum;
+}
+
+// Calls `action` inside a Span.
+template <typename Action>
+auto spend(Work work, std::string_view name, const Action& action) {
+  const Span span(work, name);
+  return action();
+}
 
 }  // namespace
 
@@ -32,24 +48,28 @@ void Loop::run(const EarlyStop& early_stop, bool resumed) {
   early_stop.note_start();
   world_.on_root([&] {
     write_file_atomically(options_.run_dir() / "recipe.toml", options_.to_recipe());
-    metrics_.emplace(options_.run_dir() / kMetricsName,
-                     resumed ? std::optional(state_.step) : std::nullopt, state_.total_steps,
-                     options_.if_given<int64_t>("logging_steps"));
+    metrics_.emplace(options_.run_dir(), resumed ? std::optional(state_.step) : std::nullopt,
+                     state_.total_steps, options_.if_given<int64_t>("logging_steps"));
   });
+  Monitor monitor(options_, world_, layout_.device, state_, resumed);
+  const auto save_last = [&](std::string_view outcome) {
+    spend(Work::kSaving, "the last save", [&] { checkpoints_.save_last(state_); });
+    monitor.note_end(outcome);
+  };
   if (!resumed) evaluate();
   while (!state_.finished()) {
     const Activity activity(fmt::format("step {}", state_.step + 1));
-    step();
+    monitor.note_step(step());
     const bool save_is_due = evaluate_if_due(is_due("save_steps") || save_timer_rang());
     if (state_.finished()) break;
     Saver& saver = checkpoints_.saver();
     if (const auto reason = early_stop.reason(longest_step_ + longest_evaluation_, saver)) {
-      checkpoints_.save_last(state_);
+      save_last("stopped, since " + *reason);
       early_stop.leave(state_.step, *reason);
     }
     saver.poll();
     if (save_is_due) {
-      checkpoints_.save(state_);
+      spend(Work::kSaving, "a save", [&] { checkpoints_.save(state_); });
       last_save_ = Clock::now();
     }
   }
@@ -57,14 +77,15 @@ void Loop::run(const EarlyStop& early_stop, bool resumed) {
     throw Error("every step was skipped, so nothing was learnt; see the warnings above");
   }
   const Activity activity("the end of the run");
-  checkpoints_.save_last(state_);
+  save_last(Launch::kFinished);
   early_stop.note_finish();
 }
 
-void Loop::step() {
+int64_t Loop::step() {
   const auto start = Clock::now();
   const int64_t number = ++state_.step;
-  const Share share = loader_.training_step(number);
+  const Span span(Work::kOther, fmt::format("step {}", number));
+  const Share share = spend(Work::kData, "data", [&] { return loader_.training_step(number); });
   // Dividing by the labels of the whole step makes the update the same for every split.
   const auto labels = static_cast<double>(std::max<int64_t>(world_.sum(share.labels), 1));
   const double scale = state_.loss_scale.value;
@@ -91,13 +112,15 @@ void Loop::step() {
   } else {
     state_.loss_scale.record_clean_step(dynamic_scale);
   }
+  return own_tokens(share);
 }
 
 void Loop::update(const StepRecord& record, double loss_scale) {
   // As torch.nn.utils.clip_grad_norm_ has it.
   const double limit = options_.real("max_grad_norm");
   const double clip = limit > 0 ? std::min(1.0, limit / (record.grad_norm + 1e-6)) : 1.0;
-  checkpoints_.saver().release_state();
+  spend(Work::kSaving, "a save's copy", [&] { checkpoints_.saver().release_state(); });
+  const Span span(Work::kUpdate, "update");
   engine_.update({.learning_rate = record.learning_rate,
                   .beta1 = options_.real("adam_beta1"),
                   .beta2 = options_.real("adam_beta2"),
@@ -127,6 +150,7 @@ bool Loop::evaluate_if_due(bool save_is_due) {
 std::optional<double> Loop::evaluate() {
   const auto start = Clock::now();
   const Activity activity(fmt::format("the evaluation after step {}", state_.step));
+  const Span span(Work::kEvaluation, "evaluation");
   const int64_t all = dataset_.size(Split::kEval);
   const int64_t count = std::min(all, options_.if_given<int64_t>("max_eval_samples").value_or(all));
   const int64_t at_once = kHeldOutExamplesAtOnce * world_.size();

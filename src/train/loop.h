@@ -20,7 +20,8 @@ class Loop {
   void run(const EarlyStop& early_stop, bool resumed);
 
  private:
-  void step();
+  // Returns the tokens that this rank trained on.
+  int64_t step();
   void update(const StepRecord& record, double loss_scale);
   bool evaluate_if_due(bool save_is_due);
   std::optional<double> evaluate();

@@ -23,12 +23,26 @@ File reopen(const fs::path& path, std::optional<int64_t> resumed_step) {
   return File(path, File::Mode::kUpdate);
 }
 
+// The first four tags, and eval/loss, are Trainer's, so that its runs and ours share their plots.
+Scalars scalars_of(const StepRecord& record) {
+  Scalars scalars{
+      {"train/loss", record.loss},
+      {"train/grad_norm", record.grad_norm},
+      {"train/learning_rate", record.learning_rate},
+      {"train/epoch", record.epoch},
+      {"train/tokens_per_second", static_cast<double>(record.tokens) / record.seconds},
+      {"train/peak_memory_gib", std::ldexp(static_cast<double>(record.peak_memory_bytes), -30)}};
+  if (record.loss_scale) scalars.emplace_back("train/loss_scale", *record.loss_scale);
+  return scalars;
+}
+
 }  // namespace
 
-Metrics::Metrics(const fs::path& path, std::optional<int64_t> resumed_step, int64_t total_steps,
+Metrics::Metrics(const fs::path& run_dir, std::optional<int64_t> resumed_step, int64_t total_steps,
                  std::optional<int64_t> logging_steps)
-    : file_(reopen(path, resumed_step)),
+    : file_(reopen(run_dir / kMetricsName, resumed_step)),
       size_(file_.size()),
+      events_(run_dir / "tensorboard", resumed_step),
       total_steps_(total_steps),
       logging_steps_(logging_steps) {}
 
@@ -50,11 +64,13 @@ void Metrics::record_step(const StepRecord& record) {
   if (record.loss_scale) line["loss_scale"] = *record.loss_scale;
   if (record.skipped) line["skipped"] = true;
   append(line.dump() + "\n");
+  events_.add(record.step, scalars_of(record));
   print_progress(record);
 }
 
 void Metrics::record_eval(int64_t step, double loss) {
   append(nlohmann::ordered_json{{"step", step}, {"eval_loss", loss}}.dump() + "\n");
+  events_.add(step, {{"eval/loss", loss}});
   log::info("step {}: held-out loss {:.4f}, perplexity {:.2f}", step, loss, std::exp(loss));
 }
 

@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/json.h"
+#include "report/run_files.h"
+#include "report/tensorboard.h"
 
 namespace riata {
-
-inline constexpr std::string_view kMetricsName = "metrics.jsonl";
 
 struct StepRecord {
   int64_t step = 0;
@@ -24,11 +24,11 @@ struct StepRecord {
   bool skipped = false;
 };
 
-// Writes metrics.jsonl and the progress lines. Only rank 0 has one.
+// Writes metrics.jsonl, TensorBoard's events and the progress lines. Only rank 0 has one.
 class Metrics {
  public:
   // Keeps the lines up to the step that the run carries on from, if it does.
-  Metrics(const fs::path& path, std::optional<int64_t> resumed_step, int64_t total_steps,
+  Metrics(const fs::path& run_dir, std::optional<int64_t> resumed_step, int64_t total_steps,
           std::optional<int64_t> logging_steps);
 
   void record_step(const StepRecord& record);
@@ -40,6 +40,7 @@ class Metrics {
 
   File file_;
   uint64_t size_;
+  EventFile events_;
   int64_t total_steps_;
   std::optional<int64_t> logging_steps_;
   bool has_printed_ = false;

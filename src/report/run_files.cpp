@@ -1,0 +1,119 @@
+#include "report/run_files.h"
+
+#include <cmath>
+#include <fstream>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+
+namespace riata {
+namespace {
+
+constexpr size_t kSamples = 10;
+constexpr double kLargestNumber = 1e15;  // keeps sums finite, and steps exact
+constexpr double kGib = 1 << 30;
+
+// Calls `use` with each line's object for as long as it returns true.
+void read_lines(const fs::path& path, const std::function<bool(const Json&)>& use) {
+  if (!fs::exists(path)) return;
+  std::ifstream file(path);
+  if (!file) throw InputError("cannot read {}; check its permissions", path.string());
+  int64_t number = 0;
+  bool has_warned = false;
+  for (std::string line; std::getline(file, line);) {
+    ++number;
+    const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (record.is_object()) {
+      if (!use(record)) return;
+      continue;
+    }
+    // A last line without its end is still being written.
+    if (file.eof() || line.find_first_not_of(" \t\r") == std::string::npos) continue;
+    if (!std::exchange(has_warned, true)) {
+      log::warning("{}, line {}: this is not a JSON object; passing over all such lines",
+                   path.string(), number);
+    }
+  }
+}
+
+// NaN if there is none.
+double number_of(const Json& record, const char* key) {
+  const auto found = record.find(key);
+  if (found == record.end() || !found->is_number()) return NAN;
+  return std::abs(found->get<double>()) < kLargestNumber ? found->get<double>() : NAN;
+}
+
+std::string text_of(const Json& record, const char* key) {
+  const auto found = record.find(key);
+  return found != record.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
+History read_history(const fs::path& path) {
+  History history;
+  read_lines(path, [&](const Json& line) {
+    const double step = number_of(line, "step");
+    if (std::isnan(step)) return true;
+    const auto add = [&](Series& series, double value) {
+      if (std::abs(value) < kLargestNumber) series.push_back({step, value});
+    };
+    add(history.loss, number_of(line, "loss"));
+    add(history.eval_loss, number_of(line, "eval_loss"));
+    add(history.learning_rate, number_of(line, "learning_rate"));
+    add(history.grad_norm, number_of(line, "grad_norm"));
+    add(history.memory_gib, number_of(line, "peak_memory_bytes") / kGib);
+    const double tokens = number_of(line, "tokens");
+    const double seconds = number_of(line, "seconds");
+    if (tokens >= 0 && seconds > 0) {
+      add(history.tokens_a_second, tokens / seconds);
+      history.tokens += tokens;
+      history.seconds += seconds;
+    }
+    history.last_step = static_cast<int64_t>(step);
+    history.skipped_steps += line.contains("skipped") ? 1 : 0;
+    return true;
+  });
+  return history;
+}
+
+std::optional<Evaluation> read_evaluation(const fs::path& run_dir, const std::string& suffix) {
+  const fs::path path = run_dir / ("eval" + suffix + ".json");
+  if (!fs::exists(path)) return std::nullopt;
+  Json scores;
+  try {
+    scores = read_json(path);
+  } catch (const InputError& error) {
+    log::warning("{}; the report leaves it out", error.what());
+    return std::nullopt;
+  }
+  Evaluation evaluation{.model = text_of(scores, "model")};
+  for (const auto& [name, value] : scores.items()) {
+    if (value.is_number()) evaluation.scores[name] = value;
+  }
+  read_lines(run_dir / ("predictions" + suffix + ".jsonl"), [&](const Json& line) {
+    evaluation.samples.push_back({text_of(line, "prediction"), text_of(line, "reference")});
+    return evaluation.samples.size() < kSamples;
+  });
+  return evaluation;
+}
+
+}  // namespace
+
+RunFiles::RunFiles(const fs::path& run_dir)
+    : history(read_history(run_dir / kMetricsName)),
+      launches(read_launches(run_dir)),
+      evaluation(read_evaluation(run_dir, "")),
+      evaluation_before(read_evaluation(run_dir, "-before")) {
+  if (!fs::exists(run_dir / kMetricsName) && !evaluation) {
+    throw InputError(
+        "{} holds no {} or eval.json, so there is nothing to report yet; name the run with its "
+        "recipe or --run-dir",
+        run_dir.string(), kMetricsName);
+  }
+  if (fs::exists(run_dir / "recipe.toml")) recipe = read_file(run_dir / "recipe.toml");
+}
+
+}  // namespace riata

@@ -1,0 +1,54 @@
+// What a run folder holds, as far as a report shows it. Any file may be missing or still growing.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+#include "report/launches.h"
+
+namespace riata {
+
+inline constexpr std::string_view kMetricsName = "metrics.jsonl";
+
+struct Point {
+  double step = 0;
+  double value = 0;
+};
+using Series = std::vector<Point>;  // of finite values
+
+struct History {
+  Series loss, eval_loss, learning_rate, grad_norm, tokens_a_second, memory_gib;
+  int64_t last_step = 0;
+  int64_t skipped_steps = 0;
+  double tokens = 0;
+  double seconds = 0;
+};
+
+struct Sample {
+  std::string prediction;
+  std::string reference;
+};
+
+struct Evaluation {
+  std::string model;
+  std::map<std::string, double> scores;  // every number in eval.json
+  std::vector<Sample> samples;           // the first few
+};
+
+struct RunFiles {
+  // Throws an InputError if the folder holds neither metrics nor scores.
+  explicit RunFiles(const fs::path& run_dir);
+
+  History history;
+  std::vector<Launch> launches;
+  std::optional<Evaluation> evaluation;
+  std::optional<Evaluation> evaluation_before;  // of the model that the run started from
+  std::string recipe;
+};
+
+}  // namespace riata
