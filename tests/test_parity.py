@@ -55,6 +55,17 @@ def test_a_run_finishes_with_fewer_examples_than_ranks(tiny_gpt2, tmp_path, devi
     assert_same_training(tmp_path, two.reference(options))
 
 
+def test_28_ranks_give_the_losses_of_one(workload, tmp_path):
+    """The second step is an epoch's last, and has fewer examples than there are ranks."""
+    options = TEN_STEPS | {"batch_size": 32, "max_steps": 3, "warmup_steps": 0}
+    workload.train(tmp_path / "one", **options)
+    workload.train(tmp_path / "many", ranks=28, zero=3, **options)
+    for key in ("loss", "grad_norm", "eval_loss"):
+        assert column(tmp_path / "many", key) == pytest.approx(
+            column(tmp_path / "one", key), rel=1e-5
+        )
+
+
 def test_a_config_far_from_the_default_matches(tmp_path, device):
     model = make_tiny_gpt2(
         tmp_path / "source",
