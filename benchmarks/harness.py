@@ -12,9 +12,12 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+Record = dict[str, Any]  # one measurement, as compare.py saves it
+Save = Callable[[Record], None]
 
 MIB = 2**20
 GIB = 2**30
@@ -29,6 +32,8 @@ MPI_ENVIRONMENT = {
     "PRTE_MCA_hwloc_default_binding_policy": "none",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 # A process inherits the peak memory of the one that started it. Starting the command from this
 # small one keeps the benchmark's own memory out of the figure.
@@ -68,10 +73,24 @@ def spread(values: Iterable[float]) -> Spread:
     return Spread(statistics.median(ordered), ordered[0], ordered[-1])
 
 
+def grouped(records: Iterable[Record], key: str) -> dict[Any, list[Record]]:
+    groups: dict[Any, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record[key], []).append(record)
+    return groups
+
+
+def command_line(command: Iterable[object], ranks: int) -> list[str]:
+    return [str(word) for word in (*(["mpirun", "-n", ranks] if ranks else []), *command)]
+
+
+def environment(changes: Mapping[str, str] | None) -> dict[str, str]:
+    return {**MPI_ENVIRONMENT, **os.environ, **(changes or {})}
+
+
 def measure(*command: object, ranks: int = 0, env: Mapping[str, str] | None = None) -> Run:
     """Runs a command to its end, through mpirun if `ranks` is given. Exits if it fails."""
-    launcher = ["mpirun", "-n", ranks] if ranks else []
-    words = [str(word) for word in (*launcher, *command)]
+    words = command_line(command, ranks)
     with tempfile.NamedTemporaryFile("r") as report:
         result = subprocess.run(
             [sys.executable, "-I", "-S", "-c", METER, report.name, *words],
@@ -80,7 +99,7 @@ def measure(*command: object, ranks: int = 0, env: Mapping[str, str] | None = No
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            env={**MPI_ENVIRONMENT, **os.environ, **(env or {})},
+            env=environment(env),
         )
         if result.returncode != 0:
             sys.exit(f"{shlex.join(words)} failed:\n{result.stdout}")
@@ -104,6 +123,13 @@ def hardware() -> str:
     """The processor and the number of cores that the benchmark may use."""
     name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return f"{name[1] if name else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+
+
+def gpu_name() -> str:
+    """Empty if there is no GPU."""
+    query = "nvidia-smi --query-gpu=name --format=csv,noheader --id=0"
+    status, name = subprocess.getstatusoutput(query)
+    return name if status == 0 else ""
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

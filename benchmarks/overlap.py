@@ -1,4 +1,4 @@
-"""How much of the ring's time hides behind compute: env/run python benchmarks/overlap.py
+"""The row of compare.py that measures how much of the ring's time hides behind compute.
 
 Two ranks train a small GPT-2 over TCP, in turn at full speed and on a link so slow that a step's
 traffic alone would take half of the full-speed step. The link is the loopback of a network
@@ -6,19 +6,19 @@ namespace of the benchmark's own, so it needs root, and iproute2.
 """
 
 import argparse
-import json
+import contextlib
 import os
 import re
-import tempfile
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from harness import MIB, hardware, measure, print_table, spread
+import workloads
+from harness import MIB, Record, Save, grouped, measure, print_table, spread
+from inputs import GPT2_124M, TINY_GPT2
+from turns import Contestant, contestant, riata_command
 
-import train
-
-MODEL = {"n_layer": 12, "n_embd": 384, "n_head": 6, "vocab_size": 4096}
-RUN = {"tiny": False, "device": "cpu", "precision": "fp32", "ranks": 2, "batch": 2, "length": 256}
-WARMUP, STEPS = 1, 4
+MODEL = GPT2_124M | {"n_embd": 384, "n_head": 6, "vocab_size": 4096}
 
 OVER_TCP = {
     "OMPI_MCA_btl": "self,tcp",
@@ -27,51 +27,62 @@ OVER_TCP = {
 }
 
 
+@contextlib.contextmanager
+def own_network() -> Iterator[None]:
+    with open("/proc/thread-self/ns/net") as outer:
+        os.unshare(os.CLONE_NEWNET)
+        try:
+            measure("ip", "link", "set", "lo", "up")
+            yield
+        finally:
+            os.setns(outer, os.CLONE_NEWNET)
+
+
 def bytes_sent() -> int:
-    (count,) = re.findall(r"^ *lo: *(\d+)", Path("/proc/self/net/dev").read_text(), re.MULTILINE)
+    devices = Path("/proc/thread-self/net/dev").read_text()
+    (count,) = re.findall(r"^ *lo: *(\d+)", devices, re.MULTILINE)
     return int(count)
 
 
-def run(stage: str, folder: Path, steps: int = STEPS) -> tuple[float, int]:
-    """The seconds of the median step, and the bytes that the whole run sent."""
+def one_round(job: Contestant, steps: int) -> Record:
+    """The step in which the link's speed changes is not timed."""
+    job.turn(1)
     before = bytes_sent()
-    result = train.run_riata(stage, folder, argparse.Namespace(**RUN, warmup=WARMUP, steps=steps))
-    return result.step_seconds, bytes_sent() - before
+    fast = job.turn(steps)["seconds"] / steps
+    step_bytes = (bytes_sent() - before) / steps
+    limits = ["rate", f"{step_bytes / (fast / 2):.0f}bps", "burst", "256kb", "latency", "50ms"]
+    measure("tc", "qdisc", "add", "dev", "lo", "root", "tbf", *limits)
+    job.turn(1)
+    slow = job.turn(steps)["seconds"] / steps
+    measure("tc", "qdisc", "del", "dev", "lo", "root")
+    return {"fast": fast, "slow": slow, "bytes": step_bytes}
 
 
-def compare(stage: str, folder: Path, rounds: int) -> list[str]:
-    _, short_run_bytes = run(stage, folder, steps=1)
-    fast_steps, shares = [], []
-    for _ in range(rounds):
-        fast, run_bytes = run(stage, folder)
-        step_bytes = (run_bytes - short_run_bytes) / (STEPS - 1)
-        traffic_seconds = fast / 2
-        limits = ["rate", f"{step_bytes / traffic_seconds:.0f}bps", "burst", "256kb"]
-        measure("tc", "qdisc", "add", "dev", "lo", "root", "tbf", *limits, "latency", "50ms")
-        slow, _ = run(stage, folder)
-        measure("tc", "qdisc", "del", "dev", "lo", "root")
-        fast_steps.append(fast)
-        shares.append(1 - (slow - fast) / traffic_seconds)
-    return [stage, f"{step_bytes / MIB:.0f}", f"{spread(fast_steps):.2f}", f"{spread(shares):.0%}"]
+def run(folder: Path, args: argparse.Namespace, save: Save) -> None:
+    if os.geteuid() != 0:
+        sys.exit("this row needs root, to shape a link")
+    workload = workloads.blocks(folder, TINY_GPT2 if args.tiny else MODEL, length=256, batch=2)
+    with own_network():
+        for stage in ("0", "3"):
+            command = riata_command(*workload.flags, "--zero", stage)
+            with contestant(command, workload.ranks, OVER_TCP) as job:
+                job.turn(1)
+                for _ in range(args.rounds):
+                    save({"part": stage, **one_round(job, args.steps or 3)})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--stages", nargs="+", choices="0123", default=["0", "3"])
-    parser.add_argument("--rounds", type=int, default=5)
-    args = parser.parse_args()
-    os.unshare(os.CLONE_NEWNET)
-    os.environ.update(OVER_TCP)
-    measure("ip", "link", "set", "lo", "up")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        train.write_inputs(folder, argparse.Namespace(**RUN, warmup=WARMUP, steps=STEPS))
-        config = folder / "model/config.json"
-        config.write_text(json.dumps(json.loads(config.read_text()) | MODEL))
-        rows = [compare(stage, folder, args.rounds) for stage in args.stages]
-    print(f"Two ranks of one thread, {args.rounds} rounds, on {hardware()}\n")
+def share_hidden(each: Record) -> float:
+    return float(1 - (each["slow"] - each["fast"]) / (each["fast"] / 2))
+
+
+def show(records: list[Record]) -> None:
+    rows = [
+        (
+            stage,
+            f"{spread(each['bytes'] for each in rounds).median / MIB:.0f}",
+            f"{spread(each['fast'] for each in rounds):.2f}",
+            f"{spread(map(share_hidden, rounds)):.0%}",
+        )
+        for stage, rounds in grouped(records, "part").items()
+    ]
     print_table(["ZeRO stage", "MiB a step", "Full-speed step, s", "Traffic's time hidden"], rows)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,19 +1,18 @@
-"""Times Riata's ring beside MPI_Allreduce and Gloo: env/run python benchmarks/ring.py
+"""The row of compare.py that times Riata's ring beside MPI_Allreduce and Gloo.
 
 Each sums fp32 values in place as a blocking call. In a round the ring and MPI_Allreduce take five
 turns each in one process, and the round's figure is the median turn. Gloo has only TCP.
 """
 
 import argparse
-import functools
 import os
 import re
 import sys
-import tempfile
 import time
 from collections import defaultdict
+from pathlib import Path
 
-from harness import MIB, hardware, interleave, measure, print_table, spread
+from harness import MIB, Record, Save, measure, print_table, spread
 
 SIZES = [2**power for power in range(12, 29, 2)]
 
@@ -23,7 +22,9 @@ LINKS = {
 }
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
-Times = dict[tuple[str, int], float]  # seconds a call, by contender and bytes
+RANKS = 2
+
+Times = dict[str, dict[str, float]]  # seconds a call, by bytes and contender
 
 
 def calls_a_turn(size: int) -> int:
@@ -51,54 +52,40 @@ def time_gloo(store: str, sizes: list[int]) -> None:
     dist.destroy_process_group()
 
 
-def medians(output: str) -> Times:
+def medians(*command: object, env: dict[str, str]) -> Times:
+    output = measure(*command, ranks=RANKS, env=ENVIRONMENT | env).output
     turns = defaultdict(list)
     for name, size, seconds in re.findall(r"^time (\w+) (\d+) (\S+)$", output, re.MULTILINE):
-        turns[name, int(size)].append(float(seconds))
-    return {key: spread(values).median for key, values in turns.items()}
+        turns[size, name].append(float(seconds))
+    times: Times = defaultdict(dict)
+    for (size, name), values in turns.items():
+        times[size][name] = spread(values).median
+    return times
 
 
-def run_mpi(link: str, args: argparse.Namespace) -> Times:
-    cases = [f"{calls_a_turn(size)}:{size}" for size in args.sizes]
-    run = measure("ring_benchmark", *cases, ranks=args.ranks, env=ENVIRONMENT | LINKS[link])
-    return medians(run.output)
+def run(folder: Path, args: argparse.Namespace, save: Save) -> None:
+    sizes = SIZES[:2] if args.tiny else SIZES
+    cases = [f"{calls_a_turn(size)}:{size}" for size in sizes]
+    for number in range(args.rounds):
+        times = {link: medians("ring_benchmark", *cases, env=env) for link, env in LINKS.items()}
+        gloo = medians(sys.executable, __file__, folder / f"store-{number}", *sizes, env={})
+        save({"part": "", "Gloo": gloo, **times})
 
 
-def run_gloo(args: argparse.Namespace) -> Times:
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ("--gloo-store", f"{folder}/store", "--sizes", *args.sizes)
-        run = measure(sys.executable, __file__, *flags, ranks=args.ranks, env=ENVIRONMENT)
-    return medians(run.output)
+def row(link: str, size: str, records: list[Record]) -> list[str]:
+    rounds = [record[link][size] | record["Gloo"][size] for record in records]
+    speedups = (spread(each[peer] / each["ring"] for each in rounds) for peer in ("mpi", "gloo"))
+    label = f"{int(size) // MIB} MiB" if int(size) >= MIB else f"{int(size) // 1024} KiB"
+    milliseconds = spread(1e3 * each["ring"] for each in rounds).median
+    return [link, label, f"{milliseconds:.3g}", *(f"{speedup:.2f}" for speedup in speedups)]
 
 
-def row(link: str, size: int, results: dict[str, list[Times]]) -> list[str]:
-    ring = [times["ring", size] for times in results[link]]
-    mpi = [times["mpi", size] for times in results[link]]
-    gloo = [times["gloo", size] for times in results["Gloo"]]
-    speedups = (spread(p / r for p, r in zip(peer, ring, strict=True)) for peer in (mpi, gloo))
-    label = f"{size // MIB} MiB" if size >= MIB else f"{size // 1024} KiB"
-    return [link, label, f"{spread(ring).median * 1e3:.3g}", *(f"{s:.2f}" for s in speedups)]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES, help="in bytes")
-    parser.add_argument("--gloo-store", help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.gloo_store:
-        time_gloo(args.gloo_store, args.sizes)
-        return
-    contenders = {link: functools.partial(run_mpi, link, args) for link in LINKS}
-    contenders["Gloo"] = functools.partial(run_gloo, args)
-    results = interleave(contenders, args.rounds)
-    print(f"Allreduce on {args.ranks} ranks, {args.rounds} rounds, on {hardware()}\n")
+def show(records: list[Record]) -> None:
     print_table(
         ["Link", "Size", "Ring, ms", "Speed over MPI_Allreduce", "Speed over Gloo"],
-        [row(link, size, results) for link in LINKS for size in args.sizes],
+        [row(link, size, records) for link in LINKS for size in records[0][link]],
     )
 
 
 if __name__ == "__main__":
-    main()
+    time_gloo(sys.argv[1], [int(size) for size in sys.argv[2:]])

@@ -17,21 +17,18 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import Run, hardware, interleave, measure, print_table, spread
-
-from train import ONE_THREAD, write_inputs
+from harness import ONE_THREAD, Run, hardware, interleave, measure, print_table, spread
+from inputs import GPT2_124M, TINY_GPT2, block_flags
 
 SAVES = 3
 
 
 def run_riata(folder: Path, args: argparse.Namespace, saves: bool) -> Run:
     flags = [
-        *("--model", folder / "model", "--from-scratch", "--run-dir", folder / "run"),
-        *("--train-file", folder / "text.txt", "--concatenate", "--max-length", args.length),
+        *(*args.inputs, "--run-dir", folder / "run"),
         *("--batch-size", args.ranks * args.batch, "--max-steps", args.steps),
         *("--zero", 3, "--device", "cpu", *(("--save-steps", args.every) if saves else ())),
     ]
-    measure("riata-preprocess", *flags, ranks=1)
     run = measure("riata-train", *flags, ranks=args.ranks, env=ONE_THREAD)
     shutil.rmtree(folder / "run")
     return run
@@ -121,10 +118,11 @@ def main() -> None:
         be_a_peer(*args.peer)
         return
     # Both runs end with a save that blocks, after the last one in the background has had its time.
-    args.warmup, args.steps = 0, (SAVES + 1) * args.every
+    args.steps = (SAVES + 1) * args.every
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_inputs(folder, args)
+        config = TINY_GPT2 if args.tiny else GPT2_124M
+        args.inputs = block_flags(folder, config, args.length, args.ranks * args.batch)
         contenders = {
             "peers": lambda: run_peers(folder, args),
             "saving": lambda: run_riata(folder, args, saves=True),

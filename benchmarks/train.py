@@ -1,192 +1,198 @@
-"""Times GPT-2 124M's training step in Riata and in its peers: env/run python benchmarks/train.py
-
-Every contender starts from a config, with dropout off, and clips gradients and runs AdamW in each
-step. A round's figure is the median step after the warm-up; the table has the median and range of
-the rounds.
-"""
+"""The rows of compare.py that time training, and its start, beside PyTorch and its libraries."""
 
 import argparse
+import contextlib
+import ctypes.util
 import functools
-import json
-import random
-import shutil
-import string
+import os
 import sys
-import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from harness import GIB, hardware, interleave, measure, print_table, spread
+import workloads
+from harness import GIB, Record, Save, gpu_name, grouped, print_table, spread
+from inputs import GPT2_124M, TINY_GPT2, qwen2
+from turns import Contestant, contestant, riata_command
+from workloads import WARMUP, Workload
 
 LABELS = {
+    "riata": "Riata",
     "riata0": "Riata, stage 0",
     "riata3": "Riata, stage 3",
-    "ddp": "PyTorch DDP",
-    "fsdp2": "PyTorch FSDP2",
-    "deepspeed": "DeepSpeed, stage 3",
-    "eager": "transformers, eager",
-    "compile": "transformers, torch.compile",
-    "products": "Matrix products alone",
+    "products": "matrix products alone",
+    "ddp": "DDP",
+    "fsdp2": "FSDP2",
+    "deepspeed": "DeepSpeed stage 3",
+    "trainer": "Trainer",
+    "transformers": "transformers",
 }
 
-CPU_DEFAULTS = {
-    "contenders": ["riata0", "riata3", "ddp", "fsdp2", "deepspeed", "products"],
-    "device": "cpu",
-    "precision": "fp32",
-    "ranks": 2,
-    "batch": 2,
-    "length": 256,
-    "warmup": 2,
-    "steps": 3,
-    "rounds": 3,
+# Each peer, with those that take turns beside it. Only one peer is in memory at a time.
+Heats = dict[str, list[str]]
+GPT2_HEATS: Heats = {
+    "ddp": ["riata0", "products"],
+    "ddp-tuned": ["riata0", "riata3", "products"],
+    "fsdp2": ["riata3"],
+    "deepspeed": ["riata3"],
+    "ddp-compiled": ["riata0", "riata3", "products"],
+    "fsdp2-tuned": ["riata3"],
+    "deepspeed-tuned": ["riata3"],
+}
+TRAINER_HEATS: Heats = {f"trainer{level}": ["riata"] for level in ("", "-tuned", "-compiled")}
+GPU_PEERS = ["transformers", "transformers-compiled"]
+PEERS = [*GPT2_HEATS, *TRAINER_HEATS, *GPU_PEERS]
+
+# With the blocks of 1,024 tokens in a step, which transformers too can fit in 80 GB.
+GPU_MODELS = {
+    "GPT-2 124M": (GPT2_124M, 16),
+    "Qwen2.5 0.5B": (qwen2(24, 896, 4864, 14), 8),
+    "Qwen2.5 1.5B": (qwen2(28, 1536, 8960, 12), 4),
 }
 
-GPU_DEFAULTS = {
-    "contenders": ["riata0", "eager", "compile", "products"],
-    "device": "cuda",
-    "precision": "bf16",
-    "ranks": 1,
-    "batch": 16,
-    "length": 1024,
-    "warmup": 5,
-    "steps": 30,
-    "rounds": 2,
-}
 
-GPT2_124M = {"n_layer": 12, "n_embd": 768, "n_head": 12, "vocab_size": 50257}
-TINY = {"n_layer": 2, "n_embd": 32, "n_head": 2, "vocab_size": 300}
-
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+def label(name: str) -> str:
+    kind, _, level = name.partition("-")
+    return LABELS[kind] + (f", {level}" if level else "")
 
 
-@dataclass(frozen=True)
-class Round:
-    step_seconds: float
-    peak_bytes: int
+def peer_command(name: str, workload: Workload) -> list[object]:
+    cache = Path(os.environ.get("RIATA_ENV_PREFIX", workload.job.parent)) / "torchinductor"
+    settings = [f"TORCHINDUCTOR_CACHE_DIR={os.environ.get('TORCHINDUCTOR_CACHE_DIR', cache)}"]
+    if "-" in name and workload.device == "cpu":
+        if not (tcmalloc := ctypes.util.find_library("tcmalloc_minimal")):
+            sys.exit("tuned peers need tcmalloc, which Debian has as libtcmalloc-minimal4")
+        settings += [f"LD_PRELOAD={tcmalloc}", "TCMALLOC_RELEASE_RATE=0"]
+    worker = Path(__file__).with_name("peers.py")
+    return ["env", *settings, sys.executable, worker, name, workload.job]
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--gpu", action="store_true", help="defaults for one GPU, in bf16")
-    parser.add_argument("--tiny", action="store_true", help="a tiny model, to try the benchmark")
-    parser.add_argument("--contenders", nargs="+", choices=LABELS)
-    parser.add_argument("--device", choices=["cpu", "cuda"])
-    parser.add_argument("--precision", choices=["fp32", "bf16"])
-    parser.add_argument("--ranks", type=int)
-    parser.add_argument("--batch", type=int, help="examples a step on each rank")
-    parser.add_argument("--length", type=int, help="tokens an example")
-    parser.add_argument("--warmup", type=int, help="steps before the timed ones")
-    parser.add_argument("--steps", type=int, help="timed steps a round")
-    parser.add_argument("--rounds", type=int)
-    parser.set_defaults(**(GPU_DEFAULTS if "--gpu" in sys.argv else CPU_DEFAULTS))
-    return parser.parse_args()
+def launched(name: str, workload: Workload) -> contextlib.AbstractContextManager[Contestant]:
+    if not name.startswith("riata"):
+        return contestant(peer_command(name, workload), workload.ranks)
+    stage = name.removeprefix("riata") or "auto"
+    return contestant(riata_command(*workload.flags, "--zero", stage), workload.ranks)
 
 
-def write_inputs(folder: Path, args: argparse.Namespace) -> None:
-    """Writes a model folder without weights, and random text, whose tokens are its bytes."""
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
-    end = "<|endoftext|>"
-    symbols = [end, *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    tokenizer = Tokenizer(models.BPE({symbol: i for i, symbol in enumerate(symbols)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.add_special_tokens([end])
-    config = {
-        **(TINY if args.tiny else GPT2_124M),
-        "model_type": "gpt2",
-        "architectures": ["GPT2LMHeadModel"],
-        "n_positions": 1024,
-        **dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0),
-        **dict.fromkeys(["bos_token_id", "eos_token_id"], 0),
-    }
-    model = folder / "model"
-    model.mkdir()
-    tokenizer.save(str(model / "tokenizer.json"))
-    (model / "tokenizer_config.json").write_text(json.dumps({"eos_token": end}))
-    (model / "config.json").write_text(json.dumps(config))
-    # With the closing token this makes whole blocks, so that every step is full.
-    size = (args.warmup + args.steps) * args.ranks * args.batch * args.length - 1
-    (folder / "text.txt").write_text(
-        "".join(random.Random(0).choices(string.ascii_letters, k=size))
-    )
+@contextlib.contextmanager
+def warmed_up(name: str, workload: Workload, steps: int = WARMUP) -> Iterator[Contestant]:
+    with launched(name, workload) as job:
+        seconds = job.turn(steps)["seconds"]
+        print(f"{label(name)} was ready in {seconds:.0f} s", file=sys.stderr)
+        yield job
 
 
-def run_riata(stage: str, folder: Path, args: argparse.Namespace) -> Round:
-    run_dir = folder / "run"
-    examples = args.ranks * args.batch
-    flags = [
-        *("--model", folder / "model", "--from-scratch", "--run-dir", run_dir),
-        *("--train-file", folder / "text.txt", "--concatenate", "--max-length", args.length),
-        *("--batch-size", examples, "--max-steps", args.warmup + args.steps),
-        *("--zero", stage, "--device", args.device, "--precision", args.precision),
-    ]
-    measure("riata-preprocess", *flags, ranks=1)
-    run = measure("riata-train", *flags, ranks=args.ranks, env=ONE_THREAD)
-    lines = map(json.loads, (run_dir / "metrics.jsonl").read_text().splitlines())
-    steps = [line for line in lines if "loss" in line][args.warmup :]
-    shutil.rmtree(run_dir)
-    if any(step["tokens"] < examples * (args.length - 1) for step in steps):
-        sys.exit("a step of Riata's had fewer tokens than the peers' steps")
-    peak = run.peak_bytes if args.device == "cpu" else steps[-1]["peak_memory_bytes"]
-    return Round(spread(step["seconds"] for step in steps).median, peak)
+def timed_turn(job: Contestant, steps: int) -> Record:
+    graphs = job.metrics()[-1].get("graphs")
+    result = job.turn(steps)
+    if result.pop("lines")[-1].get("graphs") != graphs:
+        print("the peer compiled during its turn, so it takes another", file=sys.stderr)
+        return timed_turn(job, steps)
+    return result
 
 
-def run_peer(name: str, folder: Path, args: argparse.Namespace) -> Round:
-    with tempfile.TemporaryDirectory() as exchange:
-        settings = {
-            **vars(args),
-            "peer": name,
-            "model": str(folder / "model"),
-            "exchange": exchange,
-        }
-        worker = Path(__file__).with_name("train_peers.py")
-        run = measure(
-            sys.executable, worker, json.dumps(settings), ranks=args.ranks, env=ONE_THREAD
+def run_heats(
+    heats: Heats, workload: Workload, steps: int, args: argparse.Namespace, save: Save
+) -> None:
+    with contextlib.ExitStack() as stack:
+        regular: Callable[[str], Contestant] = functools.cache(
+            lambda name: stack.enter_context(warmed_up(name, workload))
         )
-        report = json.loads(Path(exchange, "report.json").read_text())
-    peak = run.peak_bytes if args.device == "cpu" else report["peak_gpu_bytes"]
-    return Round(spread(report["seconds"][args.warmup :]).median, peak)
+        for peer in (name for name in heats if name in args.peers):
+            jobs = {name: regular(name) for name in heats[peer]}
+            with warmed_up(peer, workload) as jobs[peer]:
+                for _ in range(args.rounds):
+                    turns = {name: timed_turn(job, steps) for name, job in jobs.items()}
+                    save({"part": peer, "turns": turns})
 
 
-def run_contender(name: str, folder: Path, args: argparse.Namespace) -> Round:
-    if name.startswith("riata"):
-        return run_riata(name.removeprefix("riata"), folder, args)
-    return run_peer(name, folder, args)
+def gpt2(folder: Path, args: argparse.Namespace, save: Save) -> None:
+    workload = workloads.blocks(folder, TINY_GPT2 if args.tiny else GPT2_124M, length=256, batch=2)
+    run_heats(GPT2_HEATS, workload, args.steps or 1, args, save)
 
 
-def print_results(results: dict[str, list[Round]], args: argparse.Namespace) -> None:
-    machine = hardware()
-    if args.device == "cuda":
-        machine = measure("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").output.strip()
-    print(
-        f"{'A tiny GPT-2' if args.tiny else 'GPT-2 124M'} in {args.precision} on {machine}\n"
-        f"ranks: {args.ranks}, of one thread and {args.batch} x {args.length} tokens a step; "
-        f"rounds: {args.rounds}, of {args.steps} timed steps\n"
-    )
-    tokens = args.ranks * args.batch * args.length
+def recipe(name: str, folder: Path, args: argparse.Namespace, save: Save) -> None:
+    steps = args.steps or 2
+    workload = workloads.real(name, folder, args, steps * args.rounds)
+    run_heats(TRAINER_HEATS, workload, steps, args, save)
+
+
+def gpu(folder: Path, args: argparse.Namespace, save: Save) -> None:
+    """The contestants don't fit on one GPU together, so each turn is a new launch."""
+    if args.device == "cuda" and not gpu_name():
+        print("there is no GPU, so this row is not measured", file=sys.stderr)
+        return
+    tiny = {"tiny GPT-2": (TINY_GPT2, 2), "tiny Qwen2": (qwen2(2, 64, 96, 4, vocabulary=300), 2)}
+    for model, (config, batch) in (tiny if args.tiny else GPU_MODELS).items():
+        if args.models and not any(word.lower() in model.lower() for word in args.models):
+            continue
+        settings = {"ranks": 1, "device": args.device, "precision": "bf16"}
+        workload = workloads.blocks(
+            folder / model, config, 32 if args.tiny else 1024, batch, **settings
+        )
+        for _ in range(args.rounds):
+            turns = {}
+            for name in ("riata0", "products", *(peer for peer in GPU_PEERS if peer in args.peers)):
+                with warmed_up(name, workload, steps=5) as job:
+                    job.turn(2)  # What was queued on the GPU ran while the job slept.
+                    turns[name] = timed_turn(job, args.steps or 20)
+            save({"part": model, "turns": turns})
+
+
+def speed(turn: Record) -> float:
+    return float(turn["tokens"] / turn["seconds"])
+
+
+def ratio(rounds: list[Record], name: str, other: str, form: str) -> str:
+    """Of two speeds, and only from turns of the same round."""
+    pairs = [turns for turns in rounds if name != other and {name, other} <= turns.keys()]
+    return f"{spread(speed(p[name]) / speed(p[other]) for p in pairs):{form}}" if pairs else ""
+
+
+def show_training(records: list[Record], title: str = "") -> None:
+    rounds = [record["turns"] for record in records]
+    order = [kind + level for kind in LABELS for level in ("", "-tuned", "-compiled")]
+    names = sorted({name for turns in rounds for name in turns}, key=order.index)
+    ours = [name for name in names if name.startswith("riata")]
+    header = [title, "Turns", "Tokens/s", "Over all turns", "Peak GiB a rank"]
+    header += [f"{label(name)} over it" for name in ours]
+    header += ["Products' share of its step"] if "products" in names else []
     rows = []
-    for name, rounds in results.items():
-        speed = spread(tokens / each.step_seconds for each in rounds)
-        row = [LABELS[name], f"{speed:,.0f}", "", ""]
-        if name != "products":
-            row[2] = f"{max(each.peak_bytes for each in rounds) / GIB:.2f}"
-            if "products" in results:
-                pairs = zip(results["products"], rounds, strict=True)
-                row[3] = f"{spread(alone.step_seconds / s.step_seconds for alone, s in pairs):.0%}"
-        rows.append(row)
-    print_table(["", "Tokens/s", "Peak GiB a rank", "Products' share of the step"], rows)
+    for name in names:
+        own = [turns[name] for turns in rounds if name in turns]
+        overall = sum(turn["tokens"] for turn in own) / sum(turn["seconds"] for turn in own)
+        row = [label(name), len(own), f"{spread(map(speed, own)):,.0f}", f"{overall:,.0f}"]
+        row.append(f"{max(turn['peak_bytes'] for turn in own) / GIB:.2f}")
+        row += [ratio(rounds, our, name, ".2f") if name != "products" else "" for our in ours]
+        rows.append([*row, ratio(rounds, name, "products", ".0%")][: len(header)])
+    print_table(header, rows)
 
 
-def main() -> None:
-    args = parse_arguments()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        write_inputs(folder, args)
-        runs = {
-            name: functools.partial(run_contender, name, folder, args) for name in args.contenders
-        }
-        print_results(interleave(runs, args.rounds), args)
+def show_gpu(records: list[Record]) -> None:
+    for model, rounds in grouped(records, "part").items():
+        show_training(rounds, model)
+        print()
 
 
-if __name__ == "__main__":
-    main()
+def startup(folder: Path, args: argparse.Namespace, save: Save) -> None:
+    """Each loads GPT-2's weights from the page cache, and has its data as tokens already."""
+    workload = workloads.real("startup", folder, args, timed_steps=1)
+    for _ in range(args.rounds):
+        seconds = {}
+        for name in ("riata", "trainer", "ddp"):
+            with launched(name, workload) as job:
+                turn = job.turn(1)
+                seconds[name] = turn["seconds"] - turn["lines"][0]["seconds"]
+        save({"part": "", "seconds": seconds})
+
+
+def show_startup(records: list[Record]) -> None:
+    rounds = [record["seconds"] for record in records]
+    rows = [
+        (
+            label(name),
+            f"{spread(each[name] for each in rounds):.2f}",
+            f"{spread(each['riata'] / each[name] for each in rounds):.2f}",
+        )
+        for name in rounds[0]
+    ]
+    print_table(["", "Seconds to the start of step 1", "Riata's time over it"], rows)

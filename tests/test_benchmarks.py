@@ -1,5 +1,7 @@
 """The benchmarks' own machinery. No figure is judged here."""
 
+import json
+import statistics
 import sys
 
 from support import ROOT, run
@@ -17,11 +19,16 @@ def test_peak_memory_is_that_of_the_largest_rank_and_not_the_callers():
     assert 100 <= int(run(sys.executable, "-c", script, cwd=BENCHMARKS).stdout) < 200
 
 
-def test_the_training_benchmark_runs_its_contenders():
-    flags = ("--tiny", "--rounds", 1, "--length", 16, "--contenders", "riata3", "products")
-    lines = run(sys.executable, BENCHMARKS / "train.py", *flags).stdout.splitlines()
-    name, speed, memory, share = (cell.strip() for cell in lines[-2].strip("|").split("|"))
-    assert name == "Riata, stage 3"
-    assert min(float(speed.replace(",", "")), float(memory)) > 0
-    assert share.endswith("%")
-    assert "Matrix products alone" in lines[-1]
+def test_contestants_take_turns_and_the_table_comes_from_the_saved_rounds(tmp_path):
+    results = tmp_path / "results.jsonl"
+    command = (sys.executable, BENCHMARKS / "compare.py", "gpt2", "--tiny", "--results", results)
+    table = run(*command, "--rounds", 2, "--steps", 3, "--peers", "fsdp2").stdout
+    rounds = [json.loads(line)["turns"] for line in results.read_text().splitlines()]
+    assert [list(turns) for turns in rounds] == [["riata3", "fsdp2"]] * 2
+    assert {turn["tokens"] for turns in rounds for turn in turns.values()} == {3 * 2 * 2 * 256}
+    ratio = statistics.median(
+        each["fsdp2"]["seconds"] / each["riata3"]["seconds"] for each in rounds
+    )
+    name, turns, *_, printed = table.splitlines()[-1].strip("|").split("|")
+    assert (name.strip(), int(turns), printed.split()[0]) == ("FSDP2", 2, f"{ratio:.2f}")
+    assert run(*command, "--show").stdout == table

@@ -1,0 +1,146 @@
+"""What the training rows of compare.py train: a model and its data, for Riata and for the peers."""
+
+import argparse
+import json
+import runpy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness import measure
+from inputs import Config, block_flags
+
+ROOT = Path(__file__).resolve().parents[1]
+WARMUP = 2  # steps; DDP settles its buckets in the second
+STEPS_GROUPED_AT_ONCE = 50  # as Trainer's sampler has it
+
+Examples = list[dict[str, list[int]]]
+
+
+@dataclass(frozen=True)
+class Workload:
+    flags: list[object]  # for riata-train
+    job: Path  # for peers.py
+    ranks: int
+    device: str
+
+
+def make_workload(folder: Path, flags: list[object], **settings: Any) -> Workload:
+    job = {"ranks": 2, "device": "cpu", "precision": "fp32", "lora": None} | settings
+    (folder / "job.json").write_text(json.dumps(job))
+    flags = [*flags, "--batch-size", job["ranks"] * job["batch"]]
+    flags += ["--device", job["device"], "--precision", job["precision"]]
+    return Workload(flags, folder / "job.json", job["ranks"], job["device"])
+
+
+def blocks(folder: Path, config: Config, length: int, batch: int, **settings: Any) -> Workload:
+    """A model from its config, on full blocks of random tokens."""
+    flags = block_flags(folder, config, length, settings.get("ranks", 2) * batch)
+    settings |= {"model": str(folder / "model"), "from_scratch": True, "task": "causal"}
+    return make_workload(folder, flags, length=length, batch=batch, **settings)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: str
+    task: str
+    file: str
+    batch: int  # examples a rank
+    flags: tuple[object, ...]
+    lora: dict[str, float] | None = None
+
+
+RECIPES = {
+    "t5": Recipe(
+        "google/flan-t5-small",
+        "seq2seq",
+        "scitldr_a_dev.jsonl",
+        batch=8,
+        flags=(
+            *("--source-template", "Summarize: {source}", "--target-template", "{target.0}"),
+            *("--max-length", 512, "--max-target-length", 64),
+        ),
+    ),
+    "lora": Recipe(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "sft",
+        "self_instruct_user_oriented.jsonl",
+        batch=4,
+        flags=(
+            *("--source-template", "{instruction}\n{instances.0.input}\nAnswer:\n"),
+            *("--target-template", "{instances.0.output}", "--max-length", 512),
+        ),
+        lora={"r": 32, "lora_alpha": 64, "lora_dropout": 0.05},
+    ),
+    "masked": Recipe(
+        "FacebookAI/roberta-base", "mlm", "wikitext2_valid.txt", 8, ("--max-length", 256)
+    ),
+    "startup": Recipe(
+        "openai-community/gpt2",
+        "causal",
+        "wikitext2_valid.txt",
+        batch=1,
+        flags=("--concatenate", "--max-length", 64),
+    ),
+}
+
+
+def first_steps(dataset: Path, batch_size: int) -> list[Examples]:
+    """The examples of Riata's first full steps."""
+    import h5py
+
+    examples_of = runpy.run_path(str(ROOT / "tests/support/reference.py"))["examples_of"]
+    with h5py.File(dataset, locking=False) as file:
+        arrays = {name: array[:] for name, array in file["train"].items()}
+    offsets = arrays["offsets"]
+    count = len(offsets) - 1
+    return [
+        [
+            {
+                name: arrays[name][offsets[i] : offsets[i + 1]].tolist()
+                for name in arrays.keys() & {"tokens", "is_target"}
+            }
+            for i in examples_of(step + 1, count, batch_size)
+        ]
+        for step in range(min(count // batch_size, STEPS_GROUPED_AT_ONCE))
+    ]
+
+
+def grouped_by_length(steps: list[Examples], timed: int) -> list[Examples]:
+    """Sorts the steps' examples into batches, and picks some that stand for them all.
+
+    The longest and the shortest batch warm up. The timed ones are evenly spaced in length, and
+    alternate from the two ends, so that every two steps are about as much work.
+    """
+    examples = sorted((each for step in steps for each in step), key=lambda e: -len(e["tokens"]))
+    size = len(steps[0])
+    batches = [examples[i : i + size] for i in range(0, len(examples), size)]
+    spaced = [batches[(2 * i + 1) * len(batches) // (2 * timed)] for i in range(timed)]
+    order = [i // 2 if i % 2 == 0 else timed - 1 - i // 2 for i in range(timed)]
+    return [batches[0], batches[-1], *(spaced[i] for i in order)]
+
+
+def real(name: str, folder: Path, args: argparse.Namespace, timed_steps: int) -> Workload:
+    """A model from the hub, with its config's dropout, on real text."""
+    recipe = RECIPES[name]
+    if not args.data:
+        raise SystemExit(f"this row needs {recipe.file}; give its folder as --data")
+    model = measure("riata-fetch", recipe.model).output.splitlines()[-1]
+    flags: list[object] = ["--model", model, "--task", recipe.task, *recipe.flags]
+    flags += ["--train-file", args.data / recipe.file, "--dataset", folder / "data.h5"]
+    for key, value in (recipe.lora or {}).items():
+        flags += ["--lora-" + key.removeprefix("lora_"), value]
+    measure("riata-preprocess", *flags, "--run-dir", folder, ranks=1)
+    steps = first_steps(folder / "data.h5", 2 * recipe.batch)
+    return make_workload(
+        folder,
+        flags,
+        model=model,
+        from_scratch=False,
+        task=recipe.task,
+        batch=recipe.batch,
+        length=len(steps[0][0]["tokens"]),
+        lora=recipe.lora,
+        steps=steps,
+        grouped_steps=grouped_by_length(steps, timed_steps),
+    )
