@@ -178,6 +178,8 @@ def features(example: dict[str, list[int]], task: str) -> dict[str, list[int]]:
 
 def run_trainer(job: Job) -> None:
     """Each rank pads its own examples to the longest of them."""
+    # Accelerate imports DeepSpeed wherever it is installed, which would add seconds to the start.
+    sys.modules["deepspeed"] = None  # type: ignore[assignment]
     import transformers
 
     steps = job.grouped_steps if job.level else job.steps

@@ -26,7 +26,7 @@ class Workload:
 
 
 def make_workload(folder: Path, flags: list[object], **settings: Any) -> Workload:
-    job = {"ranks": 2, "device": "cpu", "precision": "fp32", "lora": None} | settings
+    job: Config = {"ranks": 2, "device": "cpu", "precision": "fp32", "lora": None} | settings
     (folder / "job.json").write_text(json.dumps(job))
     flags = [*flags, "--batch-size", job["ranks"] * job["batch"]]
     flags += ["--device", job["device"], "--precision", job["precision"]]
