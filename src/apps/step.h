@@ -30,7 +30,7 @@ inline int run_step(int argc, char** argv, Steps step,
   if (print_help(arguments, step)) return 0;
   return run_in_world([&](const World& world) {
     std::optional<Options> options;
-    world.together([&] { options.emplace(arguments); });
+    world.together([&] { options.emplace(arguments, kEveryStep & ~kPlan); });
     work(options.value(), world);
   });
 }

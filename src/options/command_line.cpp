@@ -33,7 +33,7 @@ po::options_description describe_flags() {
   return flags;
 }
 
-[[noreturn]] void refuse_unknown(const std::string& flag) {
+void refuse_if_for_sbatch(const std::string& flag) {
   static const std::map<std::string, std::string> sbatch_flags{
       {"--nodes", "-N"},
       {"--ntasks", "-n"},
@@ -53,6 +53,14 @@ po::options_description describe_flags() {
       throw InputError("{} after the script's name doesn't reach sbatch: put {} before it", flag,
                        short_name);
     }
+  }
+}
+
+[[noreturn]] void refuse_unknown(const std::string& flag, Steps accepted) {
+  if ((accepted & kPlan) == 0) {
+    refuse_if_for_sbatch(flag);
+  } else if (flag.starts_with("-N") || flag.starts_with("-p")) {
+    throw InputError("write {} as {}", flag, flag[1] == 'N' ? "--nodes" : "--partition");
   }
   const size_t name = std::min(flag.find_first_not_of('-'), flag.size());
   throw InputError("there is no option {}; the nearest is {}, and --help lists all", flag,
@@ -82,7 +90,7 @@ CommandLine read_command_line(const std::vector<std::string>& arguments, Steps a
   for (const po::option& parsed : split(arguments)) {
     if (parsed.string_key.empty()) {
       const std::string& word = parsed.value.at(0);
-      if (word.starts_with('-')) refuse_unknown(word);
+      if (word.starts_with('-')) refuse_unknown(word, accepted);
       if (!line.recipe.empty() || !line.flags.empty()) {
         if (!line.recipe.empty() || !lower_case(word).ends_with(".toml")) {
           throw InputError("'{}' belongs to no flag; quote a value that holds spaces", word);
@@ -93,8 +101,9 @@ CommandLine read_command_line(const std::vector<std::string>& arguments, Steps a
     }
     const std::string flag = "--" + parsed.string_key;
     const Spelling spelling = find_option(parsed.string_key);
-    if (parsed.unregistered || spelling.option == nullptr) refuse_unknown(flag);
+    if (parsed.unregistered || spelling.option == nullptr) refuse_unknown(flag, accepted);
     if ((spelling.option->steps & accepted) == 0) {
+      refuse_if_for_sbatch(flag);
       throw InputError("no step of this job reads {}; leave it out", flag);
     }
     if (!parsed.value.empty() && parsed.value[0].starts_with("--")) {

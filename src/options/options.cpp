@@ -4,12 +4,11 @@
 
 #include "base/error.h"
 #include "base/places.h"
+#include "options/deepspeed.h"
 #include "options/sources.h"
 
 namespace riata {
 namespace {
-
-using Values = std::map<std::string, OptionValue, std::less<>>;
 
 constexpr std::string_view kUnset = "unset";
 
@@ -41,9 +40,8 @@ std::string to_text(const OptionValue& value) {
 }
 
 // A repeated flag extends a list or replaces a value. Two names for one option must agree.
-Values resolve(const std::vector<Assignment>& assignments) {
-  Values values;
-  std::map<std::string, std::string> origins;
+Choices resolve(const std::vector<Assignment>& assignments) {
+  Choices choices;
   for (const auto& [spelling, typed, origin] : assignments) {
     std::vector<std::string> words = typed;
     if (!spelling.implies.empty()) {
@@ -51,28 +49,37 @@ Values resolve(const std::vector<Assignment>& assignments) {
       words = {std::string(spelling.implies)};
     }
     const std::string name(spelling.option->name);
-    if (spelling.option->is_list() && values.contains(name)) {
-      const auto& earlier = std::get<std::vector<std::string>>(values[name]);
+    const bool is_list = spelling.option->is_list();
+    if (is_list && choices.contains(name)) {
+      const auto& earlier = std::get<std::vector<std::string>>(choices[name].value);
       words.insert(words.begin(), earlier.begin(), earlier.end());
     }
-    const OptionValue value = parse_value(*spelling.option, words, origin);
-    if (!spelling.option->is_list() && values.contains(name) && values[name] != value &&
-        flag_name(origins[name]) != flag_name(origin)) {
-      throw InputError("{} and {} disagree ({} and {}); keep one", origins[name], origin,
-                       to_text(values[name]), to_text(value));
+    const Choice choice{parse_value(*spelling.option, words, origin), origin};
+    if (!is_list && choices.contains(name) &&
+        flag_name(choices[name].origin) != flag_name(origin)) {
+      require_agreement(choices[name], choice);
     }
-    values[name] = value;
-    origins[name] = origin;
+    choices[name] = choice;
   }
-  return values;
+  return choices;
 }
 
 }  // namespace
 
+void require_agreement(const Choice& first, const Choice& second) {
+  if (first.value == second.value) return;
+  throw InputError("{} and {} disagree ({} and {}); keep one", first.origin, second.origin,
+                   to_text(first.value), to_text(second.value));
+}
+
 Options::Options(const std::vector<std::string>& arguments, Steps accepted) {
   const CommandLine line = read_command_line(arguments, accepted);
-  given_ = resolve(line.flags);
-  if (!line.recipe.empty()) given_.merge(resolve(read_recipe(line.recipe)));
+  Choices choices = resolve(line.flags);
+  if (!line.recipe.empty()) choices.merge(resolve(read_recipe(line.recipe)));
+  if (choices.contains("deepspeed")) {
+    apply_deepspeed(std::get<std::string>(choices["deepspeed"].value), choices);
+  }
+  for (const auto& [name, choice] : choices) given_.emplace(name, choice.value);
   default_run_dir_ = scratch_folder().value_or("") / "runs" /
                      (line.recipe.empty() ? fs::path("default") : line.recipe.stem());
 }
@@ -131,12 +138,12 @@ Settings Options::all_settings() const {
 
 std::string Options::to_recipe() const {
   // Defaults are comments, since some options can't be given together. Nor is overwrite kept:
-  // it is consent to one replacement.
+  // it is consent to one replacement. A DeepSpeed file has been turned into options.
   std::vector<std::pair<const Option*, OptionValue>> chosen;
   std::string defaults;
   for (const OptionGroup& group : option_table()) {
     for (const Option& option : group.options) {
-      if (!has_value(option) || option.name == "overwrite") continue;
+      if (!has_value(option) || option.name == "overwrite" || option.name == "deepspeed") continue;
       if (given(option.name) || option.name == "run_dir") {
         chosen.emplace_back(&option, value(option.name));
       } else {

@@ -1,19 +1,13 @@
-#include <toml++/toml.h>
-
-#include <algorithm>
 #include <cctype>
 #include <sstream>
 
 #include "base/error.h"
 #include "base/places.h"
 #include "options/sources.h"
+#include "options/toml_file.h"
 
 namespace riata {
 namespace {
-
-constexpr uint64_t kMaxRecipeBytes = 1 << 20;
-// The TOML library limits the nesting of values, but recurses without limit on dotted keys.
-constexpr int64_t kMaxDotsInLine = 2000;
 
 bool names_a_place(const Option& option) {
   return option.kind == Kind::kPath || option.kind == Kind::kPaths || option.kind == Kind::kModel;
@@ -76,25 +70,6 @@ Assignment read_key(const toml::key& key, const toml::node& node, const fs::path
   return assignment;
 }
 
-toml::table parse_toml(const fs::path& path) {
-  const std::string text = read_file(path, kMaxRecipeBytes);
-  std::istringstream lines(text);
-  int number = 1;
-  for (std::string line; std::getline(lines, line); ++number) {
-    if (std::ranges::count(line, '.') > kMaxDotsInLine) {
-      throw InputError("{}, line {} holds over {} dots; break a long list into lines",
-                       path.string(), number, kMaxDotsInLine);
-    }
-  }
-  try {
-    return toml::parse(text);
-  } catch (const toml::parse_error& error) {
-    throw InputError(
-        "{}, line {}: {}. A recipe is UTF-8 TOML: key = value, with text in \"straight quotes\"",
-        path.string(), error.source().begin.line, error.description());
-  }
-}
-
 // Absolute, and safe from expand_variables.
 std::string pin_place(const Option& option, const std::string& word) {
   if (!names_a_place(option) || (option.kind == Kind::kModel && !fs::exists(word))) return word;
@@ -106,7 +81,7 @@ std::string pin_place(const Option& option, const std::string& word) {
 }  // namespace
 
 std::vector<Assignment> read_recipe(const fs::path& path) {
-  const toml::table recipe = parse_toml(path);
+  const toml::table recipe = read_toml(path, "A recipe");
   std::vector<Assignment> assignments;
   for (const auto& [key, node] : recipe) {
     // A [heading] only groups keys for the reader.

@@ -15,6 +15,16 @@ struct Assignment {
   std::string origin;  // "--epochs" or "run.toml, line 3: epochs", for messages
 };
 
+// An option that the user has set, and where.
+struct Choice {
+  OptionValue value;
+  std::string origin;
+};
+using Choices = std::map<std::string, Choice, std::less<>>;
+
+// Throws an InputError that names both, unless they have one value.
+void require_agreement(const Choice& first, const Choice& second);
+
 struct CommandLine {
   fs::path recipe;
   std::vector<Assignment> flags;

@@ -4,6 +4,9 @@
 #include <cctype>
 #include <numeric>
 
+#include "options/deepspeed.h"
+#include "options/plan_options.h"
+
 namespace riata {
 namespace {
 
@@ -93,6 +96,8 @@ const std::vector<Job>& jobs() {
       {"evaluate", kTokenizer | kPreprocess | kEvaluate,
        "Scores a model on the held-out examples, after turning them into tokens if need be."},
       {"report", kReport, "Writes report.html, a page of plots, for a running or finished run."},
+      {"plan", kPlan | kFinetune,
+       "Says whether a run fits, and its hours and cost, before it is submitted."},
       {"generate", kGenerate, "Answers a prompt."},
   };
   return all;
@@ -101,7 +106,7 @@ const std::vector<Job>& jobs() {
 const std::vector<OptionGroup>& option_table() {
   static const std::vector<OptionGroup> table{
       run_options(),    data_options(),       training_options(), method_options(),
-      layout_options(), checkpoint_options(), gather_options(),   generation_options()};
+      layout_options(), checkpoint_options(), gather_options(),   generation_options(), deepspeed_options(), plan_options()};
   return table;
 }
 

@@ -51,10 +51,11 @@ OptionGroup training_options() {
               {.name = "lr_scheduler",
                .kind = Kind::kText,
                .steps = kTrain,
-               .help = "how the rate falls after the warm-up",
+               .help = "how the rate falls after the warm-up: as in Trainer, or with the last "
+                       "three as in DeepSpeed",
                .fallback = "linear",
                .changes_result = true,
-               .choices = {"linear", "cosine", "constant"},
+               .choices = {"linear", "cosine", "constant", "warmuplr", "warmupdecaylr", "warmupcosinelr"},
                .aliases = {{"lr_scheduler_type"}}},
               {.name = "warmup_steps",
                .kind = Kind::kInteger,

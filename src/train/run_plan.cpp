@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "data/sampler.h"
+#include "options/deepspeed.h"
 
 namespace riata {
 namespace {
@@ -20,15 +21,21 @@ bool is_per_device(const Options& options) {
   return true;
 }
 
-int64_t batch_size_on(int ranks, const Options& options) {
-  const auto given_or = [&](std::string_view name, int64_t trainers_default) {
-    return options.given(name) ? options.integer(name) : trainers_default;
-  };
-  return ranks * given_or("per_device_train_batch_size", 8) *
-         given_or("gradient_accumulation_steps", 1);
+}  // namespace
+
+int64_t batch_size_for(const Options& options, int ranks) {
+  if (!is_per_device(options)) return options.integer("batch_size");
+  // The defaults are Trainer's.
+  return ranks * options.if_given<int64_t>("per_device_train_batch_size").value_or(8) *
+         options.if_given<int64_t>("gradient_accumulation_steps").value_or(1);
 }
 
-}  // namespace
+int64_t steps_for(const Options& options, int64_t examples, int64_t batch_size) {
+  if (options.integer("max_steps") >= 0) return options.integer("max_steps");
+  const Sampler sampler(examples, batch_size, 0);
+  return static_cast<int64_t>(
+      std::ceil(options.real("epochs") * static_cast<double>(sampler.steps_per_epoch())));
+}
 
 RunState plan_run(const Options& options, const World& world, const Dataset& dataset,
                   const SourceModel& source, const std::optional<RunState>& saved) {
@@ -38,23 +45,18 @@ RunState plan_run(const Options& options, const World& world, const Dataset& dat
   if (options.given("eval_steps") && dataset.size(Split::kEval) == 0) {
     log::warning("--eval-steps does nothing without --eval-file or --eval-fraction");
   }
+  if (options.given("deepspeed")) {
+    world.on_root([&] { log_deepspeed_tuning(options.path("deepspeed")); });
+  }
   RunState run{.settings = options.result_settings(kTrain)};
   world.on_root([&] { run.settings.merge(source.fingerprint()); });
   run = RunState::from_json(world.broadcast(run.to_json()), {});
   run.settings["the dataset"] = dataset.info().fingerprint;
-  if (is_per_device(options)) {
-    // Converted once, so that the run stays the same on another allocation.
-    const bool same_run = saved && describe_changes(saved->settings, run.settings).empty();
-    run.batch_size = same_run ? saved->batch_size : batch_size_on(world.size(), options);
-  } else {
-    run.batch_size = options.integer("batch_size");
-  }
-  run.total_steps = options.integer("max_steps");
-  if (run.total_steps < 0) {
-    const Sampler sampler(dataset.size(Split::kTrain), run.batch_size, 0);
-    run.total_steps = static_cast<int64_t>(
-        std::ceil(options.real("epochs") * static_cast<double>(sampler.steps_per_epoch())));
-  }
+  // A size for each device is converted once, so that the run stays the same on another allocation.
+  const bool is_converted =
+      is_per_device(options) && saved && describe_changes(saved->settings, run.settings).empty();
+  run.batch_size = is_converted ? saved->batch_size : batch_size_for(options, world.size());
+  run.total_steps = steps_for(options, dataset.size(Split::kTrain), run.batch_size);
   return run;
 }
 

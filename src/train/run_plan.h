@@ -10,6 +10,10 @@
 
 namespace riata {
 
+// The examples a step of a run that starts on `ranks`, and its number of steps.
+int64_t batch_size_for(const Options& options, int ranks);
+int64_t steps_for(const Options& options, int64_t examples, int64_t batch_size);
+
 // The run at step 0. `saved` fixes a batch size that was given per device.
 RunState plan_run(const Options& options, const World& world, const Dataset& dataset,
                   const SourceModel& source, const std::optional<RunState>& saved);

@@ -8,19 +8,26 @@
 
 namespace riata {
 
-// Trainer's schedules. The rate depends on the step alone, never on the ranks.
+// Trainer's schedules and DeepSpeed's. The rate depends on the step alone, never on the ranks.
 class LearningRate {
  public:
   LearningRate(const Options& options, int64_t total_steps);
 
-  // Steps count from 1. As in Trainer, the first step of a warm-up has a rate of 0.
+  // Steps count from 1. In both libraries, the first step of a warm-up has its lowest rate.
   [[nodiscard]] double at(int64_t step) const;
 
  private:
+  [[nodiscard]] double as_in_trainer(double done) const;
+  [[nodiscard]] double as_in_deepspeed(double done) const;
+
   double peak_;
   std::string shape_;
-  int64_t total_steps_;
-  int64_t warmup_steps_;
+  double total_steps_;
+  double warmup_steps_;
+  // DeepSpeed's only.
+  bool log_warmup_;
+  double start_;
+  double cosine_floor_;  // as a share of the peak
 };
 
 // fp16's dynamic loss scale, which follows torch.amp.GradScaler. In other types it stays at 1.

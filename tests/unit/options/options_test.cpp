@@ -71,8 +71,8 @@ TEST(Options, TheResolvedRecipeGivesTheSameOptions) {
 TEST(Options, MistakesNameTheirMend) {
   TemporaryFolder folder;
   EXPECT_THAT(refusal({"--learning-rat", "1"}), HasSubstr("nearest is --learning-rate"));
-  EXPECT_THAT(refusal({"--nodes", "2"}), HasSubstr("put -N before it"));
-  EXPECT_THAT(refusal({"-N2"}), HasSubstr("put -N before it"));
+  EXPECT_THAT(refusal({"--nodes", "2"}, kFinetune), HasSubstr("put -N before it"));
+  EXPECT_THAT(refusal({"-N2"}, kFinetune), HasSubstr("put -N before it"));
   EXPECT_THAT(refusal({"--zero", "4"}), HasSubstr("one of auto, 0, 1, 2, 3"));
   EXPECT_THAT(refusal({"--batch-size", "1.5"}), HasSubstr("whole number"));
   EXPECT_THAT(refusal({"--batch-size", "0"}), HasSubstr("at least 1"));
