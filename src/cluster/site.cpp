@@ -1,0 +1,131 @@
+#include "cluster/site.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "base/error.h"
+#include "base/places.h"
+#include "options/table.h"
+#include "options/toml_file.h"
+
+namespace riata {
+namespace {
+
+constexpr double kLargestFigure = 1e9;
+
+// One table of a site's file.
+struct Facts {
+  const toml::table& table;
+  const fs::path& file;
+
+  [[noreturn]] void refuse(std::string_view key, std::string_view wanted) const {
+    throw InputError("{}, line {}: {} takes {}", file.string(), table.at(key).source().begin.line,
+                     key, wanted);
+  }
+
+  [[nodiscard]] std::string text(std::string_view key) const {
+    if (table.contains(key) && !table[key].is_string()) refuse(key, "text in quotes");
+    return table[key].value_or("");
+  }
+
+  [[nodiscard]] std::optional<double> number(std::string_view key, double unit = 1) const {
+    if (!table.contains(key)) return std::nullopt;
+    const double value = table[key].is_number() ? table[key].value_or(-1.0) : -1;
+    if (value >= 0 && value <= kLargestFigure) return value * unit;
+    refuse(key, "a number from 0 to 1e9, with no quotes or unit");
+  }
+
+  // Zero would say nothing of a limit or a size.
+  [[nodiscard]] std::optional<double> positive(std::string_view key, double unit = 1) const {
+    const std::optional<double> value = number(key, unit);
+    return value == 0 ? std::nullopt : value;
+  }
+};
+
+Partition read_partition(const std::string& name, const Facts& facts) {
+  if (facts.table.contains("bf16") && !facts.table["bf16"].is_boolean()) {
+    facts.refuse("bf16", "true or false");
+  }
+  const double gpus = facts.number("gpus").value_or(0);
+  if (gpus > find_option("gpus").option->max) facts.refuse("gpus", "the GPUs of one node");
+  return {.name = name,
+          .select = facts.text("select"),
+          .gpus = static_cast<int>(gpus),
+          .gpu = facts.text("gpu"),
+          .bf16 = facts.table["bf16"].value_or(true),
+          .gpu_memory = facts.positive("gpu_memory_gib", 0x1p30),
+          .gpu_flops = facts.positive("gpu_tflops", 1e12),
+          .gpu_link = facts.positive("gpu_link_gb_s", 1e9),
+          .network = facts.positive("network_gb_s", 1e9),
+          .memory = facts.positive("memory_gb", 1e9),
+          .local_disk = facts.positive("local_disk_gb", 1e9),
+          .min_nodes = facts.positive("min_nodes"),
+          .max_nodes = facts.positive("max_nodes"),
+          .max_hours = facts.positive("max_hours"),
+          .service_units = facts.number("service_units")};
+}
+
+fs::path find_site(const std::string& name) {
+  if (fs::is_regular_file(name)) return name;
+  const fs::path folder = jobs_folder() / "sites";
+  std::set<std::string> known;
+  std::error_code missing;
+  for (const fs::path file : fs::directory_iterator(folder, missing)) {
+    if (file.extension() != ".toml") continue;
+    if (file.stem() == lower_case(name)) return file;
+    known.insert(file.stem());
+  }
+  if (known.empty()) {
+    throw InputError("the site files were not found; set RIATA_ROOT to Riata's folder");
+  }
+  throw InputError("there is no site {}; give one of {}, or the path of a site's file", name,
+                   fmt::join(known, ", "));
+}
+
+}  // namespace
+
+fs::path jobs_folder() {
+  fs::path installed = fs::canonical("/proc/self/exe").parent_path().parent_path() / "jobs";
+  if (fs::is_directory(installed / "sites")) return installed;
+  return fs::path(environment_variable("RIATA_ROOT").value_or("")) / "jobs";
+}
+
+Site::Site(const std::string& name) : file(find_site(name)) {
+  const toml::table table = read_toml(file, "A site's file");
+  const Facts facts{table, file};
+  title = table.contains("title") ? facts.text("title") : file.stem().string();
+  default_partition = facts.text("default_partition");
+  scratch_quota = facts.positive("scratch_gb", 1e9);
+  minimum_charge_hours = facts.number("minimum_charge_minutes", 1.0 / 60).value_or(0);
+  if (!table.contains("partitions")) return;
+  if (!table["partitions"].is_table()) facts.refuse("partitions", "tables: [partitions.NAME]");
+  const Facts all{*table["partitions"].as_table(), file};
+  for (const auto& [key, node] : all.table) {
+    const std::string partition_name(key.str());
+    if (!node.is_table()) all.refuse(partition_name, "a table: [partitions.NAME]");
+    partitions[partition_name] = read_partition(partition_name, {*node.as_table(), file});
+  }
+}
+
+Partition Site::partition(const std::optional<std::string>& name) const {
+  const std::string wanted = name.value_or(default_partition);
+  if (partitions.empty()) return {.name = wanted};
+  std::vector<std::string> known;
+  for (const auto& [key, facts] : partitions) {
+    if (lower_case(key) == lower_case(wanted)) return facts;
+    known.push_back(key);
+  }
+  throw InputError("{} describes no partition '{}'; give --partition one of {}", file.string(),
+                   wanted, fmt::join(known, ", "));
+}
+
+fs::path Site::job_script(const Partition& partition) const {
+  const std::string name = file.stem();
+  for (const std::string& script : {name + "-" + partition.name + ".sh", name + ".sh"}) {
+    if (fs::exists(file.parent_path() / script)) return file.parent_path() / script;
+  }
+  return jobs_folder() / "finetune.sh";
+}
+
+}  // namespace riata

@@ -1,0 +1,1 @@
+riata_library(plan riata_infer)

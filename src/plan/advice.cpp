@@ -1,0 +1,105 @@
+#include "plan/advice.h"
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "base/log.h"
+#include "base/numbers.h"
+#include "train/adapter.h"
+
+namespace riata {
+namespace {
+
+constexpr int kMostRanksTried = 4096;
+constexpr int64_t kLoraRank = 8;
+// Below these, the GPUs spend a noticeable part of a step idle.
+constexpr double kLeastBusyShare = 0.8;
+constexpr double kLeastTokensAGpu = 2048;
+
+std::optional<int> fewest_nodes(const Forecast& forecast, const Model& model, LayoutWishes wishes) {
+  const Machines& machines = forecast.machines;
+  wishes.shard_within = 0;
+  const auto fits = [&](int nodes) {
+    return Planner(model, forecast.demand.workload, machines.with_nodes(nodes)).best(wishes).fits();
+  };
+  int too_few = machines.nodes;
+  int enough = 2 * too_few;
+  while (!fits(enough)) {
+    if (enough * machines.allocation.ranks_per_node > kMostRanksTried) return std::nullopt;
+    too_few = enough;
+    enough *= 2;
+  }
+  while (too_few + 1 < enough) {
+    const int between = (too_few + enough) / 2;
+    (fits(between) ? enough : too_few) = between;
+  }
+  return enough;
+}
+
+bool fits_with_lora(const Forecast& forecast, ModelChoice choice, const LayoutWishes& wishes) {
+  if (choice.from_scratch || choice.adapter || choice.lora.any()) return false;
+  choice.lora.rank = kLoraRank;
+  const Model adapted = build_model(ModelConfig(choice.folder / "config.json", choice.dropout),
+                                    Adapter(choice).lora());
+  return Planner(adapted, forecast.demand.workload, forecast.machines.allocation).best(wishes).fits();
+}
+
+void check_batch(Forecast& forecast) {
+  const Allocation& allocation = forecast.machines.allocation;
+  const int64_t batch = forecast.demand.batch_size;
+  const int64_t even = round_up(batch, allocation.ranks);
+  const double tokens = forecast.demand.mean_length() * static_cast<double>(batch) / allocation.ranks;
+  const char* device = allocation.gpus ? "GPU" : "rank";
+  if (static_cast<double>(batch) < kLeastBusyShare * static_cast<double>(even)) {
+    forecast.warnings.push_back(fmt::format(
+        "a batch of {0} is too small to keep {1} {2}s busy: {3} of them get {4}. --batch-size {5} "
+        "would take as long a step",
+        batch, allocation.ranks, device, even - batch,
+        batch < allocation.ranks ? "no example" : "one example fewer", even));
+  } else if (allocation.gpus && tokens < kLeastTokensAGpu) {
+    forecast.warnings.push_back(fmt::format(
+        "a batch of {} is too small to keep a GPU busy: each gets about {:.0f} tokens a step. Use "
+        "fewer GPUs, or a --batch-size of {:.0f} or more",
+        batch, tokens, std::ceil(static_cast<double>(batch) * kLeastTokensAGpu / tokens)));
+  }
+}
+
+}  // namespace
+
+std::string what_would_fit(const Forecast& forecast, const Model& model, const ModelChoice& choice,
+                           const LayoutWishes& wishes) {
+  const Machines& machines = forecast.machines;
+  std::vector<std::string> ways;
+  const Plan open = Planner(model, forecast.demand.workload, machines.allocation)
+                        .best({.precision = wishes.precision, .offload = wishes.offload});
+  if (open.fits()) ways.push_back("with " + open.layout.flags());
+  if (forecast.fastest) ways.push_back("with " + forecast.extra_flags);
+  if (const auto nodes = fewest_nodes(forecast, model, wishes)) {
+    const bool is_allowed = *nodes <= machines.node.max_nodes.value_or(*nodes);
+    ways.push_back(fmt::format("on {} nodes{}", *nodes,
+                               is_allowed ? "" : " (more than this partition allows)"));
+  }
+  if (fits_with_lora(forecast, choice, wishes)) {
+    ways.push_back(fmt::format("with LoRA (--lora-r {})", kLoraRank));
+  }
+  if (ways.empty()) return "Neither more nodes nor LoRA would do; lower --max-length, or find more memory";
+  return fmt::format("It would fit {}", fmt::join(ways, ", or "));
+}
+
+void add_warnings(Forecast& forecast, const Options& options) {
+  check_batch(forecast);
+  if (forecast.scoring && !forecast.scoring->fits) {
+    forecast.warnings.push_back("evaluation doesn't fit; " + forecast.scoring->mend);
+  }
+  for (const Disk& disk : forecast.disks) {
+    if (disk.fits() || (disk.is_local && !options.given("local_dir"))) continue;
+    forecast.warnings.push_back(
+        disk.is_local ? "the checkpoints don't fit on a node's disk; lower --keep, use more nodes, "
+                        "or leave out --local-dir"
+                      : "the checkpoints don't fit in the run folder; lower --keep, or give a "
+                        "--run-dir with more room");
+  }
+}
+
+}  // namespace riata

@@ -1,0 +1,139 @@
+#include "plan/demand.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/log.h"
+#include "plan/text_sample.h"
+#include "train/run_plan.h"
+
+namespace riata {
+namespace {
+
+constexpr int64_t kMostExamplesRead = 512;
+constexpr int64_t kLargestBatch = 1 << 22;
+
+int64_t held_out_count(const Options& options, int64_t examples) {
+  return std::min(examples, options.if_given<int64_t>("max_eval_samples").value_or(examples));
+}
+
+// Nothing if the job would first make it, or make it again.
+std::optional<Dataset> open_dataset(const Options& options) {
+  const fs::path path = dataset_path(options);
+  if (!options.given("train_file")) {
+    if (!options.given("dataset") && !fs::exists(path)) return std::nullopt;
+    return Dataset(path);
+  }
+  try {
+    Dataset dataset(path);
+    Settings asked = options.result_settings(kPreprocess);
+    std::erase_if(asked, [&](const auto& setting) {
+      return !options.given(setting.first) || !dataset.info().settings.contains(setting.first);
+    });
+    if (describe_changes(dataset.info().settings, asked).empty()) return dataset;
+    return std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+HeldOut measure_held_out(const Dataset& dataset, const Options& options) {
+  HeldOut held_out{.count = held_out_count(options, dataset.size(Split::kEval)),
+                   .has_answers = has_targets(dataset.info().task)};
+  const int64_t read = std::min(held_out.count, kMostExamplesRead);
+  Example example;
+  for (int64_t i = 0; i < read; ++i) {
+    dataset.read(Split::kEval, i * held_out.count / read, example);
+    const int64_t target =
+        std::find(example.is_target.rbegin(), example.is_target.rend(), 0) - example.is_target.rbegin();
+    held_out.target = std::max(held_out.target, target);
+    held_out.prompt = std::max(held_out.prompt, std::ssize(example.tokens) - target);
+  }
+  return held_out;
+}
+
+Demand from_dataset(const Dataset& dataset, const Options& options, int64_t batch_size) {
+  const int64_t examples = dataset.size(Split::kTrain);
+  if (examples == 0) {
+    throw InputError("{} has no examples to train on", dataset_path(options).string());
+  }
+  const int64_t steps = steps_for(options, examples, batch_size);
+  return {.batch_size = batch_size,
+          .steps = steps,
+          .workload = sample_workload(dataset, options, batch_size, steps),
+          .held_out = measure_held_out(dataset, options),
+          .basis = fmt::format("the {} examples of {}", log::count(examples),
+                               dataset_path(options).string())};
+}
+
+ExampleSize size_of(TextSample::Lengths lengths, Task task, const Options& options) {
+  const double masked = task == Task::kMlm ? options.real("mlm_probability") : 1;
+  return {.tokens = lengths.prompt + lengths.target,
+          .source = task == Task::kSeq2Seq ? lengths.prompt : 0,
+          .labels = std::llround(std::ceil(masked * static_cast<double>(lengths.target)))};
+}
+
+Demand from_options(const TextSample& text, const Options& options, int64_t batch_size) {
+  const ExampleSize longest = size_of(text.limit, text.task, options);
+  const bool shares_limit = text.task == Task::kSft;
+  Demand demand{.batch_size = batch_size,
+                .workload = even_workload(longest, batch_size),
+                .held_out = {.count = held_out_count(options, batch_size * kMostExamplesRead),
+                             .prompt = shares_limit ? longest.tokens - 1 : text.limit.prompt,
+                             .target = text.limit.target,
+                             .has_answers = has_targets(text.task)},
+                .basis = "no data, so every example is taken to be as long as the options allow"};
+  if (options.integer("max_steps") >= 0) demand.steps = options.integer("max_steps");
+  return demand;
+}
+
+Demand from_text(const TextSample& text, const Options& options, int64_t batch_size) {
+  Demand demand = from_options(text, options, batch_size);
+  demand.steps = steps_for(options, text.train_examples, batch_size);
+  demand.held_out.count = held_out_count(options, text.held_out_examples);
+  demand.basis = fmt::format("about {} examples, from the input files at {} bytes a token",
+                             log::count(text.train_examples), kBytesAToken);
+
+  Workload seen;
+  const int64_t examples = std::clamp<int64_t>(text.train_examples, 1, batch_size);
+  for (size_t next = 0; next < text.examples.size();) {
+    std::vector<ExampleSize>& step = seen.steps.emplace_back();
+    while (std::ssize(step) < examples) {
+      step.push_back(size_of(text.examples[next++ % text.examples.size()], text.task, options));
+      seen.longest = std::max(seen.longest, step.back().tokens);
+    }
+  }
+  demand.workload = {.steps = seen.steps,
+                     .longest = demand.workload.longest,
+                     .held_out_tokens = demand.held_out.count * seen.longest};
+  seen.has_every_step = true;
+  if (!options.flag("concatenate")) demand.if_short = std::move(seen);
+  return demand;
+}
+
+}  // namespace
+
+double Demand::mean_length() const {
+  double tokens = 0;
+  double examples = 0;
+  for (const std::vector<ExampleSize>& step : workload.steps) {
+    for (const ExampleSize& example : step) tokens += static_cast<double>(example.tokens);
+    examples += static_cast<double>(step.size());
+  }
+  return tokens / examples;
+}
+
+Demand find_demand(const Options& options, const Model& model, int ranks) {
+  const int64_t batch_size = batch_size_for(options, ranks);
+  if (batch_size > kLargestBatch) {
+    throw InputError("a plan takes at most {} examples a step; --batch-size doesn't count tokens",
+                     log::count(kLargestBatch));
+  }
+  if (const auto dataset = open_dataset(options)) return from_dataset(*dataset, options, batch_size);
+  const TextSample text = sample_text(options, model.architecture == Architecture::kEncoderDecoder);
+  if (!options.given("train_file")) return from_options(text, options, batch_size);
+  if (text.examples.empty()) throw InputError("--train-file holds no records; check the files");
+  return from_text(text, options, batch_size);
+}
+
+}  // namespace riata

@@ -1,0 +1,34 @@
+// What a run's data asks for: from the dataset if it exists, and else from the options and files.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "engine/workload.h"
+
+namespace riata {
+
+// The longest of the held-out examples.
+struct HeldOut {
+  int64_t count = 0;
+  int64_t prompt = 0;
+  int64_t target = 0;
+  bool has_answers = false;  // to generate
+};
+
+struct Demand {
+  int64_t batch_size = 0;
+  std::optional<int64_t> steps;
+  Workload workload;
+  // Where lengths are only guessed, `workload` allows for the longest that the options do. This
+  // one is as short as the text may turn out to be.
+  std::optional<Workload> if_short;
+  HeldOut held_out;
+  std::string basis;  // where the figures come from
+
+  [[nodiscard]] double mean_length() const;
+};
+
+Demand find_demand(const Options& options, const Model& model, int ranks);
+
+}  // namespace riata

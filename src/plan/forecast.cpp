@@ -1,0 +1,158 @@
+#include "plan/forecast.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "plan/advice.h"
+#include "store/model_folder.h"
+#include "train/layout_choice.h"
+#include "train/source_model.h"
+
+namespace riata {
+namespace {
+
+// A job's time limit allows for a slower run than estimated, and for the other steps.
+constexpr double kTimeMargin = 1.5;
+constexpr int64_t kMinutesForOtherSteps = 30;
+constexpr int64_t kMinutesRoundedTo = 15;
+
+// Only the weights tell for sure whether the head is tied, and only the tokenizer the vocabulary.
+Model load_shapes(const ModelChoice& choice) {
+  if (fs::exists(choice.tokenizer_folder / "tokenizer.json") &&
+      (choice.from_scratch || has_weights(choice.folder))) {
+    return std::move(SourceModel(choice).model());
+  }
+  const bool has_lora = choice.adapter || choice.lora.any();
+  return build_model(ModelConfig(choice.folder / "config.json", choice.dropout),
+                     has_lora ? std::optional(Adapter(choice).lora()) : std::nullopt);
+}
+
+// Each stage, and then the best of what riata-train does only if it is asked to.
+std::vector<Plan> list_layouts(const Planner& planner, const LayoutWishes& wishes,
+                               const Options& options) {
+  std::vector<Plan> layouts = planner.by_stage(wishes);
+  const Allocation& allocation = planner.allocation();
+  const int per_node = allocation.ranks_per_node;
+  if (!options.given("shard_within") && wishes.zero != 0 && per_node > 1 &&
+      per_node < allocation.ranks && allocation.ranks % per_node == 0) {
+    LayoutWishes within_node = wishes;
+    within_node.shard_within = per_node;
+    const Plan plan = planner.best(within_node);
+    if (plan.layout.zero > 0) layouts.push_back(plan);
+  }
+  if (!options.given("offload") && allocation.gpus) {
+    for (const Offload offload : {Offload::kOptimizer, Offload::kAll}) {
+      LayoutWishes offloaded = wishes;
+      offloaded.offload = offload;
+      layouts.push_back(planner.best(offloaded));
+    }
+  }
+  return layouts;
+}
+
+std::optional<size_t> find_fastest(const std::vector<Plan>& layouts) {
+  std::optional<size_t> fastest;
+  for (size_t i = 0; i < layouts.size(); ++i) {
+    const bool is_faster =
+        !fastest || layouts[i].time.total < (1 - 1e-9) * layouts[*fastest].time.total;
+    if (layouts[i].fits() && is_faster) fastest = i;
+  }
+  return fastest;
+}
+
+// The stage, micro-batch and recompute are left to the run, which knows the real lengths.
+std::string flags_beyond(const LayoutWishes& wishes, const Layout& layout) {
+  if (layout.shard_within != wishes.shard_within) return "--shard-within node";
+  if (layout.offload == wishes.offload) return "";
+  return layout.offloads_weights() ? "--offload all" : "--offload optimizer";
+}
+
+Cost estimate_cost(const Plan& plan, int64_t steps, const Machines& machines,
+                   const Options& options) {
+  Cost cost{.seconds = plan.time.total * static_cast<double>(steps)};
+  const double with_margin = std::min(kTimeMargin * cost.seconds / 60, 1e15);
+  cost.time_limit_minutes = round_up<int64_t>(
+      std::llround(std::ceil(with_margin)) + kMinutesForOtherSteps, kMinutesRoundedTo);
+  if (const auto hours = machines.node.max_hours) {
+    const int64_t longest = std::max<int64_t>(std::llround(60 * *hours), 1);
+    cost.jobs = std::max<int64_t>(divide_up<int64_t>(std::llround(with_margin), longest), 1);
+    cost.time_limit_minutes = std::min(cost.time_limit_minutes, longest);
+  }
+  const double least = machines.site ? machines.site->minimum_charge_hours : 0;
+  const double node_hours = machines.nodes * std::max(cost.seconds / 3600, least);
+  if (const auto rate = machines.node.service_units) cost.service_units = node_hours * *rate;
+  if (options.given("price")) cost.money = node_hours * options.real("price");
+  return cost;
+}
+
+bool training_starts(const Planner& planner, const LayoutWishes& wishes, const Options& options) {
+  try {
+    choose_plan(planner, wishes, options, std::nullopt);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+void explain_shortfall(Forecast& forecast, const Planner& planner, const Model& model,
+                       const ModelChoice& choice, const LayoutWishes& wishes,
+                       const Options& options) {
+  const std::string mends = what_would_fit(forecast, model, choice, wishes);
+  const std::optional<Workload>& if_short = forecast.demand.if_short;
+  if (training_starts(planner, wishes, options)) {
+    forecast.warnings.push_back("training would start, but may run out of memory. " + mends);
+  } else if (if_short && Planner(model, *if_short, planner.allocation()).best(wishes).fits()) {
+    forecast.warnings.push_back(fmt::format(
+        "the run fits only if its examples are short: about {} tokens at most, as in the start of "
+        "the text. Lower --max-length, or run riata-preprocess and plan again. {}",
+        log::count(if_short->longest), mends));
+  } else {
+    forecast.refusal = fmt::format("the run doesn't fit {}. {}",
+                                   forecast.fastest ? "without " + forecast.extra_flags
+                                                    : "in any of these layouts",
+                                   mends);
+  }
+}
+
+}  // namespace
+
+Forecast make_forecast(const Options& options) {
+  Forecast forecast{.machines = find_machines(options)};
+  const Machines& machines = forecast.machines;
+  const ModelChoice choice = model_to_train(options);
+  const Model model = load_shapes(choice);
+  forecast.model_name = choice.name;
+  forecast.parameters = model.parameters();
+  forecast.trained_parameters = model.trained_parameters();
+  forecast.blocks = model.blocks();
+  forecast.demand = find_demand(options, model, machines.allocation.ranks);
+
+  const LayoutWishes wishes = read_wishes(options, model, machines.allocation);
+  // A site's figure is for 16 bits.
+  if (wishes.precision == at::kFloat) forecast.machines.allocation.flops = 0;
+  const Planner planner(model, forecast.demand.workload, machines.allocation);
+  forecast.as_given = planner.best(wishes);
+  forecast.layouts = list_layouts(planner, wishes, options);
+  forecast.fastest = find_fastest(forecast.layouts);
+  const Plan& chosen = forecast.fastest ? forecast.layouts[*forecast.fastest] : forecast.as_given;
+  forecast.extra_flags = flags_beyond(wishes, chosen.layout);
+  if (!forecast.as_given.fits()) explain_shortfall(forecast, planner, model, choice, wishes, options);
+
+  if (const auto steps = forecast.demand.steps) {
+    forecast.cost = estimate_cost(chosen, *steps, machines, options);
+    forecast.cost_as_given = estimate_cost(forecast.as_given, *steps, machines, options);
+  }
+  if (forecast.demand.held_out.count > 0) {
+    forecast.scoring = plan_scoring(options, choice, model, chosen.layout, machines.allocation,
+                                    forecast.demand.held_out);
+  }
+  forecast.checkpoint = checkpoint_bytes(model);
+  forecast.disks = plan_disks(options, model, machines);
+  add_warnings(forecast, options);
+  return forecast;
+}
+
+}  // namespace riata

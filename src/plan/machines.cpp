@@ -1,0 +1,137 @@
+#include "plan/machines.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/places.h"
+#include "cluster/host_memory.h"
+#include "comm/gpus.h"
+#include "engine/memory.h"
+#include "ops/device.h"
+#include "options/sources.h"
+
+namespace riata {
+namespace {
+
+// An option's value, or else that of a variable which stands for it in the job scripts.
+std::optional<int> count_from(const Options& options, std::string_view option,
+                              std::initializer_list<const char*> variables) {
+  if (options.given(option)) return options.integer(option);
+  for (const char* variable : variables) {
+    if (const auto word = environment_variable(variable)) {
+      return std::get<int64_t>(parse_value(*find_option(option).option, {*word}, variable));
+    }
+  }
+  return std::nullopt;
+}
+
+Partition survey_this_node(const Options& options) {
+  Partition node{.memory = static_cast<double>(job_memory())};
+  if constexpr (kWithCuda) {
+    if (options.text("device") != "cpu") node.gpus = count_usable_gpus();
+    if (node.gpus > 0) {
+      use_gpu(0);
+      node.bf16 = is_ampere_or_later(at::Device(at::kCUDA, 0));
+      node.gpu_memory = static_cast<double>(free_gpu_memory()) + kCudaContextBytes;
+    }
+  }
+  return node;
+}
+
+void apply_options(const Options& options, Partition& node) {
+  const auto size = [&](std::string_view name) {
+    return static_cast<double>(options.integer(name));
+  };
+  if (options.given("gpus")) node.gpus = static_cast<int>(options.integer("gpus"));
+  if (options.given("gpu_memory")) node.gpu_memory = size("gpu_memory");
+  if (options.given("gpu_tflops")) node.gpu_flops = options.real("gpu_tflops") * 1e12;
+  if (options.given("host_memory")) node.memory = size("host_memory");
+  if (node.gpus == 0 && (options.given("gpu_memory") || options.text("device") == "cuda")) {
+    throw InputError("no GPUs are known of; give --gpus and --gpu-memory, or a --site with GPUs");
+  }
+  if (options.text("device") == "cpu") node.gpus = 0;
+  if (node.gpus > 0 && options.given("ranks")) {
+    throw InputError("--ranks is for CPUs; each GPU has one, so give --gpus and --nodes");
+  }
+}
+
+void check_node_count(int nodes, const Partition& partition) {
+  if (partition.max_nodes && nodes > *partition.max_nodes) {
+    throw InputError("--nodes is {}, but a job in {} may have at most {}", nodes, partition.name,
+                     *partition.max_nodes);
+  }
+  if (partition.min_nodes && nodes < *partition.min_nodes) {
+    throw InputError("--nodes is {}, but a job in {} needs at least {}", nodes, partition.name,
+                     *partition.min_nodes);
+  }
+}
+
+// As jobs/lib/launch.sh counts them.
+int count_ranks(const Options& options, const Machines& machines) {
+  const bool on_gpus = machines.node.gpus > 0;
+  if (!machines.are_here) {
+    return on_gpus ? machines.nodes * machines.node.gpus
+                   : count_from(options, "ranks", {}).value_or(machines.nodes);
+  }
+  const int on_cpus = environment_variable("SLURM_JOB_ID") ? 1 : 2;
+  return count_from(options, "ranks", {"RIATA_RANKS", "SLURM_NTASKS"})
+      .value_or(machines.nodes * (on_gpus ? machines.node.gpus : on_cpus));
+}
+
+Allocation allocate(const Options& options, const Machines& machines) {
+  const Partition& node = machines.node;
+  const bool gpus = node.gpus > 0;
+  if (!options.given("memory_limit") && !(gpus ? node.gpu_memory : node.memory)) {
+    throw InputError("the memory of these {} is unknown; give {}", gpus ? "GPUs" : "nodes",
+                     gpus ? "--gpu-memory, such as 40G" : "--gpus and --gpu-memory, or --host-memory");
+  }
+  const int ranks = count_ranks(options, machines);
+  const int ranks_per_node = divide_up(ranks, machines.nodes);
+  const double host = node.memory.value_or(INFINITY) / ranks_per_node;
+  const double device = options.given("memory_limit")
+                            ? static_cast<double>(options.integer("memory_limit"))
+                            : (gpus ? node.gpu_memory.value_or(0) : host);
+  return {.gpus = gpus,
+          .ampere = gpus && node.bf16,
+          .ranks = ranks,
+          .ranks_per_node = ranks_per_node,
+          .device_memory = device,
+          .host_memory = host,
+          .flops = gpus ? node.gpu_flops.value_or(0) : 0,
+          .node_link = gpus ? node.gpu_link.value_or(0) : 0,
+          .network = node.network.value_or(0)};
+}
+
+}  // namespace
+
+Allocation Machines::with_nodes(int count) const {
+  Allocation more = allocation;
+  more.ranks = count * allocation.ranks_per_node;
+  return more;
+}
+
+Machines find_machines(const Options& options) {
+  Machines machines{.are_here = !options.given("site") && !options.given("gpus")};
+  const auto partition = options.if_given<std::string>("partition");
+  if (options.given("site")) {
+    machines.node = machines.site.emplace(options.text("site")).partition(partition);
+  } else if (machines.are_here) {
+    if (partition) throw InputError("--partition needs --site, or --gpus and --gpu-memory");
+    machines.node = survey_this_node(options);
+    machines.nodes = count_from(options, "nodes", {"SLURM_JOB_NUM_NODES"}).value_or(1);
+  } else {
+    machines.node.name = partition.value_or("");
+  }
+  if (!machines.are_here) {
+    const auto fewest = static_cast<int>(std::ceil(machines.node.min_nodes.value_or(1)));
+    machines.nodes = count_from(options, "nodes", {}).value_or(fewest);
+  }
+  check_node_count(machines.nodes, machines.node);
+  apply_options(options, machines.node);
+  machines.allocation = allocate(options, machines);
+  return machines;
+}
+
+}  // namespace riata

@@ -1,0 +1,107 @@
+#include "plan/scoring.h"
+
+#include <algorithm>
+
+#include "base/numbers.h"
+#include "infer/generation_settings.h"
+
+namespace riata {
+namespace {
+
+// As in ops/key_value_cache.cpp and infer/predictor.cpp.
+constexpr int64_t kCacheGrowth = 16;
+constexpr int64_t kLossTokensOnGpu = 8192;
+constexpr int64_t kLossTokensOnCpu = 2048;
+
+Extent::Rows rows_of(int64_t examples, int64_t length) {
+  const auto count = static_cast<double>(examples * length);
+  return {count, static_cast<double>(length), count * static_cast<double>(length)};
+}
+
+struct Scorer {
+  const Model& model;
+  const Allocation& allocation;
+  const HeldOut& held_out;
+  int64_t loss_tokens;
+
+  [[nodiscard]] bool has_encoder() const {
+    return model.architecture == Architecture::kEncoderDecoder;
+  }
+
+  [[nodiscard]] Extent extent_of(int64_t examples, int64_t target) const {
+    const auto labels = static_cast<double>(examples * target);
+    if (has_encoder()) return {rows_of(examples, target), rows_of(examples, held_out.prompt), labels};
+    return {rows_of(examples, std::min(held_out.prompt + target, model.max_length)), {}, labels};
+  }
+
+  [[nodiscard]] Scoring measure(Scoring scoring, const Layout& layout) const {
+    const int64_t most = scoring.prompts > 0 ? scoring.prompts : held_out.count;
+    const int64_t at_once = std::clamp<int64_t>(
+        loss_tokens / std::max<int64_t>(held_out.prompt + held_out.target, 1), 1, most);
+    const Memory loss =
+        inference_memory(model, layout, allocation, extent_of(at_once, held_out.target));
+    scoring.weights = loss.weights;
+    scoring.device = loss.device();
+    if (scoring.prompts > 0) {
+      // All the prompts go through in one pass. The cache stays while the next batch is scored.
+      const Memory start = inference_memory(model, layout, allocation, extent_of(scoring.prompts, 1));
+      const double element = numerics_of(layout, allocation).element;
+      const CacheWidths widths = cache_widths(model);
+      const int64_t length = std::min((has_encoder() ? 1 : held_out.prompt) + scoring.new_tokens,
+                                      model.max_length);
+      const auto sequences = static_cast<double>(scoring.prompts * scoring.beams);
+      const double grown = element * sequences * static_cast<double>(length + kCacheGrowth) *
+                           static_cast<double>(widths.token);
+      scoring.cache = grown + element * rows_of(scoring.prompts, held_out.prompt).count *
+                                  static_cast<double>(widths.source);
+      // A block's cache is copied when it grows or its beams move. Logits are copied to fp32.
+      const double layers = static_cast<double>(model.blocks()) / (has_encoder() ? 2 : 1);
+      const double step =
+          grown / layers + sequences * static_cast<double>(model.vocab_size) * (element + 4);
+      scoring.device = std::max(loss.device(), start.device()) + scoring.cache + step;
+    }
+    scoring.fits = scoring.device <= allocation.device_memory &&
+                   (!allocation.gpus || loss.host <= allocation.host_memory);
+    return scoring;
+  }
+
+  [[nodiscard]] std::string find_mend(const Scoring& asked, Layout layout) const {
+    for (const bool offloads : {false, true}) {
+      if (offloads) layout.offload = Offload::kAll;
+      for (Scoring smaller = asked;; smaller.prompts /= 2) {
+        if (measure(smaller, layout).fits) {
+          const std::string batch = fmt::format(" --eval-batch-size {}", smaller.prompts);
+          return fmt::format("give{}{}", offloads ? " --offload all" : "",
+                             smaller.prompts < asked.prompts ? batch : "");
+        }
+        if (smaller.prompts <= 1) break;
+      }
+    }
+    return "use fewer --num-beams or a lower --max-length, or evaluate on a larger device";
+  }
+};
+
+}  // namespace
+
+Scoring plan_scoring(const Options& options, const ModelChoice& choice, const Model& model,
+                     const Layout& layout, const Allocation& allocation, const HeldOut& held_out) {
+  Scoring asked;
+  if (held_out.has_answers && !options.flag("loss_only")) {
+    const ModelConfig defaults(generation_file(choice));
+    const auto setting = [&](const std::string& name, int64_t fallback) {
+      return options.given(name) ? options.integer(name) : defaults.size(name, fallback);
+    };
+    asked = {.prompts = std::min(options.integer("eval_batch_size"),
+                                 divide_up(held_out.count, allocation.ranks)),
+             .beams = setting("num_beams", 1),
+             .new_tokens = setting("max_new_tokens", held_out.target)};
+  }
+  const Scorer scorer{model, allocation, held_out,
+                      options.if_given<int64_t>("micro_batch_tokens")
+                          .value_or(allocation.gpus ? kLossTokensOnGpu : kLossTokensOnCpu)};
+  Scoring scoring = scorer.measure(asked, layout);
+  if (!scoring.fits) scoring.mend = scorer.find_mend(asked, layout);
+  return scoring;
+}
+
+}  // namespace riata

@@ -1,0 +1,124 @@
+#include "plan/text_sample.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/numbers.h"
+#include "data/example_rules.h"
+
+namespace riata {
+namespace {
+
+using Lengths = TextSample::Lengths;
+
+// Enough that the blocks in which files are read hardly matter, and still a moment's work.
+constexpr uint64_t kMostBytesRead = 16 << 20;
+constexpr int64_t kMostRecordsRead = 500'000;
+constexpr size_t kExamplesKept = 512;
+
+int64_t tokens_in(size_t bytes) {
+  return std::llround(std::ceil(static_cast<double>(bytes) / kBytesAToken));
+}
+
+// With one token more, for the one that closes it.
+Lengths measure(const Record& record, const RecordLayout& layout) {
+  using Form = RecordLayout::Form;
+  const Form form = layout.form_of(record);
+  if (form == Form::kTokens) return {0, std::ssize(list_field(record.fields, "input_ids").items())};
+  if (form == Form::kChat) {
+    Lengths lengths;
+    const Datum messages = layout.messages(record);
+    for (const Datum& message : messages.items()) {
+      lengths = {lengths.prompt + lengths.target, tokens_in(to_json(message).size())};
+    }
+    return lengths;
+  }
+  FilledText source;
+  FilledText target;
+  layout.fill_source(record, source);
+  if (form == Form::kText) return {0, tokens_in(source.text.size()) + 1};
+  layout.fill_target(record, target);
+  return {tokens_in(source.text.size()), tokens_in(target.text.size()) + 1};
+}
+
+struct Reading {
+  std::vector<Lengths> examples;
+  double total = 0;  // in all the files, if the rest is like what was read
+};
+
+Reading read_start(const std::vector<InputFile>& files, const Options& options,
+                   const RecordLayout& layout, const ExampleRules& rules) {
+  const auto longest = static_cast<int64_t>(rules.max_length);
+  RecordReader reader(files, {},
+                      {.columns = layout.columns(),
+                       .passages = rules.concatenate && !layout.has_template(),
+                       .skip_bad_records = options.flag("skip_bad_records")});
+  Reading reading;
+  int64_t tokens = 0;
+  const auto add = [&](const Record& record) {
+    Lengths lengths = measure(record, layout);
+    const int64_t whole = lengths.prompt + lengths.target;
+    tokens += whole;
+    if (has_targets(rules.task)) {
+      lengths.target = std::clamp<int64_t>(lengths.target, 1, rules.max_target_length);
+      const bool shares_limit = rules.task == Task::kSft;
+      if (shares_limit) lengths.target = std::min(lengths.target, longest - 1);
+      lengths.prompt =
+          std::clamp<int64_t>(lengths.prompt, 1, longest - (shares_limit ? lengths.target : 0));
+      reading.total += 1;
+    } else if (rules.concatenate) {
+      lengths = {0, longest};
+      reading.total += static_cast<double>(whole) / static_cast<double>(longest);
+    } else {
+      lengths = {0, std::clamp<int64_t>(whole, 1, longest)};
+      reading.total += static_cast<double>(divide_up(whole, longest));
+    }
+    reading.examples.push_back(lengths);
+  };
+  while (reader.read_next(add)) {
+    if (tokens < tokens_in(kMostBytesRead) && std::ssize(reading.examples) < kMostRecordsRead) {
+      continue;
+    }
+    double bytes = 0;
+    for (const InputFile& file : files) bytes += static_cast<double>(file.size);
+    reading.total *= bytes / static_cast<double>(std::max<uint64_t>(reader.bytes_read(), 1));
+    break;
+  }
+  return reading;
+}
+
+std::vector<InputFile> files_of(const Options& options, std::string_view option) {
+  return options.given(option) ? find_input_files(options.list(option)) : std::vector<InputFile>();
+}
+
+}  // namespace
+
+TextSample sample_text(const Options& options, bool has_encoder) {
+  const RecordLayout layout(options);
+  const std::vector<InputFile> files = files_of(options, "train_file");
+  const ExampleRules rules = choose_rules(options, layout, files);
+  const auto longest = static_cast<int64_t>(rules.max_length);
+  const auto longest_target = static_cast<int64_t>(rules.max_target_length);
+  TextSample sample{.task = rules.task, .limit = {0, longest}};
+  if (has_encoder) {
+    sample.limit = {longest, longest_target};
+  } else if (has_targets(rules.task)) {
+    const int64_t target = std::min(longest_target, longest - 1);
+    sample.limit = {longest - target, target};
+  }
+  if (files.empty()) return sample;
+
+  const Reading train = read_start(files, options, layout, rules);
+  const size_t kept = std::min(train.examples.size(), kExamplesKept);
+  for (size_t i = 0; i < kept; ++i) {
+    sample.examples.push_back(train.examples[i * train.examples.size() / kept]);
+  }
+  const double fraction = options.real("eval_fraction");
+  sample.train_examples = std::llround(std::ceil(train.total * (1 - fraction)));
+  const std::vector<InputFile> held_out = files_of(options, "eval_file");
+  sample.held_out_examples = std::llround(std::ceil(
+      held_out.empty() ? train.total * fraction : read_start(held_out, options, layout, rules).total));
+  return sample;
+}
+
+}  // namespace riata
