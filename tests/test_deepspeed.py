@@ -32,26 +32,43 @@ def deepspeeds_rates(kind, params):
         ("WarmupLR", {"warmup_num_steps": 1, "warmup_type": "linear"}),
         (
             "WarmupDecayLR",
-            {"warmup_num_steps": 3, "total_num_steps": 8, "warmup_min_lr": 1e-4, "warmup_max_lr": PEAK},
+            {
+                "warmup_num_steps": 3,
+                "total_num_steps": 8,
+                "warmup_min_lr": 1e-4,
+                "warmup_max_lr": PEAK,
+            },
         ),
         ("WarmupCosineLR", {"warmup_num_steps": 4, "total_num_steps": STEPS}),
         (
             "WarmupCosineLR",
-            {"warmup_num_steps": 3, "total_num_steps": 9, "warmup_min_ratio": 0.2, "cos_min_ratio": 0.1, "warmup_type": "linear"},
+            {
+                "warmup_num_steps": 3,
+                "total_num_steps": 9,
+                "warmup_min_ratio": 0.2,
+                "cos_min_ratio": 0.1,
+                "warmup_type": "linear",
+            },
         ),
     ],
 )
 def test_rates_are_deepspeeds(workload, tmp_path, kind, params):
     config = tmp_path / "ds.json"
     optimizer = {"type": "AdamW", "params": {"lr": PEAK}}
-    config.write_text(json.dumps({"optimizer": optimizer, "scheduler": {"type": kind, "params": params}}))
+    config.write_text(
+        json.dumps({"optimizer": optimizer, "scheduler": {"type": kind, "params": params}})
+    )
     workload.train(tmp_path, deepspeed=config, batch_size=1, max_steps=STEPS)
-    assert column(tmp_path, "learning_rate") == pytest.approx(deepspeeds_rates(kind, params), rel=1e-12)
+    assert column(tmp_path, "learning_rate") == pytest.approx(
+        deepspeeds_rates(kind, params), rel=1e-12
+    )
 
 
 def test_auto_follows_the_flags_and_the_resolved_recipe_repeats_the_run(workload, tmp_path):
     config = tmp_path / "ds.json"
-    params = dict.fromkeys(["warmup_min_lr", "warmup_max_lr", "warmup_num_steps", "total_num_steps"], "auto")
+    params = dict.fromkeys(
+        ["warmup_min_lr", "warmup_max_lr", "warmup_num_steps", "total_num_steps"], "auto"
+    )
     settings = {
         "scheduler": {"type": "WarmupDecayLR", "params": params},
         "zero_optimization": {"stage": 3, "sub_group_size": 1e9, "reduce_bucket_size": "auto"},

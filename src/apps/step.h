@@ -40,7 +40,7 @@ inline int run_alone(int argc, char** argv, Steps step,
                      const std::function<void(const Options&)>& work) {
   try {
     const std::vector<std::string> arguments(argv + 1, argv + argc);
-    if (!print_help(arguments, step)) work(Options(arguments));
+    if (!print_help(arguments, step)) work(Options(arguments, (kEveryStep & ~kPlan) | step));
     return 0;
   } catch (const std::exception& error) {
     log::write_error(error.what());

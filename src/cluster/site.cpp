@@ -71,7 +71,7 @@ fs::path find_site(const std::string& name) {
   const fs::path folder = jobs_folder() / "sites";
   std::set<std::string> known;
   std::error_code missing;
-  for (const fs::path file : fs::directory_iterator(folder, missing)) {
+  for (const fs::path& file : fs::directory_iterator(folder, missing)) {
     if (file.extension() != ".toml") continue;
     if (file.stem() == lower_case(name)) return file;
     known.insert(file.stem());

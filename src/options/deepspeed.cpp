@@ -92,8 +92,7 @@ class Translation {
     const std::optional<bool> offloads_optimizer = offloads(optimizer, "cpu_offload");
     const auto stage = keys_.find("zero_optimization.stage");
     // DeepSpeed offloads weights only at stage 3.
-    if (offloads(weights, "cpu_offload_param") == true &&
-        (stage == "3" || stage == kAuto)) {
+    if (offloads(weights, "cpu_offload_param") == true && (stage == "3" || stage == kAuto)) {
       set(weights, "offload", "all");
     } else if (offloads_optimizer) {
       set(optimizer, "offload", *offloads_optimizer ? "optimizer" : "none");
@@ -117,7 +116,8 @@ class Translation {
       if (enabled == true) set(key, "precision", type);
       if (enabled != false) continue;
       rules_one_out = true;
-      if (is_chosen("precision") && choices_.at("precision").value == OptionValue(std::string(type))) {
+      if (is_chosen("precision") &&
+          choices_.at("precision").value == OptionValue(std::string(type))) {
         require_agreement(choices_.at("precision"), {false, keys_.origin(key)});
       }
     }
@@ -185,7 +185,8 @@ class Translation {
     } else if (!is_chosen("warmup_ratio")) {
       fall_back(params + "warmup_num_steps", "warmup_steps", "1000");
     }
-    if (keys_.find(params + "last_batch_iteration") == "-1") keys_.take(params + "last_batch_iteration");
+    if (keys_.find(params + "last_batch_iteration") == "-1")
+      keys_.take(params + "last_batch_iteration");
     if (type != "warmuplr") copy_same("total_num_steps");
     if (type == "warmupcosinelr") {
       copy_same("warmup_min_ratio");

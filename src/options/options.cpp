@@ -75,7 +75,7 @@ void require_agreement(const Choice& first, const Choice& second) {
 Options::Options(const std::vector<std::string>& arguments, Steps accepted) {
   const CommandLine line = read_command_line(arguments, accepted);
   Choices choices = resolve(line.flags);
-  if (!line.recipe.empty()) choices.merge(resolve(read_recipe(line.recipe)));
+  if (!line.recipe.empty()) choices.merge(resolve(read_recipe(line.recipe, choices)));
   if (choices.contains("deepspeed")) {
     apply_deepspeed(std::get<std::string>(choices["deepspeed"].value), choices);
   }

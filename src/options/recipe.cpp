@@ -45,7 +45,8 @@ std::string to_word(const toml::node& node, const std::string& origin) {
   throw InputError("{} takes text in quotes, a number, true or false", origin);
 }
 
-Assignment read_key(const toml::key& key, const toml::node& node, const fs::path& path) {
+Assignment read_key(const toml::key& key, const toml::node& node, const fs::path& path,
+                    const Choices& flags) {
   const std::string line = fmt::format("{}, line {}", path.string(), key.source().begin.line);
   Assignment assignment{find_option(key.str()), {}, fmt::format("{}: {}", line, key.str())};
   const Option* option = assignment.spelling.option;
@@ -58,7 +59,7 @@ Assignment read_key(const toml::key& key, const toml::node& node, const fs::path
   } else {
     assignment.words.push_back(to_word(node, assignment.origin));
   }
-  if (!names_a_place(*option)) return assignment;
+  if (!names_a_place(*option) || flags.contains(option->name)) return assignment;
   for (std::string& word : assignment.words) {
     if (word.empty()) continue;
     word = expand_variables(word, assignment.origin);
@@ -80,15 +81,16 @@ std::string pin_place(const Option& option, const std::string& word) {
 
 }  // namespace
 
-std::vector<Assignment> read_recipe(const fs::path& path) {
+std::vector<Assignment> read_recipe(const fs::path& path, const Choices& flags) {
   const toml::table recipe = read_toml(path, "A recipe");
   std::vector<Assignment> assignments;
   for (const auto& [key, node] : recipe) {
     // A [heading] only groups keys for the reader.
     if (const auto* section = node.as_table()) {
-      for (const auto& [name, value] : *section) assignments.push_back(read_key(name, value, path));
+      for (const auto& [name, value] : *section)
+        assignments.push_back(read_key(name, value, path, flags));
     } else {
-      assignments.push_back(read_key(key, node, path));
+      assignments.push_back(read_key(key, node, path, flags));
     }
   }
   return assignments;

@@ -31,7 +31,8 @@ struct CommandLine {
 };
 
 CommandLine read_command_line(const std::vector<std::string>& arguments, Steps accepted);
-std::vector<Assignment> read_recipe(const fs::path& path);
+// A path that one of `flags` replaces may name a variable that isn't set.
+std::vector<Assignment> read_recipe(const fs::path& path, const Choices& flags);
 std::string write_recipe(const std::vector<std::pair<const Option*, OptionValue>>& values);
 
 OptionValue parse_value(const Option& option, const std::vector<std::string>& words,

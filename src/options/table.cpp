@@ -105,8 +105,9 @@ const std::vector<Job>& jobs() {
 
 const std::vector<OptionGroup>& option_table() {
   static const std::vector<OptionGroup> table{
-      run_options(),    data_options(),       training_options(), method_options(),
-      layout_options(), checkpoint_options(), gather_options(),   generation_options(), deepspeed_options(), plan_options()};
+      run_options(),       data_options(),       training_options(), method_options(),
+      layout_options(),    checkpoint_options(), gather_options(),   generation_options(),
+      deepspeed_options(), plan_options()};
   return table;
 }
 

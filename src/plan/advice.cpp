@@ -42,14 +42,17 @@ bool fits_with_lora(const Forecast& forecast, ModelChoice choice, const LayoutWi
   choice.lora.rank = kLoraRank;
   const Model adapted = build_model(ModelConfig(choice.folder / "config.json", choice.dropout),
                                     Adapter(choice).lora());
-  return Planner(adapted, forecast.demand.workload, forecast.machines.allocation).best(wishes).fits();
+  return Planner(adapted, forecast.demand.workload, forecast.machines.allocation)
+      .best(wishes)
+      .fits();
 }
 
 void check_batch(Forecast& forecast) {
   const Allocation& allocation = forecast.machines.allocation;
   const int64_t batch = forecast.demand.batch_size;
   const int64_t even = round_up(batch, allocation.ranks);
-  const double tokens = forecast.demand.mean_length() * static_cast<double>(batch) / allocation.ranks;
+  const double tokens =
+      forecast.demand.mean_length() * static_cast<double>(batch) / allocation.ranks;
   const char* device = allocation.gpus ? "GPU" : "rank";
   if (static_cast<double>(batch) < kLeastBusyShare * static_cast<double>(even)) {
     forecast.warnings.push_back(fmt::format(
@@ -71,9 +74,13 @@ std::string what_would_fit(const Forecast& forecast, const Model& model, const M
                            const LayoutWishes& wishes) {
   const Machines& machines = forecast.machines;
   std::vector<std::string> ways;
-  const Plan open = Planner(model, forecast.demand.workload, machines.allocation)
-                        .best({.precision = wishes.precision, .offload = wishes.offload});
-  if (open.fits()) ways.push_back("with " + open.layout.flags());
+  // With the options that fix the layout lifted, and the least offload that the table lacks.
+  const Planner planner(model, forecast.demand.workload, machines.allocation);
+  for (const Offload offload : {Offload::kNone, Offload::kOptimizer, Offload::kAll}) {
+    const Plan open = planner.best({.precision = wishes.precision, .offload = offload});
+    if (open.fits()) ways.push_back("with " + open.layout.flags());
+    if (open.fits() || forecast.fastest) break;
+  }
   if (forecast.fastest) ways.push_back("with " + forecast.extra_flags);
   if (const auto nodes = fewest_nodes(forecast, model, wishes)) {
     const bool is_allowed = *nodes <= machines.node.max_nodes.value_or(*nodes);
@@ -83,7 +90,8 @@ std::string what_would_fit(const Forecast& forecast, const Model& model, const M
   if (fits_with_lora(forecast, choice, wishes)) {
     ways.push_back(fmt::format("with LoRA (--lora-r {})", kLoraRank));
   }
-  if (ways.empty()) return "Neither more nodes nor LoRA would do; lower --max-length, or find more memory";
+  if (ways.empty())
+    return "Neither more nodes nor LoRA would do; lower --max-length, or find more memory";
   return fmt::format("It would fit {}", fmt::join(ways, ", or "));
 }
 

@@ -14,7 +14,8 @@ using Words = std::vector<std::string>;
 
 std::string shell_word(const std::string& word) {
   const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("%+,-./:=@_").find(static_cast<char>(c)) != std::string_view::npos;
+    return std::isalnum(c) != 0 ||
+           std::string_view("%+,-./:=@_").find(static_cast<char>(c)) != std::string_view::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
   std::string text = "'";
@@ -37,7 +38,8 @@ void add_job_arguments(const Words& arguments, Words& words) {
         is_flag(word) ? find_option(word.substr(0, equals).substr(2)).option : nullptr;
     if (option == nullptr || option->steps != kPlan) {
       words.push_back(word);
-    } else if (equals == std::string::npos && i + 1 < arguments.size() && !is_flag(arguments[i + 1])) {
+    } else if (equals == std::string::npos && i + 1 < arguments.size() &&
+               !is_flag(arguments[i + 1])) {
       ++i;
     }
   }

@@ -44,8 +44,8 @@ HeldOut measure_held_out(const Dataset& dataset, const Options& options) {
   Example example;
   for (int64_t i = 0; i < read; ++i) {
     dataset.read(Split::kEval, i * held_out.count / read, example);
-    const int64_t target =
-        std::find(example.is_target.rbegin(), example.is_target.rend(), 0) - example.is_target.rbegin();
+    const int64_t target = std::find(example.is_target.rbegin(), example.is_target.rend(), 0) -
+                           example.is_target.rbegin();
     held_out.target = std::max(held_out.target, target);
     held_out.prompt = std::max(held_out.prompt, std::ssize(example.tokens) - target);
   }
@@ -94,6 +94,9 @@ Demand from_text(const TextSample& text, const Options& options, int64_t batch_s
   demand.basis = fmt::format("about {} examples, from the input files at {} bytes a token",
                              log::count(text.train_examples), kBytesAToken);
 
+  demand.held_out.prompt = std::ranges::max(text.examples, {}, &TextSample::Lengths::prompt).prompt;
+  demand.held_out.target = std::ranges::max(text.examples, {}, &TextSample::Lengths::target).target;
+
   Workload seen;
   const int64_t examples = std::clamp<int64_t>(text.train_examples, 1, batch_size);
   for (size_t next = 0; next < text.examples.size();) {
@@ -129,7 +132,8 @@ Demand find_demand(const Options& options, const Model& model, int ranks) {
     throw InputError("a plan takes at most {} examples a step; --batch-size doesn't count tokens",
                      log::count(kLargestBatch));
   }
-  if (const auto dataset = open_dataset(options)) return from_dataset(*dataset, options, batch_size);
+  if (const auto dataset = open_dataset(options))
+    return from_dataset(*dataset, options, batch_size);
   const TextSample text = sample_text(options, model.architecture == Architecture::kEncoderDecoder);
   if (!options.given("train_file")) return from_options(text, options, batch_size);
   if (text.examples.empty()) throw InputError("--train-file holds no records; check the files");

@@ -9,6 +9,7 @@
 #include "plan/advice.h"
 #include "store/model_folder.h"
 #include "train/layout_choice.h"
+#include "train/schedule.h"
 #include "train/source_model.h"
 
 namespace riata {
@@ -110,10 +111,9 @@ void explain_shortfall(Forecast& forecast, const Planner& planner, const Model& 
         "the text. Lower --max-length, or run riata-preprocess and plan again. {}",
         log::count(if_short->longest), mends));
   } else {
-    forecast.refusal = fmt::format("the run doesn't fit {}. {}",
-                                   forecast.fastest ? "without " + forecast.extra_flags
-                                                    : "in any of these layouts",
-                                   mends);
+    forecast.refusal =
+        fmt::format("the run doesn't fit {}. {}",
+                    forecast.fastest ? "without offload" : "in any of these layouts", mends);
   }
 }
 
@@ -130,6 +130,8 @@ Forecast make_forecast(const Options& options) {
   forecast.blocks = model.blocks();
   forecast.demand = find_demand(options, model, machines.allocation.ranks);
 
+  // Its mistakes would otherwise show only once the job has started.
+  const LearningRate checked(options, options.if_given<int64_t>("total_num_steps").value_or(1));
   const LayoutWishes wishes = read_wishes(options, model, machines.allocation);
   // A site's figure is for 16 bits.
   if (wishes.precision == at::kFloat) forecast.machines.allocation.flops = 0;
@@ -139,7 +141,8 @@ Forecast make_forecast(const Options& options) {
   forecast.fastest = find_fastest(forecast.layouts);
   const Plan& chosen = forecast.fastest ? forecast.layouts[*forecast.fastest] : forecast.as_given;
   forecast.extra_flags = flags_beyond(wishes, chosen.layout);
-  if (!forecast.as_given.fits()) explain_shortfall(forecast, planner, model, choice, wishes, options);
+  if (!forecast.as_given.fits())
+    explain_shortfall(forecast, planner, model, choice, wishes, options);
 
   if (const auto steps = forecast.demand.steps) {
     forecast.cost = estimate_cost(chosen, *steps, machines, options);

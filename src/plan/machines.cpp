@@ -84,8 +84,9 @@ Allocation allocate(const Options& options, const Machines& machines) {
   const Partition& node = machines.node;
   const bool gpus = node.gpus > 0;
   if (!options.given("memory_limit") && !(gpus ? node.gpu_memory : node.memory)) {
-    throw InputError("the memory of these {} is unknown; give {}", gpus ? "GPUs" : "nodes",
-                     gpus ? "--gpu-memory, such as 40G" : "--gpus and --gpu-memory, or --host-memory");
+    throw InputError(
+        "the memory of these {} is unknown; give {}", gpus ? "GPUs" : "nodes",
+        gpus ? "--gpu-memory, such as 40G" : "--gpus and --gpu-memory, or --host-memory");
   }
   const int ranks = count_ranks(options, machines);
   const int ranks_per_node = divide_up(ranks, machines.nodes);

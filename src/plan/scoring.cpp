@@ -30,7 +30,8 @@ struct Scorer {
 
   [[nodiscard]] Extent extent_of(int64_t examples, int64_t target) const {
     const auto labels = static_cast<double>(examples * target);
-    if (has_encoder()) return {rows_of(examples, target), rows_of(examples, held_out.prompt), labels};
+    if (has_encoder())
+      return {rows_of(examples, target), rows_of(examples, held_out.prompt), labels};
     return {rows_of(examples, std::min(held_out.prompt + target, model.max_length)), {}, labels};
   }
 
@@ -44,11 +45,12 @@ struct Scorer {
     scoring.device = loss.device();
     if (scoring.prompts > 0) {
       // All the prompts go through in one pass. The cache stays while the next batch is scored.
-      const Memory start = inference_memory(model, layout, allocation, extent_of(scoring.prompts, 1));
+      const Memory start =
+          inference_memory(model, layout, allocation, extent_of(scoring.prompts, 1));
       const double element = numerics_of(layout, allocation).element;
       const CacheWidths widths = cache_widths(model);
-      const int64_t length = std::min((has_encoder() ? 1 : held_out.prompt) + scoring.new_tokens,
-                                      model.max_length);
+      const int64_t length =
+          std::min((has_encoder() ? 1 : held_out.prompt) + scoring.new_tokens, model.max_length);
       const auto sequences = static_cast<double>(scoring.prompts * scoring.beams);
       const double grown = element * sequences * static_cast<double>(length + kCacheGrowth) *
                            static_cast<double>(widths.token);

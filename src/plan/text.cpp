@@ -16,7 +16,8 @@ std::string line(std::string_view label, const std::string& text) {
 
 std::string describe_machines(const Machines& machines) {
   const Allocation& allocation = machines.allocation;
-  std::string text = machines.site ? machines.site->title + " " : (machines.are_here ? "here, " : "");
+  std::string text =
+      machines.site ? machines.site->title + " " : (machines.are_here ? "here, " : "");
   if (!machines.node.name.empty()) text += machines.node.name + ", ";
   const std::string kind = machines.node.gpu.empty() ? "GPU" : machines.node.gpu + " GPU";
   text += fmt::format("{} of {} with {} each", counted(machines.nodes, "node"),
@@ -35,9 +36,10 @@ std::string describe_run(const Forecast& forecast) {
   }
   return line("Model", model + ", in " + forecast.as_given.layout.precision_name()) +
          line("Machines", describe_machines(forecast.machines)) + line("Data", demand.basis) +
-         line("Steps", fmt::format("{}{} each, of {:.0f} tokens on average and {} at most",
+         line("Steps", fmt::format("{}{} each, of {} tokens on average and {} at most",
                                    demand.steps ? log::count(*demand.steps) + ", with " : "",
-                                   counted(demand.batch_size, "example"), demand.mean_length(),
+                                   counted(demand.batch_size, "example"),
+                                   log::count(std::llround(demand.mean_length())),
                                    log::count(demand.workload.longest)));
 }
 
@@ -55,7 +57,8 @@ std::string layout_name(const Layout& layout, const Allocation& allocation) {
 }
 
 std::string layout_table(const Forecast& forecast) {
-  constexpr std::string_view kRow = "{:1} {:<26}{:>7}{:>10}{:>8}{:>7}{:>7}{:>7}{:>8}{:>8}{:>7}{:>7}{:>8}  {}\n";
+  constexpr std::string_view kRow =
+      "{:1} {:<26}{:>7}{:>10}{:>8}{:>7}{:>7}{:>7}{:>8}{:>8}{:>7}{:>7}{:>8}  {}\n";
   const Allocation& allocation = forecast.machines.allocation;
   const auto gib = [](double bytes) {
     return fmt::format("{:.{}f}", bytes / 0x1p30, bytes < 10 * 0x1p30 ? 2 : 1);
@@ -68,22 +71,23 @@ std::string layout_table(const Forecast& forecast) {
   for (size_t i = 0; i < forecast.layouts.size(); ++i) {
     const Plan& plan = forecast.layouts[i];
     const Memory& memory = plan.memory;
-    const double host = (allocation.gpus ? memory.host : memory.device()) * allocation.ranks_per_node;
+    const double host =
+        (allocation.gpus ? memory.host : memory.device()) * allocation.ranks_per_node;
     const bool device_is_full = memory.device() > allocation.device_memory;
-    table += fmt::format(
-        kRow, forecast.fastest == i ? "*" : "", layout_name(plan.layout, allocation),
-        plan.layout.micro_batch_tokens, fmt::format("{}/{}", plan.layout.recompute, forecast.blocks),
-        gib(memory.weights), gib(memory.gradients), gib(memory.optimizer), gib(memory.activations),
-        gib(memory.buffers), gib(memory.runtime), gib(memory.device()), gib(host),
-        fmt::format("{:.2f}", plan.time.total),
-        plan.fits() ? "yes" : (device_is_full ? "no" : "no (host)"));
+    table += fmt::format(kRow, forecast.fastest == i ? "*" : "",
+                         layout_name(plan.layout, allocation), plan.layout.micro_batch_tokens,
+                         fmt::format("{}/{}", plan.layout.recompute, forecast.blocks),
+                         gib(memory.weights), gib(memory.gradients), gib(memory.optimizer),
+                         gib(memory.activations), gib(memory.buffers), gib(memory.runtime),
+                         gib(memory.device()), gib(host), fmt::format("{:.2f}", plan.time.total),
+                         plan.fits() ? "yes" : (device_is_full ? "no" : "no (host)"));
   }
   return table + "\n";
 }
 
 std::string describe_scoring(const Scoring& scoring) {
-  std::string text = fmt::format("{} a rank: weights {}", log::bytes(scoring.device),
-                                 log::bytes(scoring.weights));
+  std::string text =
+      fmt::format("{} a rank: weights {}", log::bytes(scoring.device), log::bytes(scoring.weights));
   if (scoring.prompts > 0) {
     text += fmt::format(", key-value cache {} ({}, {}, {})", log::bytes(scoring.cache),
                         counted(scoring.prompts, "prompt"), counted(scoring.beams, "beam"),
@@ -92,15 +96,15 @@ std::string describe_scoring(const Scoring& scoring) {
   return text + (scoring.fits ? "; fits" : "; doesn't fit");
 }
 
-std::string describe_disk(const Disk& disk, double checkpoint) {
+std::string describe_disk(const Disk& disk, const Forecast& forecast) {
   const std::string text =
       disk.is_local
           ? fmt::format("{} a node with --local-dir", log::bytes(disk.needed))
           : fmt::format("{} in the run folder, for {} of {}", log::bytes(disk.needed),
-                        counted(disk.checkpoints, "checkpoint"), log::bytes(checkpoint));
+                        counted(disk.checkpoints, "checkpoint"), log::bytes(forecast.checkpoint));
   if (!disk.room) return text + "; no limit is known";
-  return fmt::format("{}; {} in {}", text, disk.fits() ? "fits" : "doesn't fit",
-                     log::bytes(*disk.room));
+  return fmt::format("{}; {} in {}{}", text, disk.fits() ? "fits" : "doesn't fit",
+                     log::bytes(*disk.room), forecast.machines.site ? "" : " free here");
 }
 
 std::string describe_cost(const Forecast& forecast) {
@@ -110,7 +114,8 @@ std::string describe_cost(const Forecast& forecast) {
   if (cost.service_units) text += fmt::format(", {:.1f} service units", *cost.service_units);
   if (cost.money) text += fmt::format(", costing {:.2f}", *cost.money);
   if (cost.jobs > 1) text += fmt::format("; allow {0} jobs (riata-submit --chain {0})", cost.jobs);
-  const Allocation rated = with_rates(forecast.machines.allocation, forecast.as_given.layout.precision);
+  const Allocation rated =
+      with_rates(forecast.machines.allocation, forecast.as_given.layout.precision);
   return line("Estimate", text) +
          line("Assuming",
               fmt::format("up to {:.0f}% of {:g} TFLOP/s, {:g} GB/s within a node and {:g} between "
@@ -126,7 +131,7 @@ std::string as_text(const Forecast& forecast, const std::string& command) {
   std::string text = describe_run(forecast) + layout_table(forecast);
   if (forecast.scoring) text += line("Evaluation", describe_scoring(*forecast.scoring));
   for (const Disk& disk : forecast.disks) {
-    text += line(disk.is_local ? "Local disk" : "Shared disk", describe_disk(disk, forecast.checkpoint));
+    text += line(disk.is_local ? "Local disk" : "Shared disk", describe_disk(disk, forecast));
   }
   if (!command.empty()) text += describe_cost(forecast);
   for (const std::string& warning : forecast.warnings) text += line("Warning", warning);

@@ -81,7 +81,9 @@ Reading read_start(const std::vector<InputFile>& files, const Options& options,
     }
     double bytes = 0;
     for (const InputFile& file : files) bytes += static_cast<double>(file.size);
-    reading.total *= bytes / static_cast<double>(std::max<uint64_t>(reader.bytes_read(), 1));
+    // A table's reader counts a batch of rows only once it has passed it.
+    reading.total *=
+        bytes / static_cast<double>(std::max<uint64_t>(reader.bytes_read(), tokens + 1));
     break;
   }
   return reading;
@@ -100,9 +102,14 @@ TextSample sample_text(const Options& options, bool has_encoder) {
   const auto longest = static_cast<int64_t>(rules.max_length);
   const auto longest_target = static_cast<int64_t>(rules.max_target_length);
   TextSample sample{.task = rules.task, .limit = {0, longest}};
+  // With no records to tell, options for generating answers say that there are some.
+  if (files.empty() && !options.given("task") && rules.task == Task::kCausal &&
+      (options.given("num_beams") || options.given("max_new_tokens"))) {
+    sample.task = Task::kSft;
+  }
   if (has_encoder) {
     sample.limit = {longest, longest_target};
-  } else if (has_targets(rules.task)) {
+  } else if (has_targets(sample.task)) {
     const int64_t target = std::min(longest_target, longest - 1);
     sample.limit = {longest - target, target};
   }
@@ -116,8 +123,9 @@ TextSample sample_text(const Options& options, bool has_encoder) {
   const double fraction = options.real("eval_fraction");
   sample.train_examples = std::llround(std::ceil(train.total * (1 - fraction)));
   const std::vector<InputFile> held_out = files_of(options, "eval_file");
-  sample.held_out_examples = std::llround(std::ceil(
-      held_out.empty() ? train.total * fraction : read_start(held_out, options, layout, rules).total));
+  sample.held_out_examples = std::llround(
+      std::ceil(held_out.empty() ? train.total * fraction
+                                 : read_start(held_out, options, layout, rules).total));
   return sample;
 }
 

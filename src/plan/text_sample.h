@@ -19,7 +19,7 @@ struct TextSample {
   };
 
   Task task = Task::kCausal;
-  Lengths limit;  // the longest example that the options allow
+  Lengths limit;                  // the longest example that the options allow
   std::vector<Lengths> examples;  // spread over what was read; empty without --train-file
   int64_t train_examples = 0;
   int64_t held_out_examples = 0;

@@ -46,11 +46,20 @@ constexpr const char* kFull = R"({
 
 TEST_F(DeepSpeed, KeysBecomeOptions) {
   expect(kFull, {"--per-device-train-batch-size", "4", "--zero", "auto"},
-         {{"precision", "fp16"}, {"initial_loss_scale", "4096"}, {"learning_rate", "0.0003"},
-          {"adam_beta1", "0.8"}, {"adam_beta2", "0.95"}, {"adam_epsilon", "1e-06"},
-          {"weight_decay", "0.1"}, {"lr_scheduler", "warmupdecaylr"}, {"warmup_steps", "100"},
-          {"total_num_steps", "1000000000"}, {"zero", "3"}, {"offload", "all"},
-          {"max_grad_norm", "0.5"}, {"batch_size", "48"}});
+         {{"precision", "fp16"},
+          {"initial_loss_scale", "4096"},
+          {"learning_rate", "0.0003"},
+          {"adam_beta1", "0.8"},
+          {"adam_beta2", "0.95"},
+          {"adam_epsilon", "1e-06"},
+          {"weight_decay", "0.1"},
+          {"lr_scheduler", "warmupdecaylr"},
+          {"warmup_steps", "100"},
+          {"total_num_steps", "1000000000"},
+          {"zero", "3"},
+          {"offload", "all"},
+          {"max_grad_norm", "0.5"},
+          {"batch_size", "48"}});
   expect(R"({"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"},
                                    "offload_param": {"device": "cpu"}}})",
          {}, {{"offload", "optimizer"}});
@@ -71,13 +80,17 @@ TEST_F(DeepSpeed, AutoIsLeftToTheFlagsAndAnAbsentKeyHasDeepSpeedsDefault) {
       "gradient_accumulation_steps": 1,
       "optimizer": {"type": "AdamW", "params": {"lr": "auto", "betas": "auto"}}})";
   expect(open, {}, {{"learning_rate", "5e-05"}, {"precision", "auto"}});
-  expect(open, {"--learning-rate", "0.5", "--bf16"}, {{"learning_rate", "0.5"}, {"precision", "bf16"}});
+  expect(open, {"--learning-rate", "0.5", "--bf16"},
+         {{"learning_rate", "0.5"}, {"precision", "bf16"}});
   EXPECT_FALSE(read(open, {"--batch-size", "7"}).given("gradient_accumulation_steps"));
 
   const std::string bare = R"({"scheduler": {"type": "WarmupLR"},
       "optimizer": {"type": "AdamW", "params": {"torch_adam": true}}})";
-  expect(bare, {}, {{"learning_rate", "0.001"}, {"warmup_steps", "1000"}, {"weight_decay", "0.01"},
-                    {"precision", "fp32"}});
+  expect(bare, {},
+         {{"learning_rate", "0.001"},
+          {"warmup_steps", "1000"},
+          {"weight_decay", "0.01"},
+          {"precision", "fp32"}});
   expect(bare, {"--warmup-ratio", "0.1", "--learning-rate", "0.5"},
          {{"learning_rate", "0.5"}, {"warmup_steps", "0"}});
 }
@@ -92,33 +105,37 @@ TEST_F(DeepSpeed, AConflictNamesBoth) {
            {"--bf16", "true", "fp16.enabled"},
            {"--batch-size", "8", "train_batch_size"},
            {"--gradient-accumulation-steps", "3", "gradient_accumulation_steps"}}) {
-    EXPECT_THAT(refusal(kFull, {flag, value}), AllOf(HasSubstr(flag), HasSubstr("ds.json: " + key)));
+    EXPECT_THAT(refusal(kFull, {flag, value}),
+                AllOf(HasSubstr(flag), HasSubstr("ds.json: " + key)));
   }
-  EXPECT_THAT(refusal(kFull, {folder.write("r.toml", "\nmax_grad_norm = 1")}),
-              AllOf(HasSubstr("r.toml, line 2"), HasSubstr("gradient_clipping disagree (1 and 0.5)")));
+  EXPECT_THAT(
+      refusal(kFull, {folder.write("r.toml", "\nmax_grad_norm = 1")}),
+      AllOf(HasSubstr("r.toml, line 2"), HasSubstr("gradient_clipping disagree (1 and 0.5)")));
   EXPECT_THAT(refusal(R"({"bf16": {"enabled": false}})", {"--bf16"}), HasSubstr("--bf16 and "));
   EXPECT_THAT(refusal(R"({"train_batch_size": 8})", {"--per-device-train-batch-size", "2"}),
               HasSubstr("both set the batch size"));
 }
 
 TEST_F(DeepSpeed, WhatWouldChangeTheResultIsRefused) {
-  for (const auto& [json, message] : std::vector<std::array<std::string, 2>>{
-           {R"({"optimizer": {"type": "Lamb"}})", "optimizer.type is lamb"},
-           {R"({"optimizer": {"type": "Adam", "params": {"adam_w_mode": false, "weight_decay": 1}}})",
-            "adam_w_mode is false"},
-           {R"({"optimizer": {"type": "Adam", "params": {"amsgrad": true}}})", "amsgrad is true"},
-           {R"({"optimizer": {"type": "Adam", "params": {"betas": [0.9]}}})", "two numbers"},
-           {R"({"scheduler": {"type": "OneCycle"}})", "scheduler.type is onecycle"},
-           {R"({"scheduler": {"type": "WarmupDecayLR"}, "optimizer": {"type": "Adam", "params": {"lr": 1}}})",
-            "disagree (0.001 and 1)"},
-           {R"({"zero_optimization": {"zero_quantized_weights": true}})", "zero_quantized_weights"},
-           {R"({"zero_optimization": {"offload_param": {"device": "nvme"}}})", "only to host memory"},
-           {R"({"zero_optimization": {"stage": 4}})", "stage takes one of"},
-           {R"({"fp16": {"enabled": true}, "bf16": {"enabled": true}})", "disagree"},
-           {R"({"train_batch_size": 10, "gradient_accumulation_steps": 4})", "parts of 4"},
-           {R"({"gradient_cliping": 1})", "check its spelling"},
-           {"{\n\"a\": 1,\n}", "line 3"},
-           {"[]", "must hold a JSON object"}}) {
+  for (
+      const auto& [json, message] : std::vector<std::array<std::string, 2>>{
+          {R"({"optimizer": {"type": "Lamb"}})", "optimizer.type is lamb"},
+          {R"({"optimizer": {"type": "Adam", "params": {"adam_w_mode": false, "weight_decay": 1}}})",
+           "adam_w_mode is false"},
+          {R"({"optimizer": {"type": "Adam", "params": {"amsgrad": true}}})", "amsgrad is true"},
+          {R"({"optimizer": {"type": "Adam", "params": {"betas": [0.9]}}})", "two numbers"},
+          {R"({"scheduler": {"type": "OneCycle"}})", "scheduler.type is onecycle"},
+          {R"({"scheduler": {"type": "WarmupDecayLR"}, "optimizer": {"type": "Adam", "params": {"lr": 1}}})",
+           "disagree (0.001 and 1)"},
+          {R"({"zero_optimization": {"zero_quantized_weights": true}})", "zero_quantized_weights"},
+          {R"({"zero_optimization": {"offload_param": {"device": "nvme"}}})",
+           "only to host memory"},
+          {R"({"zero_optimization": {"stage": 4}})", "stage takes one of"},
+          {R"({"fp16": {"enabled": true}, "bf16": {"enabled": true}})", "disagree"},
+          {R"({"train_batch_size": 10, "gradient_accumulation_steps": 4})", "parts of 4"},
+          {R"({"gradient_cliping": 1})", "check its spelling"},
+          {"{\n\"a\": 1,\n}", "line 3"},
+          {"[]", "must hold a JSON object"}}) {
     EXPECT_THAT(refusal(json), HasSubstr(message)) << json;
   }
 }

@@ -1,0 +1,194 @@
+"""riata-plan, from configs of the published sizes. test_memory.py holds it to measured memory."""
+
+import json
+import re
+import shlex
+
+import pytest
+from support import ROOT, riata, run, sample_lines
+
+GIB = 2**30
+LLAMA_8B = {
+    "model_type": "llama",
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 131072,
+    "vocab_size": 128256,
+    "tie_word_embeddings": False,
+}
+FLAN_T5_XXL = {
+    "model_type": "t5",
+    "d_model": 4096,
+    "d_ff": 10240,
+    "d_kv": 64,
+    "num_heads": 64,
+    "num_layers": 24,
+    "feed_forward_proj": "gated-gelu",
+    "vocab_size": 32128,
+    "tie_word_embeddings": False,
+}
+SITE = """
+title = "Ranch"
+default_partition = "big"
+scratch_gb = 250
+minimum_charge_minutes = 30
+[partitions.big]
+select = "--constraint=gpu&big"
+gpus = 4
+gpu_memory_gib = 80
+memory_gb = 512
+local_disk_gb = 100
+max_nodes = 4
+max_hours = 2
+service_units = 5
+"""
+
+
+@pytest.fixture
+def plan(tmp_path):
+    """Runs riata-plan on a folder that holds only `config`."""
+
+    def with_config(config, *words, **options):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        options = {"model": tmp_path, "run_dir": tmp_path / "run"} | options
+        result = riata("plan", *words, env={"RIATA_ROOT": ROOT}, **options)
+        return json.loads(result.stdout) if options.get("json") else result
+
+    return with_config
+
+
+@pytest.fixture
+def site(tmp_path):
+    path = tmp_path / "ranch.toml"
+    path.write_bytes(b"\xef\xbb\xbf" + SITE.replace("\n", "\r\n").encode())
+    return path
+
+
+def state(layout):
+    return sum(layout["memory"][kind] for kind in ("weights", "gradients", "optimizer"))
+
+
+def test_flan_t5_xxl_fits_on_eight_gpus_without_offload(plan):
+    lengths = {"max_length": 512, "max_target_length": 129, "num_beams": 4, "batch_size": 64}
+    found = plan(FLAN_T5_XXL, gpus=8, gpu_memory="40G", json=True, **lengths)
+    assert found["parameters"] == 11_135_332_352
+    assert found["fits"] and found["layout"]["offload"] == "none"
+    assert state(found["layout"]) == pytest.approx(18 * found["parameters"] / 8, rel=0.01)
+    # Keys and values in bf16 for 24 layers: of 16 sources, and of 64 beams with some spare room.
+    a_token = 24 * 2 * 4096 * 2
+    expected = a_token * (16 * 512 + 64 * 129)
+    assert expected <= found["evaluation"]["cache"] <= 1.1 * expected
+
+
+def test_llama_on_lonestar6(plan):
+    assert plan(LLAMA_8B, site="lonestar6", lora_r=16, json=True)["fits"]
+
+    two = plan(LLAMA_8B, site="Lonestar6", partition="gpu-a100", nodes=2, json=True)
+    assert two["parameters"] == 8_030_261_248
+    assert two["fits"] and state(two["layout"]) / GIB == pytest.approx(22.4, abs=0.1)
+    fitting = [layout for layout in two["layouts"] if layout["fits"]]
+    assert two["layouts"][two["fastest"]] == min(fitting, key=lambda it: it["step_seconds"])
+
+    one = plan(LLAMA_8B, site="lonestar6", json=True, expect=2)
+    assert state(one["layout"]) > 40 * GIB
+    assert {layout["offload"] for layout in one["layouts"] if layout["fits"]} == {
+        "optimizer",
+        "all",
+    }
+    text = plan(LLAMA_8B, site="lonestar6", expect=2)
+    assert re.search(r"without offload.* --offload \w+, or on 2 nodes, or with LoRA", text.stderr)
+    assert re.fullmatch(r"sbatch -p gpu-a100 -N 1 .* --offload \w+", text.stdout.splitlines()[-1])
+
+
+def test_the_nodes_that_are_advised_are_the_fewest_that_fit(plan):
+    small = {"gpus": 2, "gpu_memory": "16G", "host_memory": "32G", "max_length": 512}
+    refused = plan(LLAMA_8B, expect=2, **small)
+    assert "sbatch" not in refused.stdout
+    nodes = int(re.search(r"on (\d+) nodes", refused.stderr)[1])
+    assert plan(LLAMA_8B, nodes=nodes, json=True, **small)["fits"]
+    assert not plan(LLAMA_8B, nodes=nodes - 1, json=True, expect=None, **small)["fits"]
+
+
+def test_hours_cost_and_disks(plan, site):
+    options = {"site": site, "nodes": 2, "price": 3, "json": True}
+    found = plan(LLAMA_8B, max_steps=10000, local_dir="/tmp", **options)
+    hours = 10000 * found["layout"]["step_seconds"] / 3600
+    assert found["seconds"] == pytest.approx(3600 * hours)
+    assert (found["service_units"], found["money"]) == pytest.approx((10 * hours, 6 * hours))
+    assert found["time_limit_minutes"] == 120 and found["jobs"] >= hours / 2 > 1
+    checkpoint = 12 * found["parameters"]
+    assert found["shared_disk"] == {"needed": 3 * checkpoint, "room": 250e9, "fits": False}
+    assert found["local_disk"] == {"needed": 4 * checkpoint, "room": 100e9, "fits": False}
+    assert sum("the checkpoints don't fit" in warning for warning in found["warnings"]) == 2
+
+    short = plan(LLAMA_8B, max_steps=1, keep=1, **options)
+    assert short["service_units"] == 5 and short["warnings"] == []
+
+
+def test_the_sbatch_line_keeps_the_jobs_arguments_as_text(plan, site, tmp_path):
+    template = "it's $(date) `a` {text}\n"
+    words = ["--nodes=2", "--source-template", template, "--price", "1", "--lora-r", "8"]
+    command = shlex.split(plan(LLAMA_8B, *words, site=site, json=True)["command"])
+    assert command[:6] == ["sbatch", "--constraint=gpu&big", "-N", "2", "-t", "2:00:00"]
+    assert command[6].endswith("jobs/finetune.sh")
+    assert command[7:11] == ["--source-template", template, "--lora-r", "8"]
+    run("riata-options", "--job", "finetune", *command[7:])
+
+
+def test_warnings_of_the_batch_and_the_evaluation(plan):
+    options = {"site": "lonestar6", "lora_r": 8, "task": "sft", "json": True}
+    (idle,) = plan(LLAMA_8B, batch_size=2, **options)["warnings"]
+    assert "too small to keep 3 GPUs busy" in idle
+    (full,) = plan(LLAMA_8B, num_beams=8, **options)["warnings"]
+    smaller = re.search(r"evaluation doesn't fit; give --eval-batch-size (\d+)", full)[1]
+    assert plan(LLAMA_8B, num_beams=8, eval_batch_size=smaller, **options)["evaluation"]["fits"]
+
+
+def test_short_text_is_not_refused_for_a_length_that_it_lacks(plan, tmp_path):
+    text = tmp_path / "text.txt"
+    text.write_text("\n".join(sample_lines(101)))
+    options = {"site": "lonestar6", "lora_r": 8, "max_length": 131072, "epochs": 2, "json": True}
+    found = plan(LLAMA_8B, train_file=text, **options)
+    assert found["steps"] == 8 and "only if its examples are short" in found["warnings"][0]
+    plan(LLAMA_8B, train_file=text, concatenate=True, expect=2, **options)
+
+
+def test_the_plan_for_here_is_what_training_chooses(workload, tmp_path):
+    options = {"batch_size": 20, "epochs": 1, "memory_limit": "2G", "device": "cpu"}
+    source = {"model": workload.model, "dataset": workload.dataset}
+    found = json.loads(riata("plan", json=True, env={"RIATA_RANKS": 3}, **source, **options).stdout)
+    assert (found["ranks"], found["steps"]) == (3, 3)
+    assert found["longest_example"] == max(len(e["input_ids"]) for e in workload.train_examples)
+    assert found["layout"]["flags"] in workload.train(tmp_path, ranks=3, **options).stdout
+
+
+def test_every_site_is_read(plan):
+    for path in (ROOT / "jobs" / "sites").glob("*.toml"):
+        gpus = {"gpus": 4, "gpu_memory": "40G"} if path.stem == "slurm" else {}
+        command = plan(LLAMA_8B, site=path.stem, lora_r=8, json=True, **gpus)["command"]
+        (script,) = (word for word in shlex.split(command) if word.endswith(".sh"))
+        assert (ROOT / script).is_file()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"site": "lonestar"}, "give one of frontera, lonestar6"),
+        ({"site": "lonestar6", "partition": "gpu"}, "give --partition one of gpu-a100"),
+        ({"site": "lonestar6", "nodes": 9}, "at most 8"),
+        ({"site": "frontera", "bf16": True}, "have no bf16"),
+        ({"gpus": 2}, "give --gpu-memory"),
+        ({"site": "vista", "train_file": "missing.txt"}, "missing.txt"),
+    ],
+)
+def test_mistakes_name_their_mend(plan, options, message):
+    assert message in plan(LLAMA_8B, expect=2, **options).stderr
+
+
+def test_a_broken_site_and_a_misplaced_flag(plan, site):
+    site.write_text(SITE.replace("gpu_memory_gib = 80", 'gpu_memory_gib = "80 GB"'))
+    assert "line 9: gpu_memory_gib takes a number" in plan(LLAMA_8B, site=site, expect=2).stderr
+    assert "put -N before it" in riata("train", nodes=2, expect=2).stderr
