@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Creates conda-forge environments in Riata's cache. Sourced by env/run and the CI scripts.
+# Creates conda-forge environments in Riata's cache. Sourced by the scripts of env/ and .ci/.
 
 micromamba_version=2.9.0-0
 
@@ -58,9 +58,31 @@ package_specs() {
   done
 }
 
+# A scratch purge takes the files that haven't been read lately, and so spares the stamp. Looking
+# for all the others would take minutes there, so an environment keeps a list of one in 200.
+note_sample() {
+  (cd "$1" && find . -name __pycache__ -prune -o -type f -print) | awk 'NR % 200 == 0' \
+    >"$1/.riata-sample"
+}
+
+is_purged() {
+  local file files=0 lost=0
+  [[ -e $1/.riata-sample ]] || return 1
+  while IFS= read -r file; do
+    files=$((files + 1))
+    [[ -e $1/$file ]] || lost=$((lost + 1))
+  done <"$1/.riata-sample"
+  # An upgraded package accounts for a few.
+  ((lost * 20 > files))
+}
+
 install_packages() {
   local prefix=$1 verb=create manager
   shift
+  if [[ -e $prefix/.riata-specs ]] && is_purged "$prefix"; then
+    echo "riata: files of $prefix are gone, as after a scratch purge" >&2
+    rm -rf "$prefix/.riata-specs" "$cache/packages"
+  fi
   [[ $(cat "$prefix/.riata-specs" 2>/dev/null) == "$*" ]] && return
   manager=$(package_manager) || return
   # The stamp is written last, so a folder without one is an interrupted install.
@@ -72,6 +94,7 @@ install_packages() {
     tail -n 40 "$prefix.log" >&2
     return 1
   fi
+  note_sample "$prefix"
   echo "$*" >"$prefix/.riata-specs"
 }
 
@@ -95,4 +118,23 @@ install_pypi_packages() {
 # ensure_pypi_packages PREFIX SPEC...: adds pinned PyPI packages to an environment.
 ensure_pypi_packages() {
   with_lock "$1.lock" install_pypi_packages "$@" || die "could not add PyPI packages to $1"
+}
+
+build_jobs() { echo "${RIATA_BUILD_JOBS:-$(($(nproc) < 8 ? $(nproc) : 8))}"; }
+
+# build_with_log FOLDER CMD...: runs a build in its turn, and shows the log only if it fails.
+build_with_log() {
+  local folder=$1
+  mkdir -p "$folder"
+  with_lock "$folder.lock" logged_build "$@" && return
+  grep -v '^\[[0-9]*/[0-9]*\]' "$folder/build.log" | tail -n 100 >&2
+  die "the build failed; the whole log is $folder/build.log"
+}
+
+logged_build() {
+  # Ninja makes again whatever else a scratch purge takes, but these two hold the configuration.
+  if [[ -e $1/build.ninja && ! (-e $1/CMakeCache.txt && -e $1/CMakeFiles/rules.ninja) ]]; then
+    find "$1" -mindepth 1 -delete
+  fi
+  "${@:2}" >"$1/build.log" 2>&1
 }

@@ -1,5 +1,7 @@
 #include "cluster/session.h"
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -17,23 +19,39 @@ namespace {
 // How long a rank that has failed waits for the others to fail too.
 constexpr std::chrono::seconds kGrace{5};
 
-// srun without a working MPI plugin starts N worlds of one rank, which would each train alone.
+// Where a launcher tells each task how many it started, and which of them this is.
+struct Launcher {
+  const char* name;
+  const char* tasks;
+  const char* task;
+};
+
+// Slurm is last, since the others use srun to start one daemon a node.
+constexpr std::array kLaunchers{
+    Launcher{"Open MPI's mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"},
+    Launcher{"The launcher", "PMI_SIZE", "PMI_RANK"},
+    Launcher{"Hydra", "MPI_LOCALNRANKS", "MPI_LOCALRANKID"},
+    Launcher{"Slurm", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"}};
+
+// Another MPI's launcher, or srun without a working MPI plugin, starts N worlds of one rank, which
+// would each train alone.
 void check_launch(const World& world) {
-  const auto tasks = environment_variable("SLURM_STEP_NUM_TASKS");
-  // Hydra's and Open MPI's own launchers use srun only to start one daemon a node.
-  const bool by_mpirun = environment_variable("OMPI_COMM_WORLD_SIZE").has_value() ||
-                         environment_variable("MPI_LOCALNRANKS").has_value();
-  if (!tasks || by_mpirun || std::stoi(*tasks) <= world.size()) return;
-  // Every task takes itself for rank 0, so all but Slurm's first keep quiet.
-  if (environment_variable("SLURM_PROCID").value_or("0") != "0") {
+  const auto* launcher = std::ranges::find_if(kLaunchers, [](const Launcher& candidate) {
+    return environment_variable(candidate.tasks).has_value();
+  });
+  if (launcher == kLaunchers.end()) return;
+  const int tasks = std::stoi(environment_variable(launcher->tasks).value_or("0"));
+  if (tasks <= world.size()) return;
+  // Every task takes itself for rank 0, so all but the launcher's first keep quiet.
+  if (environment_variable(launcher->task).value_or("0") != "0") {
     static_cast<void>(std::signal(SIGTERM, SIG_IGN));  // as below
     std::this_thread::sleep_for(kGrace);
     std::_Exit(kExitBadInput);
   }
   throw InputError(
-      "Slurm started {} tasks, but MPI sees only {}: the launcher doesn't match the MPI that Riata "
+      "{} started {} tasks, but MPI sees only {}: the launcher doesn't match the MPI that Riata "
       "was built with; use srun --mpi=pmix, or that MPI's mpirun",
-      *tasks, world.size());
+      launcher->name, tasks, world.size());
 }
 
 bool all_ranks_failed(const Communicator& errors) {

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -55,13 +56,16 @@ class Training:
 
     def rank_pids(self):
         """By rank, of those that have started and not yet ended."""
-        pids = {}
-        for children in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
+        # MPICH's ranks are the children of a proxy.
+        pids, family = {}, [self.process.pid]
+        for pid in family:
             with contextlib.suppress(OSError):
-                for pid in children.read_text().split():
-                    for variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
-                        if variable.startswith(b"OMPI_COMM_WORLD_RANK="):
-                            pids[int(variable.partition(b"=")[2])] = int(pid)
+                environ = Path(f"/proc/{pid}/environ").read_bytes()
+                if rank := re.search(rb"(?:^|\0)(?:OMPI_COMM_WORLD|PMI)_RANK=(\d+)", environ):
+                    pids[int(rank[1])] = pid
+                    continue
+                for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                    family += map(int, children.read_text().split())
         return pids
 
     def signal(self, number, rank):

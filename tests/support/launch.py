@@ -15,7 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 DEFAULT_ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_btl": "self,sm",
+    "OMPI_MCA_btl": "^ofi,openib,tcp,uct",  # leaves shared memory, whose name changed in version 5
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_pml": "ob1",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
@@ -83,6 +84,14 @@ def run(*command, ranks=None, expect=0, timeout=300, env=None, cwd=None):
         message = f"{shlex.join(words)} exited with {result.code}, not {expect}:\n{result.output}"
         raise AssertionError(message)
     return result
+
+
+def program(folder, name, script, shell="/bin/bash"):
+    """Writes a stand-in for a command, and returns its path."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(f"#!{shell}\n{script}\n")
+    (folder / name).chmod(0o755)
+    return folder / name
 
 
 def flags_of(options):
