@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Chooses among the environments cpu, cuda12 and cuda13. Sourced by env/run, after conda.sh.
+# Chooses among the environments cpu, cuda12 and cuda13. Sourced after conda.sh.
 # shellcheck disable=SC2154
 
 # Prints the NVIDIA driver's major version, or nothing if this machine shows no GPU.
@@ -58,4 +58,25 @@ conda_specs() {
   package_specs build | grep -v -e "$own"
   package_specs "$1"
   package_specs test | grep -v -e "$own"
+}
+
+# install_specs FLAVOUR MPI: the same without what only the tests need, and without MPI and HDF5
+# unless MPI is `conda`.
+install_specs() {
+  local unwanted='ccache|gmock|gtest|pytorch'
+  if [[ $2 != conda ]]; then unwanted+='|hdf5|openmpi'; fi
+  package_specs build "$1" | grep -vE "^($unwanted)="
+}
+
+# ensure_compilers PREFIX FLAVOUR SPEC...: an environment with a compiler, which it makes CMake's.
+ensure_compilers() {
+  if [[ $2 != cpu ]]; then
+    # conda would refuse CUDA packages on a login node, which has no driver.
+    export CONDA_OVERRIDE_CUDA=${2#cuda}.9
+  fi
+  ensure_environment "$1" "gxx_$platform=14.4" "${@:3}"
+  CC=$1/bin/$(uname -m)-conda-linux-gnu-gcc
+  CXX=$1/bin/$(uname -m)-conda-linux-gnu-g++
+  export CC CXX
+  if [[ $2 != cpu ]]; then export CUDACXX=$1/bin/nvcc CUDAHOSTCXX=$CXX; fi
 }

@@ -32,8 +32,7 @@ def text_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cluster():
     """A running Slurm cluster of seven nodes with four CPUs each."""
-    if reason := slurm.unavailable_reason():
-        (pytest.fail if os.environ.get("RIATA_REQUIRE_SLURM") == "1" else pytest.skip)(reason)
+    slurm.require_cluster()
     with slurm.Cluster(nodes=7) as running:
         yield running
 

@@ -1,17 +1,12 @@
-"""Which environment env/run picks, and how the bundle treats a host that doesn't suit it."""
+"""What env/run and env/install set up, and how the bundle treats a host that doesn't suit it."""
 
 import os
 import shutil
 
 import pytest
 from support import ROOT, run
-
-
-def program(folder, name, script):
-    folder.mkdir(exist_ok=True)
-    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
-    (folder / name).chmod(0o755)
-    return f"{folder}:{os.environ['PATH']}"
+from support.launch import program
+from support.sites import LMOD, module_system
 
 
 def flavour_command(tmp_path, command, driver=None, wanted=None, installed=(), expect=0):
@@ -20,7 +15,7 @@ def flavour_command(tmp_path, command, driver=None, wanted=None, installed=(), e
         (tmp_path / "envs" / name).mkdir(parents=True)
         (tmp_path / "envs" / name / ".riata-specs").touch()
     env = {
-        "PATH": program(tmp_path / "bin", "nvidia-smi", smi),
+        "PATH": f"{program(tmp_path / 'bin', 'nvidia-smi', smi).parent}:{os.environ['PATH']}",
         "RIATA_CACHE": tmp_path,
         "RIATA_CUDA": wanted,
     }
@@ -77,3 +72,82 @@ def test_the_bundle_refuses_another_pytorch(tmp_path, version):
     shutil.copy(ROOT / "env/bundle/run", tmp_path)
     result = run(tmp_path / "run", "true", env={"PYTHONPATH": tmp_path}, expect=2)
     assert f"python3 has PyTorch {version}: this bundle needs PyTorch 2.11.0" in result.stderr
+
+
+# Notes its arguments, and makes an environment of 1,000 files and a CMake that does the same.
+MICROMAMBA = """
+echo "$*" >>"$CALLS/micromamba"
+mkdir -p "$4/bin" && cd "$4" && touch {1..1000}
+printf '#!/bin/sh\\necho "$*" >>"$CALLS/cmake"\\n' >bin/cmake && chmod +x bin/cmake
+"""
+
+
+@pytest.fixture
+def login_node(tmp_path):
+    """The variables of a login node with TACC's modules, on which nothing is really installed."""
+    if not LMOD.exists():
+        pytest.skip("needs Lmod")
+    program(tmp_path / "bin", "micromamba", MICROMAMBA)
+    program(tmp_path / "impi", "mpicxx", "")
+    program(tmp_path / "phdf5/bin", "h5pcc", "")
+    modules = {
+        "gcc/13.2.0": "",
+        "impi/21.11": f'prepend_path("PATH", "{tmp_path}/impi")',
+        "phdf5/1.14.6": f'setenv("TACC_HDF5_DIR", "{tmp_path}/phdf5")',
+    }
+    return module_system(tmp_path / "modules", modules) | {
+        "PATH": f"{tmp_path}/bin:/usr/bin:/bin",
+        "SCRATCH": tmp_path / "scratch",
+        "CALLS": tmp_path,
+        **dict.fromkeys(("RIATA_CACHE", "RIATA_BUILD_JOBS", "CUDAARCHS")),
+    }
+
+
+def packages_asked_for(tmp_path):
+    calls = (tmp_path / "micromamba").read_text().splitlines()
+    return [{word.split("=")[0] for word in call.split()} for call in calls]
+
+
+def test_installing_uses_the_sites_mpi_and_gpus(login_node, tmp_path):
+    output = run(ROOT / "env/install", "--site", "Lonestar6", env=login_node).stdout
+    assert f"module use {tmp_path}/scratch/riata/install/share/modulefiles" in output
+    (packages,) = packages_asked_for(tmp_path)
+    assert {"cuda-nvcc", "libtorch", "nccl", "libparquet"} <= packages
+    assert not packages & {"openmpi", "hdf5", "pytorch", "gtest", "transformers", "pytest"}
+    configure, build, _ = (tmp_path / "cmake").read_text().splitlines()
+    assert f"-DMPI_CXX_COMPILER={tmp_path}/impi/mpicxx " in configure
+    assert f"-DHDF5_C_COMPILER_EXECUTABLE={tmp_path}/phdf5/bin/h5pcc " in configure
+    assert "-DRIATA_MODULES=gcc/13.2.0 impi/21.11 phdf5/1.14.6 " in configure
+    assert "-DCMAKE_CUDA_ARCHITECTURES=80-real;90 " in configure
+    assert build.endswith("--parallel 2")
+
+
+def test_an_environment_is_made_again_only_after_a_purge(login_node, tmp_path):
+    command = (ROOT / "env/install", "--site=slurm", "--cpu", "--download-only")
+    run(*command, env=login_node)
+    run(*command, env=login_node)
+    (packages,) = packages_asked_for(tmp_path)
+    assert {"openmpi", "hdf5"} <= packages
+    assert not (tmp_path / "cmake").exists()
+
+    libraries = tmp_path / "scratch/riata/install/libraries"
+    for number in range(1, 990):
+        (libraries / str(number)).unlink()
+    assert "scratch purge" in run(*command, env=login_node).stderr
+    assert (libraries / "1").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "as in --site lonestar6"),
+        (["--site", "vista"], "could not load the modules gcc/14.2.0 openmpi phdf5"),
+        (["--site", "slurm", "--prefix", "my apps"], "move it later"),
+        (["--site", "slurm", "--mpi", "intel"], "give site or conda"),
+        (["--site", "slurm", "--gpu"], "no option --gpu"),
+    ],
+)
+def test_installing_refuses_before_any_download(login_node, tmp_path, flags, message):
+    result = run(ROOT / "env/install", *flags, env=login_node, cwd=tmp_path, expect=2)
+    assert message in result.stderr
+    assert not (tmp_path / "micromamba").exists()

@@ -1,7 +1,10 @@
 """riata-fetch, against the real hub client and against a stand-in for it with made-up models."""
 
+import hashlib
 import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -94,6 +97,7 @@ def test_a_lost_shard_is_downloaded_again(hub, place):
         (["org/empty"], "neither safetensors nor PyTorch weights"),
         (["/no/folder"], "neither a folder nor a hub name"),
         (["--weights"], "no option --weights"),
+        (["org/old", "--include", "a"], "add --dataset"),
         ([], "name a model"),
     ],
 )
@@ -104,7 +108,69 @@ def test_refusals(hub, words, message):
 @pytest.mark.parametrize(("job", "weights"), [("preprocess", False), ("finetune", True)])
 def test_a_job_fetches_what_it_needs(hub, tmp_path, job, weights):
     # The made-up files fail the first step, which comes after the download.
-    flags = ["--model", "org/sharded", "--train-file", "missing.txt"]
+    flags = ["--model", "org/sharded", "--train-file", ROOT / "README.md"]
     run(ROOT / f"jobs/{job}.sh", *flags, env=hub, cwd=tmp_path, expect=2)
     files = fetch("--tokenizer-only", "org/sharded", env=hub | OFFLINE)[1]
     assert (SHARDS[0] in files) == weights
+
+
+COMMIT = "a" * 40
+SERVED = {"1.0/train.txt": b"old\n", "2.0/train.txt": b"new\n", "config.json": b"{}"}
+
+
+class HubServer(BaseHTTPRequestHandler):
+    """Enough of the hub's protocol for its real client. Every repository has the same files."""
+
+    def do_GET(self):
+        path = self.path.split("?")[0]
+        status, headers = 200, {"X-Repo-Commit": COMMIT}
+        if "/tree/" in path:
+            entries = [{"path": name, "size": len(body)} for name, body in SERVED.items()]
+            body = json.dumps([entry | {"type": "file", "oid": COMMIT} for entry in entries])
+        elif path.startswith("/api/"):
+            files = [{"rfilename": name} for name in SERVED]
+            body = json.dumps({"id": "org/name", "sha": COMMIT, "siblings": files})
+        elif "/gated/" in path:
+            status, body = 401, ""
+            headers["X-Error-Code"] = "GatedRepo"
+        else:
+            body = SERVED[path.split(COMMIT + "/")[1]].decode()
+            headers["ETag"] = hashlib.sha1(body.encode()).hexdigest()
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body.encode())
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def local_hub(empty_cache):
+    with ThreadingHTTPServer(("127.0.0.1", 0), HubServer) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        quiet = {"HF_HUB_DISABLE_UPDATE_CHECK": 1, "HF_HUB_DISABLE_TELEMETRY": 1}
+        yield empty_cache | quiet | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
+        server.shutdown()
+
+
+def test_a_datasets_files_are_downloaded_and_restored(local_hub):
+    words = ("--dataset", "org/news", "--include", "2.0/*")
+    folder, names = fetch(*words, env=local_hub)
+    assert names == {"2.0"}
+    (folder / "2.0/train.txt").resolve().unlink()
+    assert fetch(*words, env=local_hub)[0] == folder
+    assert (folder / "2.0/train.txt").read_text() == "new\n"
+    refusal = run("riata-fetch", *words[:3], "3.0/*", env=local_hub, expect=2).stderr
+    assert "no file of org/news matches 3.0/*" in refusal
+
+
+def test_a_gated_models_refusal_is_explained(local_hub):
+    refusal = run("riata-fetch", "org/gated", env=local_hub, expect=2).stderr
+    assert "org/gated is gated" in refusal
+    assert "auth login" in refusal

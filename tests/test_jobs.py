@@ -2,14 +2,14 @@
 
 import math
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 from support import ROOT, read_metrics, run
 from support.gathering import load_whole, snapshot
-
-LMOD = Path("/usr/share/lmod/lmod/init/bash")
+from support.sites import LMOD
 
 # A login shell that knows nothing of Riata or its environment.
 CLEAN_SHELL = {"PATH": "/usr/local/bin:/usr/bin:/usr/sbin:/bin", "RIATA_ROOT": None}
@@ -57,8 +57,10 @@ def test_sbatch_on_two_nodes(cluster, tiny_gpt2, text_file, tmp_path):
     assert last == pytest.approx(total / count, rel=1e-5)
     assert [line["step"] for line in read_metrics(run_dir)] == list(range(1, 11))
 
+    (run_dir / "report.html").unlink()
     before = snapshot(run_dir)
     cluster.sbatch(*job, 3e-3, cwd=tmp_path)
+    (run_dir / "report.html").unlink()
     refusal = cluster.sbatch(*job, 1e-3, cwd=tmp_path, expect=2).output
     assert refusal.count("learning_rate was 0.003 and is now 0.001") == 1
     assert snapshot(run_dir) == before
@@ -72,22 +74,57 @@ def test_tasks_that_mpi_does_not_join_are_refused(cluster, tiny_gpt2, text_file,
     assert not (tmp_path / "run").exists()
 
 
-def test_a_moved_installation_runs_from_its_module(cluster, tmp_path):
+def test_another_mpis_launcher_is_refused(tmp_path):
+    """Intel MPI's and MPICH's launchers describe the job in these variables."""
+    result = run("riata-gather", env={"PMI_SIZE": 4, "PMI_RANK": 0}, cwd=tmp_path, expect=2)
+    assert "started 4 tasks, but MPI sees only 1" in result.stderr
+
+
+@pytest.fixture(scope="module")
+def installation(tmp_path_factory):
+    """CPack's tarball, unpacked under a name with a space."""
     build = Path(shutil.which("riata-options")).parents[1]
-    if not LMOD.exists() or not (build / "cmake_install.cmake").exists():
+    if not LMOD.exists() or not (build / "CPackConfig.cmake").exists():
         required = os.environ.get("RIATA_REQUIRE_SLURM") == "1"
         (pytest.fail if required else pytest.skip)("needs Lmod and a build folder")
-    run("cmake", "--install", build, "--prefix", tmp_path / "first")
-    root = (tmp_path / "first").rename(tmp_path / "my apps")
+    folder = tmp_path_factory.mktemp("installation")
+    # Under Ninja, CPack installs what is there and builds nothing.
+    run("cpack", "--config", build / "CPackConfig.cmake", "-B", folder)
+    (tarball,) = folder.glob("riata-*.tar.gz")
+    run("tar", "-xf", tarball, "-C", folder)
+    return (folder / tarball.name.removesuffix(".tar.gz")).rename(folder / "my apps")
+
+
+@pytest.mark.parametrize("language", ["lua", "tcl"])
+def test_a_moved_installation_loads_as_a_module(installation, tmp_path, language):
+    # Lmod can't read a Tcl file whose path has a space.
+    root = tmp_path / ("other apps" if language == "lua" else "apps")
+    shutil.copytree(installation, root, symlinks=True, copy_function=os.link)
+    if language == "tcl":
+        next(root.glob("share/modulefiles/riata/*.lua")).unlink()
 
     script = f'source {LMOD}; module use "$1"; module load riata; type -P riata-fetch; "${{@:2}}"'
     shell = ("bash", "-ec", script, "bash", root / "share/modulefiles")
     loaded = run(*shell, "printenv", "RIATA_ROOT", "TACC_RIATA_DIR", env=CLEAN_SHELL).stdout
     assert loaded.splitlines() == [str(root / "bin/riata-fetch"), str(root), str(root)]
-    assert "--tokenizer-only" in run(*shell, "riata-fetch", "--help", env=CLEAN_SHELL).stdout
+    assert "--chain" in run(*shell, "riata-submit", "--help", env=CLEAN_SHELL).stdout
+    described = run(*shell, "module", "help", "riata", env=CLEAN_SHELL).output
+    assert "sbatch -N 2 $RIATA_ROOT/jobs/finetune.sh" in described
 
+
+def test_a_moved_installation_runs(cluster, installation, tmp_path):
     # Not even the module is needed: Slurm knows which script was submitted.
-    recipe = root / "jobs/recipes/demo.toml"
-    job = ("-N2", root / "jobs/finetune.sh", recipe, "--max-steps", 2, "--run-dir", "run")
+    recipe = installation / "jobs/recipes/demo.toml"
+    job = ("-N2", installation / "jobs/finetune.sh", recipe, "--max-steps", 2, "--run-dir", "run")
     cluster.sbatch(*job, env=CLEAN_SHELL, cwd=tmp_path)
     load_with_tokenizer(tmp_path / "run/model")
+
+
+def test_the_check_reports_each_node_and_leaves_nothing(cluster, tmp_path):
+    flags = ("--run-dir", tmp_path / "run", "--local-dir", cluster.node_local)
+    output = cluster.sbatch("-w", "n3,n4", "-n3", ROOT / "jobs/check.sh", *flags).output
+    assert "3 rank(s) on 2 node(s)" in output
+    assert sorted(re.findall(r"n[34]: (\d) rank\(s\).* driver", output)) == ["1", "2"]
+    assert len(re.findall(r"MiB: [\d.]+ ms, [\d.]+ GB/s", output)) == 2
+    assert len(re.findall(r"n[34]: writes \d+ MB/s, .* free", output)) == 4
+    assert not [*tmp_path.iterdir(), *cluster.disk(3).glob(".riata-check*")]

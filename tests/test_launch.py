@@ -10,6 +10,7 @@ import pytest
 from support import ROOT, run
 
 JOBS = ROOT / "jobs"
+TEXT = str(ROOT / "docs/jobs.md")
 STEPS = ("tokenizer", "preprocess", "train", "gather")
 
 STAND_IN = f"""#!{sys.executable} -IS
@@ -33,7 +34,7 @@ class StandIns:
             self.add(f"riata-{step}", STAND_IN)
         path = f"{folder}:{os.environ['PATH']}"
         self.env = {"PATH": path, "OMP_NUM_THREADS": None, "CUDA_VISIBLE_DEVICES": ""}
-        self.flags = ["--model", str(folder), "--train-file", str(ROOT / "docs/jobs.md")]
+        self.flags = ["--model", str(folder), "--train-file", TEXT]
 
     def add(self, name, script):
         (self.folder / name).write_text(script)
@@ -59,8 +60,8 @@ def steps(tmp_path):
 @pytest.mark.parametrize(
     ("job", "flags", "order"),
     [
-        ("finetune", ["--train-file", "a"], ["preprocess"] * 2 + ["train"] * 2 + ["gather"]),
-        ("finetune", ["--dataset", "a.h5"], ["train", "train", "gather"]),
+        ("finetune", ["--train-file", TEXT], ["preprocess"] * 2 + ["train"] * 2 + ["gather"]),
+        ("finetune", ["--dataset", TEXT], ["train", "train", "gather"]),
         ("preprocess", ["--vocab-size", "300"], ["tokenizer"] * 2 + ["preprocess"] * 2),
         ("tokenizer", ["--vocab-size", "300"], ["tokenizer"] * 2),
         ("gather", [], ["gather"]),
@@ -123,7 +124,10 @@ def submit(request):
 
 
 def test_arguments_arrive_as_typed(submit, steps):
-    flags = ["--train-file", "a b", "$(touch x)", "`touch x`", '"q"', "it's", "*", "a\nb", "a;b\\"]
+    flags = ["--train-file", "a b", "$(touch x)", "`touch x`", '"q"', "it's", "*", "a;b\\"]
+    for name in flags[1:]:
+        (steps.folder / name).touch()
+    flags += ["--source-template", "a\nb"]
     submit(JOBS / "preprocess.sh", *flags, env=steps.env, cwd=steps.folder)
     assert [call["arguments"] for call in steps.calls()] == [flags] * 2
     assert {call["cwd"] for call in steps.calls()} == {str(steps.folder)}
@@ -142,8 +146,14 @@ def test_a_failed_step_ends_the_job_with_its_code(submit, steps, code):
     [
         ("finetune", ["--lerning-rate", "1"], {}, "--learning-rate"),
         ("finetune", ["--nodes", "2"], {}, "put -N before it"),
-        ("finetune", ["--model", "./a b", "--dataset", "a.h5"], {}, "./a b is neither a folder"),
+        ("finetune", ["--model", "./a b", "--dataset", TEXT], {}, "./a b is neither a folder"),
         ("finetune", ["--run-dir", "/no/run"], {}, "give --train-file"),
+        ("finetune", ["--dataset", "a.h5"], {}, "the dataset a.h5 doesn't exist"),
+        ("finetune", ["--model", "a/b", "--train-file", TEXT, "*.no"], {}, "no file matches *.no"),
+        ("preprocess", ["--vocab-size", "300", "--eval-file", "b"], {}, "no file matches b"),
+        ("finetune", ["--site", "lonestar"], {}, "one of: frontera lonestar6"),
+        ("finetune", ["--site"], {}, "--site needs a value"),
+        ("gather", ["--link", "train"], {}, "--link is for riata-submit"),
         ("preprocess", ["--zero", "3"], {}, "no step of this job reads --zero"),
         ("gather", [], {"RIATA_RANKS": "two"}, "RIATA_RANKS is 'two'"),
         ("gather", [], {"RIATA_LAUNCHER": "run"}, "RIATA_LAUNCHER is 'run'"),

@@ -1,11 +1,9 @@
 # shellcheck shell=bash
-# What the jobs and riata-fetch share: errors, options, and the tools of this installation.
+# What the jobs, riata-fetch and riata-submit share: options, and the tools of this installation.
 
-# refuse MESSAGE: ends with the exit code for bad input.
-refuse() {
-  echo "riata: error: $*" >&2
-  exit 2
-}
+root=$(dirname "$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")")
+# shellcheck source=jobs/lib/words.sh
+source "$root/jobs/lib/words.sh"
 
 # read_options JOB ARG...: checks the arguments as the steps will, and fills the array `option`.
 declare -A option
@@ -18,11 +16,35 @@ read_options() {
   ((option[exit_code] == 0)) || exit "${option[exit_code]}"
 }
 
-root=$(dirname "$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")")
+# pass_on WORD LEFT: adds a word to `arguments`, for a script that takes its own flags out of them;
+# LEFT is the count of words still to read. A recipe that follows such a flag goes first, or it
+# would join the list of a flag like --train-file.
+arguments=() expected_left=0
+pass_on() {
+  if [[ $1 != -* && $2 != "$expected_left" ]]; then
+    arguments=("$1" "${arguments[@]}")
+  else
+    arguments+=("$1")
+  fi
+  expected_left=$(($2 - 1))
+}
+
+# The loader would say only which file it lacks, once for each rank.
+check_libraries() {
+  local missing
+  [[ -x $root/bin/riata-train ]] || return 0
+  missing=$(ldd "$root"/bin/riata-{preprocess,train} 2>/dev/null | awk '/not found$/ {print $1}' |
+    sort -u | paste -sd' ') || true
+  [[ -z $missing ]] || refuse "the installation in $root can't find $missing. Load the modules" \
+    "that it was built with or, if a scratch purge has taken its files, install it again"
+}
+
 if [[ -x $root/bin/riata-options ]]; then
   PATH=$root/bin:$PATH
   # shellcheck source=/dev/null
   source "$root/jobs/lib/built-with.sh"
+elif [[ -e $root/share/modulefiles ]]; then
+  refuse "files of the installation in $root are gone, as after a scratch purge; install it again"
 elif ! type -P riata-options >/dev/null || [[ -n ${RIATA_ROOT:-} && ! $RIATA_ROOT -ef $root ]]; then
   # A checkout, whose executables aren't on PATH yet.
   if [[ -n ${RIATA_BUILD_DIR:-} && ${RIATA_ROOT:-} -ef $root ]]; then

@@ -1,12 +1,35 @@
 # shellcheck shell=bash
 # Runs the training step through signals, time limits and lost nodes.
-# shellcheck disable=SC2154 # `option`, `nodes` and `cpus` are set in common.sh and launch.sh.
+# shellcheck disable=SC2154 # `option`, `launcher`, `nodes` and `cpus` are set in common.sh and launch.sh.
 
 readonly run_again=75
 
 # Slurm's --signal=B:USR1 and `scancel -b` signal only this shell, which would die of it.
 stop_requested=false
 trap 'stop_requested=true' USR1
+
+# ibrun is a shell script, which would die of a signal and leave the ranks running. So the signal
+# goes to rank 0, which runs on this node and names its process in the run folder's lock.
+signal_first_rank() {
+  local owner
+  while kill -0 "$launcher_pid" 2>/dev/null; do
+    owner=$(sed -n 2p -- "${option[run_dir]}/lock" 2>/dev/null) || true
+    if [[ $owner =~ ^job\ $SLURM_JOB_ID\ \(process\ ([0-9]+)\ on\ "${HOSTNAME%%.*}"[.\)] ]]; then
+      kill -USR1 "${BASH_REMATCH[1]}" 2>/dev/null && return 0
+    fi
+    sleep 1 || true
+  done
+}
+
+pass_signal_on() {
+  stop_requested=true
+  if [[ $launcher == ibrun ]]; then
+    signal_first_rank
+  else
+    # srun and mpirun pass SIGUSR1 on to the ranks, but kill them on SIGTERM.
+    kill -USR1 "$launcher_pid" 2>/dev/null || true
+  fi
+}
 
 # train_once ARG...: sets `code` to the step's exit code.
 train_once() {
@@ -15,8 +38,7 @@ train_once() {
   # A trap doesn't run while a command is in the foreground.
   start_step model riata-train "$@" &
   launcher_pid=$!
-  # Both launchers pass SIGUSR1 on to the ranks, but kill them on SIGTERM.
-  trap 'stop_requested=true; kill -USR1 "$launcher_pid" 2>/dev/null || true' USR1 TERM
+  trap pass_signal_on USR1 TERM
   trap 'kill -TERM "$launcher_pid" 2>/dev/null; wait; exit 130' INT
   # A signal cuts `wait` short, so only one that begins after the launcher's end can be trusted.
   while kill -0 "$launcher_pid" 2>/dev/null; do wait "$launcher_pid" || true; done

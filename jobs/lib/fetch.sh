@@ -1,16 +1,25 @@
 #!/bin/bash
-# riata-fetch: downloads models into the cache where the steps look for them.
+# riata-fetch: downloads models and datasets into the cache where the steps look for them.
 set -euo pipefail
 
 # shellcheck source=jobs/lib/common.sh
 source "$(dirname "$(realpath "$0")")/common.sh"
 
 usage="Usage: riata-fetch [--tokenizer-only] NAME...
+       riata-fetch --dataset NAME... [--include PATTERN]...
 
 Downloads Hugging Face models, such as openai-community/gpt2, and prints their folders. It takes
 one weight format, and doesn't use the network for a model that is already here.
 
-  --tokenizer-only  leave out the weights: enough to preprocess, or to train from scratch"
+  --tokenizer-only  leave out the weights: enough to preprocess, or to train from scratch
+  --dataset         the names are those of datasets, whose files --train-file reads as they are
+  --include PATTERN only these files of a dataset, such as '3.0.0/*'"
+
+hf=("${RIATA_HF:-hf}")
+# Through its Python, since the script's first line names the place where it was installed.
+if [[ -z ${RIATA_HF:-} && -x $root/libraries/bin/hf ]]; then
+  hf=("$root/libraries/bin/python" -s "$root/libraries/bin/hf")
+fi
 
 has_weights() {
   local file shard
@@ -31,47 +40,82 @@ is_complete() {
     { ! $weights || { [[ -e $1/config.json ]] && has_weights "$1"; }; }
 }
 
-# download NAME PATTERN...: prints the snapshot's folder. Subfolders hold other formats.
+# download NAME FLAG...: prints the snapshot's folder.
 download() {
-  local name=$1 pattern flags=(--quiet --cache-dir "${option[hub_cache]}" --exclude '*/*')
-  for pattern in "${@:2}"; do flags+=(--include "$pattern"); done
-  "${RIATA_HF:-hf}" download "$name" "${flags[@]}" || refuse \
-    "$name is not a folder, and could not be downloaded. Check the name. For a gated model," \
-    "accept its terms on its page and run 'hf auth login'. If this machine has no internet," \
-    "run 'riata-fetch $name' on a login node"
+  local name=$1 page=$1 complaint
+  if $dataset; then page=datasets/$name; fi
+  if ! type -P "${hf[0]}" >/dev/null; then
+    refuse "downloading $name needs the command hf; install it with: pip install huggingface_hub"
+  fi
+  { complaint=$("${hf[@]}" download "$@" --quiet --cache-dir "${option[hub_cache]}" 2>&1 >&3) &&
+    return; } 3>&1
+  echo "$complaint" >&2
+  if [[ $complaint =~ GatedRepoError|gated\ repo|requires\ approval ]]; then
+    refuse "$name is gated: its owner must let you in. Accept the terms at" \
+      "https://huggingface.co/$page and wait for approval. Then give that account's token with" \
+      "'$(quote "${hf[@]}") auth login' or in HF_TOKEN, and try again"
+  fi
+  refuse "$name is not a folder, and could not be downloaded. Check the name; a private one needs" \
+    "a token in HF_TOKEN. If this machine has no internet, run riata-fetch on a login node"
 }
 
-fetch() {
-  local name=$1 folder patterns=('*.json' '*.txt' '*.model' '*.jinja')
-  if [[ ! $name =~ ^([[:alnum:]_][[:alnum:]_.-]*/)?[[:alnum:]_][[:alnum:]_.-]*$ || -f $name ]]; then
-    refuse "$name is neither a folder nor a hub name such as openai-community/gpt2"
-  fi
+fetch_model() {
+  local name=$1 folder patterns=(--include={'*.json','*.txt','*.model','*.jinja'})
   read_options gather --model "$name"
   folder=${option[model_folder]}
   if ! is_complete "$folder"; then
-    if ! type -P "${RIATA_HF:-hf}" >/dev/null; then
-      refuse "downloading $name needs the command hf; install it with: pip install huggingface_hub"
-    fi
     echo "riata: downloading $name into ${option[hub_cache]}" >&2
-    if $weights; then patterns+=('model.safetensors' 'model-*.safetensors'); fi
-    folder=$(download "$name" "${patterns[@]}")
+    if $weights; then patterns+=(--include={'model.safetensors','model-*.safetensors'}); fi
+    # Subfolders hold other formats.
+    folder=$(download "$name" "${patterns[@]}" --exclude='*/*')
     if $weights && ! has_weights "$folder"; then
-      folder=$(download "$name" 'pytorch_model*.bin')
+      folder=$(download "$name" --include='pytorch_model*.bin' --exclude='*/*')
       has_weights "$folder" || refuse "$name has neither safetensors nor PyTorch weights"
     fi
   fi
   echo "$folder"
 }
 
-weights=true
-names=()
-for argument; do
-  case $argument in
+# Only the hub knows which files a dataset has, so it is always asked.
+fetch_dataset() {
+  local name=$1 folder pattern lost
+  read_options gather
+  echo "riata: downloading $name into ${option[hub_cache]}" >&2
+  folder=$(download "$name" --repo-type=dataset "${included[@]/#/--include=}")
+  for pattern in "${included[@]:-*}"; do
+    # As in the hub's patterns, a * here also matches slashes.
+    if [[ $pattern == */ ]]; then pattern+="*"; fi
+    [[ -n $(cd "$folder" 2>/dev/null && find . -path "./$pattern" -xtype f -print -quit) ]] ||
+      refuse "no file of $name matches $pattern; its page on the hub lists the files"
+    lost=$(cd "$folder" && find . -path "./$pattern" -xtype l -print -quit)
+    [[ -z $lost ]] || refuse "a purge has taken ${lost#./} of $name, and the hub can't be" \
+      "reached; run riata-fetch on a login node"
+  done
+  echo "$folder"
+}
+
+weights=true dataset=false names=() included=()
+while (($#)); do
+  case $1 in
     --tokenizer-only) weights=false ;;
+    --dataset) dataset=true ;;
+    --include=*) included+=("${1#*=}") ;;
+    --include)
+      included+=("$(value_of "$@")")
+      shift
+      ;;
     -h | --help) echo "$usage" && exit ;;
-    -*) refuse "there is no option $argument; --help lists all" ;;
-    *) names+=("$argument") ;;
+    -*) refuse "there is no option $1; --help lists all" ;;
+    *) names+=("$1") ;;
   esac
+  shift
 done
 ((${#names[@]})) || refuse "name a model, as in: riata-fetch openai-community/gpt2"
-for name in "${names[@]}"; do fetch "$name"; done
+if ! $dataset && ((${#included[@]})); then refuse "--include is for datasets; add --dataset"; fi
+if $dataset && ! $weights; then refuse "a dataset has no tokenizer; leave out --tokenizer-only"; fi
+for name in "${names[@]}"; do
+  if [[ ! $name =~ ^([[:alnum:]_][[:alnum:]_.-]*/)?[[:alnum:]_][[:alnum:]_.-]*$ || -f $name ]]; then
+    refuse "$name is neither a folder nor a hub name such as openai-community/gpt2"
+  fi
+  if $dataset; then fetch_dataset "$name"; else fetch_model "$name"; fi
+done

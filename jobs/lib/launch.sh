@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Starts one step of a job on the right number of ranks, with the launcher that suits the MPI.
+# shellcheck disable=SC2154 # `site` and `own_mpi` are set in site.sh.
 
 in_slurm() { [[ -n ${SLURM_JOB_ID:-} ]]; }
 
@@ -35,6 +36,8 @@ count_ranks() {
     echo $((nodes * (cpus < 32 ? cpus : 32)))
   elif [[ -n ${SLURM_NTASKS:-} ]]; then
     echo "$SLURM_NTASKS"
+  elif in_slurm && [[ -n ${SLURM_NTASKS_PER_NODE:-} ]]; then
+    echo $((nodes * SLURM_NTASKS_PER_NODE))
   elif gpus=$(count_gpus) && ((gpus > 0)); then
     echo $((nodes * gpus))
   elif in_slurm; then
@@ -54,15 +57,19 @@ choose_launcher() {
   if in_slurm && $open_mpi && [[ $(srun --mpi=list 2>&1) == *pmix_v* ]]; then pmix=true; fi
   if [[ -n ${RIATA_LAUNCHER:-} ]]; then
     launcher=$RIATA_LAUNCHER
+  elif in_slurm && ! $own_mpi && [[ -n ${site[launcher]:-} ]]; then
+    launcher=${site[launcher]}
   elif in_slurm && { $pmix || [[ -z $mpirun ]]; }; then
     launcher=srun
   else
     launcher=mpirun
   fi
   if [[ $(type -t "start_with_$launcher") != function ]]; then
-    refuse "RIATA_LAUNCHER is '$launcher'; set it to srun or mpirun"
-  elif [[ $launcher == srun ]] && ! in_slurm; then
-    refuse "RIATA_LAUNCHER is srun, but this is not a Slurm job; unset it, or submit with sbatch"
+    refuse "${RIATA_LAUNCHER:+RIATA_LAUNCHER is }'$launcher'; the launchers are srun, mpirun and ibrun"
+  elif [[ $launcher != mpirun ]] && ! in_slurm; then
+    refuse "RIATA_LAUNCHER is $launcher, but this is not a Slurm job; unset it, or submit with sbatch"
+  elif [[ $launcher == ibrun ]] && ! type -P ibrun >/dev/null; then
+    refuse "ibrun was not found; only TACC has it, so name another site, or set RIATA_LAUNCHER"
   elif [[ $launcher == mpirun && -z $mpirun ]]; then
     refuse "${RIATA_MPIRUN:-mpirun} was not found; load the MPI that Riata was built with"
   fi
@@ -105,6 +112,12 @@ start_with_mpirun() {
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 exec "$mpirun" "${flags[@]}" "$@"
 }
 
+start_with_ibrun() {
+  # ibrun splits the executable's path at spaces, so there it is looked up on PATH.
+  if [[ $1 == *[[:space:]]* ]]; then set -- env "${1##*/}" "${@:2}"; fi
+  IBRUN_QUIET=1 IBRUN_TASKS_PER_NODE=$per_node exec ibrun -np "$ranks" "$@"
+}
+
 prepare_launches() {
   if [[ ! ${RIATA_RANKS:-1} =~ ^[1-9][0-9]{0,5}$ ]]; then
     refuse "RIATA_RANKS is '$RIATA_RANKS'; set it to the number of ranks, such as 2"
@@ -116,6 +129,8 @@ prepare_launches() {
   fi
   survey_nodes
   choose_launcher
+  # TACC sets this to 1 for everyone.
+  if [[ ${site[launcher]:-} == ibrun && ${OMP_NUM_THREADS:-} == 1 ]]; then unset OMP_NUM_THREADS; fi
 }
 
 # launch KIND EXECUTABLE ARG...: runs a step and returns its exit code. KIND is what a rank needs:

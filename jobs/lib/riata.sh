@@ -5,22 +5,41 @@ set -euo pipefail
 
 # shellcheck source=jobs/lib/common.sh
 source "$(dirname "$0")/common.sh"
+# shellcheck source=jobs/lib/site.sh
+source "$root/jobs/lib/site.sh"
+# shellcheck source=jobs/lib/inputs.sh
+source "$root/jobs/lib/inputs.sh"
 # shellcheck source=jobs/lib/launch.sh
 source "$root/jobs/lib/launch.sh"
 # shellcheck source=jobs/lib/faults.sh
 source "$root/jobs/lib/faults.sh"
 
-# fetch OPTION [FLAG]: downloads the model that an option names, unless it is here already.
-fetch() {
-  local name=${option[$1]:-}
-  [[ -z $name || -d $name ]] && return
-  # What the cache has may be enough, and otherwise the step will say what is missing.
-  riata-fetch "${@:2}" "$name" >/dev/null || [[ -n ${option[$1_folder]} ]] || exit 2
-}
+# The parts of a fine-tune. In a chain, each is a job of its own.
 
-text_to_tokens() {
+part_preprocess() {
   if [[ -v option[vocab_size] ]]; then launch text riata-tokenizer "$@"; fi
   launch text riata-preprocess "$@"
+}
+
+part_train() {
+  report_on=("$@")
+  train "$@"
+}
+
+part_gather() {
+  if [[ -e ${option[run_dir]}/unfinished ]]; then
+    refuse "the run in ${option[run_dir]} hasn't finished, so it isn't gathered; submit it again"
+  fi
+  launch disk riata-gather "$@"
+  remind_of_purge
+}
+
+part_evaluate() {
+  report_on=("$@")
+  # Training records a held-out loss exactly when there are held-out examples.
+  if grep -qs '"eval_loss"' "${option[run_dir]}/metrics.jsonl"; then
+    launch model riata-eval "$@"
+  fi
 }
 
 job_tokenizer() {
@@ -28,47 +47,127 @@ job_tokenizer() {
 }
 
 job_preprocess() {
-  fetch model --tokenizer-only
-  fetch tokenizer --tokenizer-only
-  text_to_tokens "$@"
+  check_files
+  fetch_tokenizers
+  part_preprocess "$@"
 }
 
 job_gather() {
   fetch model
   launch disk riata-gather "$@"
+  if [[ ${option[list]} != true && ${option[verify]} != true ]]; then remind_of_purge; fi
 }
 
 job_evaluate() {
-  # A run from scratch needs only the config, and its own weights are in the run folder.
-  if [[ ${option[from_scratch]} != true ]]; then fetch model; fi
+  check_files
+  fetch_weights
   fetch tokenizer --tokenizer-only
-  if [[ -v option[train_file] || -v option[eval_file] ]]; then text_to_tokens "$@"; fi
+  if [[ -v option[train_file] || -v option[eval_file] ]]; then part_preprocess "$@"; fi
   launch model riata-eval "$@"
 }
 
 job_finetune() {
-  if [[ ! -v option[train_file] && ! -v option[dataset] && ! -e ${option[run_dir]}/data.h5 ]]; then
-    refuse "there is nothing to train on; give --train-file, or a preprocessed --dataset"
-  fi
-  if [[ ${option[from_scratch]} == true ]]; then fetch model --tokenizer-only; else fetch model; fi
-  fetch tokenizer --tokenizer-only
+  check_training_data
+  fetch_tokenizers
+  check_fit "$@"
+  fetch_weights
   # Without text to read, the tokens are those of an earlier job.
-  if [[ -v option[train_file] ]]; then text_to_tokens "$@"; fi
-  train "$@"
-  launch disk riata-gather "$@"
-  # Training records a held-out loss exactly when there are held-out examples.
-  if grep -qs '"eval_loss"' "${option[run_dir]}/metrics.jsonl"; then
-    launch model riata-eval "$@"
+  if [[ -v option[train_file] ]]; then part_preprocess "$@"; fi
+  part_train "$@"
+  part_gather "$@"
+  part_evaluate "$@"
+}
+
+job_check() {
+  echo "launcher: $launcher"
+  if (($(count_gpus) > 0)); then
+    echo "the GPUs of $HOSTNAME:"
+    nvidia-smi --query-gpu=index,name,memory.total,driver_version --format=csv,noheader || true
   fi
+  launch model riata-check "$@"
+}
+
+# Ends the job if the run can't fit into this allocation's GPUs.
+check_fit() {
+  local mebibytes gpus ranks plan code=0
+  gpus=$(count_gpus)
+  [[ ${option[device]} != cpu ]] && ((gpus > 0)) || return 0
+  mebibytes=$(nvidia-smi --query-gpu=memory.total --format=csv,noheader,nounits 2>/dev/null |
+    sort -n | sed -n 1p) || true
+  [[ $mebibytes =~ ^[0-9]+$ ]] || return 0
+  ranks=$(count_ranks model)
+  plan=$(riata-plan "$@" --nodes "$nodes" --gpus $(((ranks + nodes - 1) / nodes)) \
+    --gpu-memory "${mebibytes}MiB") || code=$?
+  if ((code == 2)); then
+    [[ -z $plan ]] || echo "$plan"
+    exit 2
+  fi
+}
+
+remind_of_purge() {
+  local model when=${site[purge_days]:+ after ${site[purge_days]} days without use}
+  model=$(realpath -m -- "${option[output]:-${option[run_dir]}/model}")
+  if [[ -n ${SCRATCH:-} && $model == "$(realpath -m -- "$SCRATCH")"/* ]]; then
+    reminder="The model is on scratch, which may be purged$when. Copy it to a lasting place:"
+    reminder+=$'\n'"  cp -r $(quote "$model" "${WORK:-${HOME:-.}}/$(basename -- "${model%/model}")")"
+  fi
+}
+
+# However the job ends, a run that has begun gets its report, and a chain that can't finish is cut.
+finish() {
+  local code=$?
+  if [[ -n $link ]] && in_slurm && ((code != 0 && code != run_again)); then
+    echo "riata: cancelling the jobs of this chain that are still waiting" >&2
+    scancel --state=PENDING --user="$(id -un)" --name="$SLURM_JOB_NAME" || true
+  fi
+  # Input that was refused has left the run folder as it was.
+  if [[ -v report_on && $code != 2 && -e ${option[run_dir]}/metrics.jsonl ]]; then
+    riata-report "${report_on[@]}" </dev/null || echo "riata: warning: no report was written" >&2
+  fi
+  if [[ -n ${reminder:-} ]]; then echo "$reminder"; fi
 }
 
 job=$1
 shift
-# The demo trains on the manual, which changes from one release to the next.
-if [[ $job == finetune && $# == 0 ]]; then set -- "$root/jobs/recipes/demo.toml" --overwrite; fi
-for argument; do
-  case $argument in -h | --help | --version) exec riata-options --job "$job" "$argument" ;; esac
+site_name=${RIATA_SITE:-${built_site:-}} link=""
+while (($#)); do
+  case $1 in
+    -h | --help | --version) exec riata-options --job "$job" "$1" ;;
+    --site=* | --link=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
+    --site)
+      site_name=$(value_of "$@")
+      shift
+      ;;
+    --link)
+      link=$(value_of "$@")
+      shift
+      ;;
+    *) pass_on "$1" $# ;;
+  esac
+  shift
 done
+if [[ -n $link && ($job != finetune || $(type -t "part_$link") != function) ]]; then
+  refuse "--link is for riata-submit, and names a part of finetune.sh; leave it out"
+fi
+trap finish EXIT
+# The demo trains on the manual, which changes from one release to the next.
+if [[ $job == finetune && ${#arguments[@]} == 0 ]]; then
+  arguments=("$root/jobs/recipes/demo.toml" --overwrite)
+fi
+set -- "${arguments[@]}"
+
+enter_site "$site_name"
+check_libraries
 read_options "$job" "$@"
+if [[ $job =~ finetune|check && ! -v option[local_dir] && -n ${site[local_dir]:-} ]] && in_slurm; then
+  set -- "$@" --local-dir "${site[local_dir]}"
+fi
 prepare_launches
-"job_$job" "$@"
+if [[ -z $link ]]; then
+  "job_$job" "$@"
+else
+  # A chain can wait in the queue for longer than scratch keeps a download.
+  fetch_tokenizers
+  if [[ $link != preprocess ]]; then fetch_weights; fi
+  "part_$link" "$@"
+fi

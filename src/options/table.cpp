@@ -99,6 +99,7 @@ const std::vector<Job>& jobs() {
       {"plan", kPlan | kFinetune,
        "Says whether a run fits, and its hours and cost, before it is submitted."},
       {"generate", kGenerate, "Answers a prompt."},
+      {"check", kCheck, "Reports an allocation's ranks, GPUs, allreduce bandwidth and disks."},
   };
   return all;
 }

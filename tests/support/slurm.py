@@ -7,6 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 from .launch import ROOT, Result, run
 
 SCRIPT = ROOT / "tests/cluster/cluster.sh"
@@ -24,22 +26,31 @@ def unavailable_reason():
     return None
 
 
+def require_cluster():
+    if reason := unavailable_reason():
+        (pytest.fail if os.environ.get("RIATA_REQUIRE_SLURM") == "1" else pytest.skip)(reason)
+
+
 class Cluster:
     """Nodes n1 to nN, running inside a `with` block. Each has its own disk at `node_local`."""
 
-    def __init__(self, nodes, cpus=4):
+    def __init__(self, nodes, cpus=4, gpus=0, features=(), partitions=()):
         self.nodes = nodes
-        self.cpus = cpus
+        self._settings = {
+            "CLUSTER_CPUS": cpus,
+            "CLUSTER_GPUS": gpus,
+            "CLUSTER_NODE": "Features=" + ",".join(features) if features else "",
+            "CLUSTER_CONF": "".join(f"PartitionName={name} Nodes=ALL\n" for name in partitions),
+        }
 
     def __enter__(self):
         # pytest's temporary paths are too long for the Unix sockets in here.
         self.directory = Path(tempfile.mkdtemp(prefix="riata-", dir="/tmp")) / "c"
         self.directory.parent.chmod(0o755)  # munged insists
         self.node_local = self.directory / "local"
-        self._environment = {
+        self._environment = self._settings | {
             "CLUSTER_DIR": self.directory,
-            "CLUSTER_CPUS": self.cpus,
-            "OMPI_MCA_btl": "self,sm,tcp",
+            "OMPI_MCA_btl": "^ofi,openib,uct",
         }
         run(SCRIPT, "up", self.nodes, env=self._environment)
         return self
@@ -64,11 +75,16 @@ class Cluster:
     def submit(self, *words, env=None, cwd=None):
         """Returns the job's number."""
         log = self.directory / "log" / "job-%j.out"
-        return self.run("sbatch", "--parsable", "-o", log, *words, env=env, cwd=cwd).stdout.strip()
+        answer = self.run("sbatch", "--parsable", "-o", log, *words, env=env, cwd=cwd).stdout
+        return answer.split()[-1]
 
     def log(self, job):
         path = self.directory / "log" / f"job-{job}.out"
         return path.read_text(errors="replace") if path.exists() else ""
+
+    def facts(self, job):
+        """What `scontrol show job` says, by name. A value ends at its first space."""
+        return dict(re.findall(r"(\S+?)=(\S*)", self.run("scontrol", "show", "job", job).stdout))
 
     def sbatch(self, *words, expect=0, timeout=300, env=None, cwd=None):
         return self.wait(self.submit(*words, env=env, cwd=cwd), expect, timeout)
@@ -85,8 +101,7 @@ class Cluster:
         if active:
             self.run("scancel", job)
             raise AssertionError(f"the job had not ended after {timeout} s:\n{output}")
-        facts = self.run("scontrol", "show", "job", job).stdout
-        status, killer = map(int, re.search(r"\bExitCode=(\d+):(\d+)", facts).groups())
+        status, killer = map(int, self.facts(job)["ExitCode"].split(":"))
         code = 128 + killer if killer else status
         if expect is not None and code != expect:
             raise AssertionError(f"the job exited with {code}, not {expect}:\n{output}")

@@ -1,0 +1,21 @@
+#!/bin/bash
+#SBATCH --job-name=riata-finetune
+#SBATCH --output=%x-%j.out
+#SBATCH --open-mode=append
+#SBATCH --partition=gpu-a100
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=3
+#SBATCH --time=2:00:00
+#
+# Fine-tunes on Lonestar6's A100 nodes, with a rank for each of their three GPUs.
+# Usage: sbatch [-N NODES] [-t TIME] [-A PROJECT] lonestar6.sh [RECIPE.toml] [--flag value ...]
+
+# Slurm runs a copy of this script, so the shared body may not lie beside it.
+submitted=$0
+[[ $SLURM_JOB_ID ]] && submitted=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p')
+for jobs in "$(dirname "$(realpath "$0")")/.." "$(dirname "${submitted%%.sh *}")/.." \
+  "$RIATA_ROOT/jobs" "$SLURM_SUBMIT_DIR/jobs"; do
+  [[ -r $jobs/lib/riata.sh ]] && exec bash "$jobs/lib/riata.sh" finetune --site lonestar6 "$@"
+done
+echo "riata: error: Riata was not found; load its module, or set RIATA_ROOT to its folder" >&2
+exit 2

@@ -1,0 +1,24 @@
+#!/bin/bash
+#SBATCH --job-name=riata-finetune
+#SBATCH --output=%x-%j.out
+#SBATCH --open-mode=append
+#SBATCH --constraint=gpu&hbm80g
+#SBATCH --qos=regular
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=32
+#SBATCH --time=2:00:00
+#
+# Fine-tunes on Perlmutter's 80 GB GPUs, with a rank for each of a node's four.
+# Usage: sbatch [-N NODES] [-t TIME] [-A PROJECT] perlmutter-gpu-hbm80g.sh [RECIPE.toml] [--flag value ...]
+
+# Slurm runs a copy of this script, so the shared body may not lie beside it.
+submitted=$0
+[[ $SLURM_JOB_ID ]] && submitted=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p')
+for jobs in "$(dirname "$(realpath "$0")")/.." "$(dirname "${submitted%%.sh *}")/.." \
+  "$RIATA_ROOT/jobs" "$SLURM_SUBMIT_DIR/jobs"; do
+  [[ -r $jobs/lib/riata.sh ]] && exec bash "$jobs/lib/riata.sh" finetune --site perlmutter "$@"
+done
+echo "riata: error: Riata was not found; load its module, or set RIATA_ROOT to its folder" >&2
+exit 2
