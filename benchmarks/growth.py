@@ -4,6 +4,7 @@ Each sets the grown job beside a fresh, small one, in turns, since a machine's s
 """
 
 import argparse
+import os
 import random
 import shutil
 from pathlib import Path
@@ -69,6 +70,7 @@ def large_dataset(folder: Path, args: argparse.Namespace, save: Save) -> None:
     count = 10**5 if args.tiny else 10**8
     text_flags(folder, MODEL, "\n".join(letters(1024)))
     enlarge(folder / "data.h5", folder / "large.h5", count)
+    os.sync()  # or the first rounds would share the cores with its write-back
     flags = ["--model", folder / "model", "--from-scratch", "--batch-size", 512, "--device", "cpu"]
     for _ in range(args.rounds):
         turns: Record = {}
