@@ -3,9 +3,11 @@
 import json
 import re
 import shlex
+import sys
 
 import pytest
-from support import ROOT, riata, run, sample_lines
+from support import ROOT, make_tiny_gpt2, riata, run, sample_lines
+from support.launch import flags_of
 
 GIB = 2**30
 LLAMA_8B = {
@@ -114,7 +116,7 @@ def test_the_nodes_that_are_advised_are_the_fewest_that_fit(plan):
 
 def test_hours_cost_and_disks(plan, site):
     options = {"site": site, "nodes": 2, "price": 3, "json": True}
-    found = plan(LLAMA_8B, max_steps=10000, local_dir="/tmp", **options)
+    found = plan(LLAMA_8B, max_steps=10000, **options)
     hours = 10000 * found["layout"]["step_seconds"] / 3600
     assert found["seconds"] == pytest.approx(3600 * hours)
     assert (found["service_units"], found["money"]) == pytest.approx((10 * hours, 6 * hours))
@@ -125,7 +127,7 @@ def test_hours_cost_and_disks(plan, site):
     assert sum("the checkpoints don't fit" in warning for warning in found["warnings"]) == 2
 
     short = plan(LLAMA_8B, max_steps=1, keep=1, **options)
-    assert short["service_units"] == 5 and short["warnings"] == []
+    assert short["service_units"] == 5 and short["shared_disk"]["fits"]
 
 
 def test_the_sbatch_line_keeps_the_jobs_arguments_as_text(plan, site, tmp_path):
@@ -163,6 +165,29 @@ def test_the_plan_for_here_is_what_training_chooses(workload, tmp_path):
     assert (found["ranks"], found["steps"]) == (3, 3)
     assert found["longest_example"] == max(len(e["input_ids"]) for e in workload.train_examples)
     assert found["layout"]["flags"] in workload.train(tmp_path, ranks=3, **options).stdout
+
+
+def test_the_plan_for_evaluation_is_near_its_measured_peak(tmp_path):
+    """Most of it is the cache of 128 beams."""
+    model = make_tiny_gpt2(tmp_path / "model", n_embd=128, n_layer=12)
+    pairs = [
+        {"prompt": " ".join(sample_lines(30, seed)), "completion": " the rope"} for seed in range(4)
+    ]
+    data = tmp_path / "pairs.jsonl"
+    data.write_text("\n".join(map(json.dumps, pairs)))
+    options = {"model": model, "run_dir": tmp_path, "max_length": 300}
+    riata("preprocess", train_file=data, eval_file=data, **options)
+    options |= {"num_beams": 32, "max_new_tokens": 3, "min_new_tokens": 3, "device": "cpu"}
+    planned = json.loads(riata("plan", json=True, env={"RIATA_RANKS": 1}, **options).stdout)
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
+    )
+    measured = int(
+        run(sys.executable, "-c", script, "riata-eval", *flags_of(options)).stdout.split()[-1]
+    )
+    assert planned["evaluation"]["cache"] > measured / 2
+    assert 0.97 * measured <= planned["evaluation"]["device"] <= 1.1 * measured
 
 
 def test_every_site_is_read(plan):

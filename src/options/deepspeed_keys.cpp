@@ -43,6 +43,7 @@ bool is_among(std::string_view names, const std::string& name) {
 // An object or a list is only ever on or off.
 std::string to_word(const Json& value) {
   if (value.is_string()) return lower_case(value.get_ref<const std::string&>());
+  if (value.is_number_float()) return fmt::to_string(value.get<double>());  // 3.0 is "3"
   if (value.is_primitive()) return value.dump();
   const bool is_off = value.empty() || (value.contains("enabled") && value.at("enabled") == false);
   return is_off ? "false" : value.dump(-1, ' ', true).substr(0, 60);

@@ -95,18 +95,19 @@ std::string what_would_fit(const Forecast& forecast, const Model& model, const M
   return fmt::format("It would fit {}", fmt::join(ways, ", or "));
 }
 
-void add_warnings(Forecast& forecast, const Options& options) {
+void add_warnings(Forecast& forecast) {
   check_batch(forecast);
   if (forecast.scoring && !forecast.scoring->fits) {
     forecast.warnings.push_back("evaluation doesn't fit; " + forecast.scoring->mend);
   }
   for (const Disk& disk : forecast.disks) {
-    if (disk.fits() || (disk.is_local && !options.given("local_dir"))) continue;
-    forecast.warnings.push_back(
-        disk.is_local ? "the checkpoints don't fit on a node's disk; lower --keep, use more nodes, "
-                        "or leave out --local-dir"
-                      : "the checkpoints don't fit in the run folder; lower --keep, or give a "
-                        "--run-dir with more room");
+    if (disk.fits()) continue;
+    forecast.warnings.emplace_back(
+        disk.is_local
+            ? "the checkpoints don't fit on a node's disk, so some saves will go straight to the "
+              "run folder, which is slower; lower --keep, or use more nodes"
+            : "the checkpoints don't fit in the run folder; lower --keep, or give a --run-dir with "
+              "more room");
   }
 }
 

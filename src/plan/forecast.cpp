@@ -154,7 +154,7 @@ Forecast make_forecast(const Options& options) {
   }
   forecast.checkpoint = checkpoint_bytes(model);
   forecast.disks = plan_disks(options, model, machines);
-  add_warnings(forecast, options);
+  add_warnings(forecast);
   return forecast;
 }
 

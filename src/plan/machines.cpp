@@ -84,9 +84,11 @@ Allocation allocate(const Options& options, const Machines& machines) {
   const Partition& node = machines.node;
   const bool gpus = node.gpus > 0;
   if (!options.given("memory_limit") && !(gpus ? node.gpu_memory : node.memory)) {
+    if (gpus)
+      throw InputError("the memory of these GPUs is unknown; give --gpu-memory, such as 40G");
     throw InputError(
-        "the memory of these {} is unknown; give {}", gpus ? "GPUs" : "nodes",
-        gpus ? "--gpu-memory, such as 40G" : "--gpus and --gpu-memory, or --host-memory");
+        "these nodes have no GPUs that are known of; give --gpus and --gpu-memory, or "
+        "--host-memory to plan for their CPUs");
   }
   const int ranks = count_ranks(options, machines);
   const int ranks_per_node = divide_up(ranks, machines.nodes);

@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kCacheGrowth = 16;
 constexpr int64_t kLossTokensOnGpu = 8192;
 constexpr int64_t kLossTokensOnCpu = 2048;
+// A cache that grows leaves gaps behind, which are too small to use again.
+constexpr double kCacheWithGaps = 1.05;
 
 Extent::Rows rows_of(int64_t examples, int64_t length) {
   const auto count = static_cast<double>(examples * length);
@@ -60,7 +62,8 @@ struct Scorer {
       const double layers = static_cast<double>(model.blocks()) / (has_encoder() ? 2 : 1);
       const double step =
           grown / layers + sequences * static_cast<double>(model.vocab_size) * (element + 4);
-      scoring.device = std::max(loss.device(), start.device()) + scoring.cache + step;
+      scoring.device =
+          std::max(loss.device(), start.device()) + kCacheWithGaps * scoring.cache + step;
     }
     scoring.fits = scoring.device <= allocation.device_memory &&
                    (!allocation.gpus || loss.host <= allocation.host_memory);

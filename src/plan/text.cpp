@@ -99,7 +99,7 @@ std::string describe_scoring(const Scoring& scoring) {
 std::string describe_disk(const Disk& disk, const Forecast& forecast) {
   const std::string text =
       disk.is_local
-          ? fmt::format("{} a node with --local-dir", log::bytes(disk.needed))
+          ? fmt::format("{} on each node", log::bytes(disk.needed))
           : fmt::format("{} in the run folder, for {} of {}", log::bytes(disk.needed),
                         counted(disk.checkpoints, "checkpoint"), log::bytes(forecast.checkpoint));
   if (!disk.room) return text + "; no limit is known";
@@ -110,7 +110,9 @@ std::string describe_disk(const Disk& disk, const Forecast& forecast) {
 std::string describe_cost(const Forecast& forecast) {
   if (!forecast.cost) return line("Estimate", "hours need --train-file, --dataset or --max-steps");
   const Cost& cost = *forecast.cost;
-  std::string text = fmt::format("{:.2f} hours of training", cost.seconds / 3600);
+  std::string text = cost.seconds < 3600
+                         ? fmt::format("{:.1f} minutes of training", cost.seconds / 60)
+                         : fmt::format("{:.1f} hours of training", cost.seconds / 3600);
   if (cost.service_units) text += fmt::format(", {:.1f} service units", *cost.service_units);
   if (cost.money) text += fmt::format(", costing {:.2f}", *cost.money);
   if (cost.jobs > 1) text += fmt::format("; allow {0} jobs (riata-submit --chain {0})", cost.jobs);

@@ -60,7 +60,7 @@ TEST_F(DeepSpeed, KeysBecomeOptions) {
           {"offload", "all"},
           {"max_grad_norm", "0.5"},
           {"batch_size", "48"}});
-  expect(R"({"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"},
+  expect(R"({"zero_optimization": {"stage": 2.0, "offload_optimizer": {"device": "cpu"},
                                    "offload_param": {"device": "cpu"}}})",
          {}, {{"offload", "optimizer"}});
   expect("\xEF\xBB\xBF{\r\n\"BF16\": {\"Enabled\": \"True\"}, \"_comment\": 1\r\n}", {},
