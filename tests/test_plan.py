@@ -167,6 +167,18 @@ def test_the_plan_for_here_is_what_training_chooses(workload, tmp_path):
     assert found["layout"]["flags"] in workload.train(tmp_path, ranks=3, **options).stdout
 
 
+def test_a_dataset_that_would_be_made_again_is_not_used(workload, text_file):
+    folder = workload.dataset.parent
+    options = {
+        "model": workload.model,
+        "run_dir": folder,
+        "train_file": folder / "train_file.jsonl",
+    }
+    assert "the 53 examples of" in riata("plan", **options).stdout
+    for change in ({"max_length": 20}, {"train_file": text_file}):
+        assert "from the input files" in riata("plan", **options | change).stdout
+
+
 def test_the_plan_for_evaluation_is_near_its_measured_peak(tmp_path):
     """Most of it is the cache of 128 beams."""
     model = make_tiny_gpt2(tmp_path / "model", n_embd=128, n_layer=12)
