@@ -34,16 +34,16 @@ size_t excess(size_t size, size_t limit) { return size - std::min(size, limit); 
 // Whether a template's fields, from the `first`, hold nothing. One without fields isn't empty.
 bool is_empty(const FilledText& filled, size_t first = 0) {
   const auto fields = std::span(filled.fields).subspan(first);
-  return !fields.empty() && std::ranges::all_of(fields, [&](Extent field) {
+  return !fields.empty() && std::ranges::all_of(fields, [&](Range field) {
     return trim(std::string_view(filled.text).substr(field.begin, field.size())).empty();
   });
 }
 
 // A text's fields among its tokens, and how many tokens of each are to be kept.
 struct Fields {
-  Fields(TokenLocator& locator, std::span<const Extent> bytes) {
-    for (const Extent field : bytes) {
-      Extent found = locator.locate(field);
+  Fields(TokenLocator& locator, std::span<const Range> bytes) {
+    for (const Range field : bytes) {
+      Range found = locator.locate(field);
       found.begin = std::max(found.begin, tokens.empty() ? 0 : tokens.back().end);
       found.end = std::max(found.end, found.begin);
       tokens.push_back(found);
@@ -51,7 +51,7 @@ struct Fields {
     }
   }
 
-  std::vector<Extent> tokens;
+  std::vector<Range> tokens;
   std::vector<size_t> kept;
 };
 
@@ -267,7 +267,7 @@ void ExampleMaker::add_chat(const Record& record) {
   TokenLocator locator(tokenizer_, chat.text, ids_);
   std::string_view reference;
   for (const ChatAnswer& answer : chat.answers) {
-    const Extent tokens = locator.locate(answer.bytes);
+    const Range tokens = locator.locate(answer.bytes);
     std::ranges::fill(std::span(flags_).subspan(tokens.begin, tokens.size()), 1);
     if (tokens.begin >= rules_.max_length) break;
     reference = answer.content.as_string();

@@ -5,7 +5,7 @@
 
 namespace riata {
 
-size_t TokenLocator::count_agreeing(Extent bytes, size_t first_token) {
+size_t TokenLocator::count_agreeing(Range bytes, size_t first_token) {
   part_.clear();
   tokenizer_.encode(text_.substr(bytes.begin, bytes.size()), SpecialTokens::kWithout, part_);
   return std::ranges::mismatch(part_, ids_.subspan(first_token)).in1 - part_.begin();
@@ -38,7 +38,7 @@ size_t TokenLocator::tokens_before(size_t byte) {
   return first + agreeing + count;
 }
 
-Extent TokenLocator::locate(Extent bytes) {
+Range TokenLocator::locate(Range bytes) {
   const size_t begin = tokens_before(bytes.begin);
   return {begin, bytes.size() == 0 ? begin : std::max(begin, tokens_before(bytes.end))};
 }
@@ -73,7 +73,7 @@ bool shorten_longest(std::span<size_t> lengths, size_t excess) {
   return true;
 }
 
-void cut_fields(std::vector<int32_t>& ids, std::span<const Extent> fields,
+void cut_fields(std::vector<int32_t>& ids, std::span<const Range> fields,
                 std::span<const size_t> kept) {
   for (size_t i = fields.size(); i-- > 0;) {
     ids.erase(ids.begin() + static_cast<ptrdiff_t>(fields[i].begin + kept[i]),

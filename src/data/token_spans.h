@@ -21,12 +21,12 @@ class TokenLocator {
   // The number of tokens that end at or before `byte`. Fastest with rising offsets.
   size_t tokens_before(size_t byte);
   // A token that lies across an edge of `bytes` goes with what follows the edge.
-  Extent locate(Extent bytes);
+  Range locate(Range bytes);
 
  private:
   // Encodes a range of the text into part_, and returns how many of its ids agree with the whole
   // text's from `first_token`.
-  size_t count_agreeing(Extent bytes, size_t first_token);
+  size_t count_agreeing(Range bytes, size_t first_token);
 
   const Tokenizer& tokenizer_;
   std::string_view text_;
@@ -41,7 +41,7 @@ class TokenLocator {
 bool shorten_longest(std::span<size_t> lengths, size_t excess);
 
 // Drops the end of each of `fields`, which are in order, so that `kept` of its ids are left.
-void cut_fields(std::vector<int32_t>& ids, std::span<const Extent> fields,
+void cut_fields(std::vector<int32_t>& ids, std::span<const Range> fields,
                 std::span<const size_t> kept);
 
 }  // namespace riata

@@ -33,7 +33,7 @@ Provenance provenance_of(const Options& options, const Source& source, const Loc
 // The part that only rank 0 does.
 struct Lead {
   std::optional<OutputFolder> output;
-  Plan plan;
+  GatherPlan plan;
   fs::path staging;  // Empty if there is nothing to do.
 };
 
@@ -62,7 +62,7 @@ void prepare(Lead& lead, const Options& options, const Source& source, const Loc
 // Each file has one writer, since network file systems differ in how they mix several. Ranks
 // that see the staging folder and the base model take turns, and all supply their pieces.
 void write_on_all_ranks(const Options& options, const World& world, const Source& source,
-                        const fs::path& staging, Plan& plan) {
+                        const fs::path& staging, GatherPlan& plan) {
   const fs::path base = world.broadcast(plan.base_folder);
   const std::string records = world.broadcast(records_in_use(source, plan));
   std::error_code unseen;

@@ -16,7 +16,7 @@ void print_tensors(const Source& source);
 void verify(const Source& source);
 
 // A character for each of the catalog's CRC records: '1' if the plan reads from it.
-std::string records_in_use(const Source& source, const Plan& plan);
+std::string records_in_use(const Source& source, const GatherPlan& plan);
 
 // Runs `work` while a second thread checks the chosen records in the files that this rank owns.
 // A record may span many tensors, so the reader can't check it in passing.

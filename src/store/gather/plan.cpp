@@ -68,7 +68,7 @@ class Planner {
     config_ = read_config(plan_.side_files, "config.json");
   }
 
-  Plan plan() {
+  GatherPlan plan() {
     if (lora_) {
       weights_.clear();
       for (const auto& weight : lora_->weights) weights_.push_back(weight.tensor);
@@ -311,12 +311,12 @@ class Planner {
   Base base_;
   Alignment alignment_;
   Json config_;
-  Plan plan_;
+  GatherPlan plan_;
 };
 
 }  // namespace
 
-Plan make_plan(const Options& options, const Source& source) {
+GatherPlan make_plan(const Options& options, const Source& source) {
   try {
     return Planner(options, source).plan();
   } catch (const Json::exception& error) {

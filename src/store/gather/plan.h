@@ -21,7 +21,7 @@ struct OutputTensor {
   }
 };
 
-struct Plan {
+struct GatherPlan {
   bool is_adapter = false;
   std::vector<OutputTensor> tensors;
   SideFiles side_files;
@@ -29,6 +29,6 @@ struct Plan {
 };
 
 // Gives the same plan on every rank that sees the base model. Call it inside `files->serve`.
-Plan make_plan(const Options& options, const Source& source);
+GatherPlan make_plan(const Options& options, const Source& source);
 
 }  // namespace riata

@@ -38,7 +38,7 @@ void stream_merged(const OutputTensor& output, PieceReader& reader, const PieceR
 
 }  // namespace
 
-std::vector<OutputFile> split_into_files(const Plan& plan, int64_t max_bytes) {
+std::vector<OutputFile> split_into_files(const GatherPlan& plan, int64_t max_bytes) {
   // PEFT reads only a single file.
   if (plan.is_adapter) return {{"adapter_model.safetensors", plan.tensors}};
   std::vector<OutputFile> files;
@@ -86,7 +86,7 @@ std::vector<std::string> write_weights(const fs::path& folder, const OutputFile&
   return overflowed;
 }
 
-void write_small_files(const fs::path& folder, const Plan& plan,
+void write_small_files(const fs::path& folder, const GatherPlan& plan,
                        const std::vector<OutputFile>& files) {
   write_side_files(folder, plan.side_files);
   if (files.size() == 1) return;

@@ -16,14 +16,14 @@ struct OutputFile {
 };
 
 // Splits the tensors, in order, into files named as transformers names them.
-std::vector<OutputFile> split_into_files(const Plan& plan, int64_t max_bytes);
+std::vector<OutputFile> split_into_files(const GatherPlan& plan, int64_t max_bytes);
 
 // Returns the names of tensors that were too large for fp16.
 std::vector<std::string> write_weights(const fs::path& folder, const OutputFile& file,
                                        Files& source_files);
 
 // The config, the tokenizer and, for several files, their index.
-void write_small_files(const fs::path& folder, const Plan& plan,
+void write_small_files(const fs::path& folder, const GatherPlan& plan,
                        const std::vector<OutputFile>& files);
 
 }  // namespace riata

@@ -133,13 +133,13 @@ RenderedChat ChatTemplate::render(const Datum& messages, const Datum& tools) con
     }
     // A template that marks the answers itself is taken at its word.
     for (; next_generation < output.generations.size(); ++next_generation) {
-      const Extent marked = output.generations[next_generation];
+      const Range marked = output.generations[next_generation];
       if (marked.end > pass.bytes.end) break;
       if (marked.begin >= pass.bytes.begin) chat.answers.push_back({marked, found->second});
     }
   }
   if (chat.answers.empty() && !contents.empty()) {
-    for (const Extent marked : output.generations) chat.answers.push_back({marked, {}});
+    for (const Range marked : output.generations) chat.answers.push_back({marked, {}});
     if (!chat.answers.empty()) return chat;
     throw BadRecord(
         "the chat template doesn't write the assistant's turns in a loop over the "

@@ -11,7 +11,7 @@
 namespace riata {
 
 struct ChatAnswer {
-  Extent bytes;   // the assistant's turn, without the header that prompts it
+  Range bytes;    // the assistant's turn, without the header that prompts it
   Datum content;  // the message's own text, where known
 };
 

@@ -10,7 +10,7 @@
 namespace riata {
 
 // A range of bytes or tokens.
-struct Extent {
+struct Range {
   size_t begin = 0;
   size_t end = 0;
   [[nodiscard]] size_t size() const { return end - begin; }
@@ -18,7 +18,7 @@ struct Extent {
 
 struct FilledText {
   std::string text;
-  std::vector<Extent> fields;  // where the record's own words stand
+  std::vector<Range> fields;  // where the record's own words stand
 };
 
 class FieldTemplate {

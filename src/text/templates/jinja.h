@@ -17,13 +17,13 @@ struct Node;
 // What one pass of a loop wrote.
 struct Pass {
   const void* item = nullptr;  // the identity of the object that it went over
-  Extent bytes;
+  Range bytes;
 };
 
 struct Output {
   std::string text;
   std::vector<Pass> passes;
-  std::vector<Extent> generations;  // what {% generation %} blocks wrote
+  std::vector<Range> generations;  // what {% generation %} blocks wrote
 };
 
 class Template {
