@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "engine/schedule.h"
+#include "ops/cpu/arena.h"
 
 namespace riata {
 namespace {
@@ -12,11 +13,13 @@ namespace {
 constexpr double kMiB = 0x1p20;
 constexpr double kFp32 = 4;
 
-// Measured on CPUs: the resident part of LibTorch, MKL and MPI.
-constexpr double kCpuProcessBytes = 150 * kMiB;
-// Of activations and buffers: the gaps that an allocator leaves between them.
+// Measured on CPUs: the resident part of LibTorch and MPI, and as a share of activations and
+// buffers, the small tensors that no rule counts.
+constexpr double kCpuProcessBytes = 175 * kMiB;
+constexpr double kUncountedShare = 0.02;
+// Allowances, which no GPU has confirmed: the gaps that its allocator leaves, as a share of
+// activations and buffers; the workspaces of NCCL and cuBLAS; and a CUDA process on the host.
 constexpr double kGapShare = 0.1;
-// Allowances, which no GPU has confirmed: the workspaces of NCCL and cuBLAS, and a CUDA process.
 constexpr double kGpuWorkspaceBytes = 768 * kMiB;
 constexpr double kGpuProcessBytes = 2048 * kMiB;
 
@@ -87,8 +90,13 @@ class DryRun {
 
   [[nodiscard]] Memory result() const {
     Memory memory = memory_;
-    memory.runtime = fixed_runtime(allocation_) + kGapShare * (memory.activations + memory.buffers);
-    if (allocation_.gpus) memory.host += kGpuProcessBytes;
+    memory.runtime = fixed_runtime(allocation_);
+    if (allocation_.gpus) {
+      memory.runtime += kGapShare * (memory.activations + memory.buffers);
+      memory.host += kGpuProcessBytes;
+    } else {
+      memory.runtime += kArenaSlack + kUncountedShare * (memory.activations + memory.buffers);
+    }
     return memory;
   }
 

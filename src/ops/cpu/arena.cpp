@@ -6,31 +6,38 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <ranges>
 #include <unordered_map>
+#include <vector>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/numbers.h"
 
 namespace riata {
 namespace {
 
 constexpr size_t kAlignment = 64;
+constexpr size_t kPage = size_t{2} << 20;  // a huge one
 
 class Arena : public c10::Allocator {
  public:
   Arena(size_t capacity, bool poison) : poison_(poison) {
     // Only pages that get touched use memory, but a limit on address space may allow less.
     void* region = MAP_FAILED;
-    for (; capacity >= kAlignment; capacity /= 2) {
+    for (; capacity >= 2 * kPage; capacity /= 2) {
       region = mmap(nullptr, capacity, PROT_READ | PROT_WRITE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
       if (region != MAP_FAILED) break;
     }
     if (region == MAP_FAILED) throw Error("cannot reserve memory for tensors; check ulimit -v");
     static_cast<void>(madvise(region, capacity, MADV_HUGEPAGE));  // a hint, which may be refused
+    std::align(kPage, kPage, region, capacity);
     start_ = static_cast<std::byte*>(region);
     gaps_.emplace(start_, capacity);
+    is_resident_.resize(divide_up(capacity, kPage));
   }
 
   void limit(size_t bytes) {
@@ -44,14 +51,15 @@ class Arena : public c10::Allocator {
     const size_t size = (bytes + kAlignment - 1) / kAlignment * kAlignment;
     const std::scoped_lock lock(mutex_);
     const auto gap = std::ranges::find_if(gaps_, [&](auto& entry) { return entry.second >= size; });
-    TORCH_CHECK_WITH(
-        OutOfMemoryError,
-        gap != gaps_.end() && static_cast<size_t>(gap->first - start_) + size <= limit_,
-        "out of memory for ", log::bytes(static_cast<double>(bytes)), " more");
+    TORCH_CHECK_WITH(OutOfMemoryError, gap != gaps_.end() && live_ + size <= limit_,
+                     "out of memory for ", log::bytes(static_cast<double>(bytes)), " more");
     const auto [block, room] = *gap;
     gaps_.erase(gap);
     if (room > size) gaps_.emplace(block + size, room - size);
     sizes_.emplace(block, size);
+    live_ += size;
+    most_live_ = std::max(most_live_, live_);
+    if (touch(block, size)) give_back_gaps();
     spoil(block, size);
     return {block, block, raw_deleter(), at::kCPU};
   }
@@ -72,6 +80,7 @@ class Arena : public c10::Allocator {
     if (block == nullptr) return;
     const std::scoped_lock lock(mutex_);
     size_t size = sizes_.extract(block).mapped();
+    live_ -= size;
     spoil(block, size);
     if (const auto after = gaps_.extract(block + size)) size += after.mapped();
     const auto next = gaps_.lower_bound(block);
@@ -79,6 +88,32 @@ class Arena : public c10::Allocator {
       std::prev(next)->second += size;
     } else {
       gaps_.emplace_hint(next, block, size);
+    }
+  }
+
+  // Returns whether the block takes pages that weren't resident.
+  bool touch(const std::byte* block, size_t size) {
+    const size_t before = resident_;
+    const auto offset = static_cast<size_t>(block - start_);
+    for (size_t page = offset / kPage; page * kPage < offset + size; ++page) {
+      if (!is_resident_[page]) resident_ += kPage;
+      is_resident_[page] = true;
+    }
+    return resident_ > before;
+  }
+
+  // So the process takes what its tensors need, which can be planned, and not what their order
+  // leaves between them. The highest gaps are the last to be used again.
+  void give_back_gaps() {
+    for (const auto& [gap, room] : gaps_ | std::views::reverse) {
+      const auto offset = static_cast<size_t>(gap - start_);
+      for (size_t page = (offset + room) / kPage; page-- > divide_up(offset, kPage);) {
+        if (resident_ <= std::min(most_live_ + kArenaSlack, limit_)) return;
+        if (!is_resident_[page] || madvise(start_ + page * kPage, kPage, MADV_DONTNEED) != 0)
+          continue;
+        is_resident_[page] = false;
+        resident_ -= kPage;
+      }
     }
   }
 
@@ -90,6 +125,10 @@ class Arena : public c10::Allocator {
   bool poison_;
   std::byte* start_ = nullptr;
   size_t limit_ = SIZE_MAX;
+  size_t live_ = 0;
+  size_t most_live_ = 0;
+  size_t resident_ = 0;
+  std::vector<bool> is_resident_;  // by page
   std::mutex mutex_;
   std::map<std::byte*, size_t> gaps_;
   std::unordered_map<std::byte*, size_t> sizes_;

@@ -4,11 +4,14 @@
 
 namespace riata {
 
-// Makes LibTorch take CPU memory from one region that is never given back. Its own allocator maps
+// Makes LibTorch take CPU memory from one region, whose pages it keeps. Its own allocator maps
 // and unmaps every large tensor, and the page faults cost about a tenth of a step.
 void install_arena(size_t capacity, bool poison);
 
-// The arena then touches no more than this.
+// What may stay resident in gaps, beyond the most that tensors have ever taken at once.
+inline constexpr size_t kArenaSlack = size_t{32} << 20;
+
+// Tensors may then take no more than this at once.
 void limit_arena(size_t bytes);
 
 }  // namespace riata

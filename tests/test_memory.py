@@ -1,0 +1,83 @@
+"""What `auto` chooses, and what happens when memory is short. benchmarks/memory.py checks the
+plan's figures against real peaks."""
+
+import json
+import re
+
+import pytest
+from support import make_tokenizer, read_metrics, riata, run, sample_lines
+from support.launch import flags_of
+from support.runs import column
+
+MIB = 2**20
+# 13 million parameters make 200 MiB of state, and a block of 256 tokens 75 MiB of activations.
+CONFIG = {"model_type": "gpt2", "n_embd": 256, "n_layer": 16, "n_head": 4, "n_positions": 256}
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("memory")
+    tokenizer = make_tokenizer(folder / "model")
+    (folder / "model/config.json").write_text(json.dumps(CONFIG | {"vocab_size": len(tokenizer)}))
+    (folder / "text.txt").write_text("\n".join(sample_lines(300)))
+    options = {"model": folder / "model", "dataset": folder / "data.h5"}
+    riata("preprocess", run_dir=folder, train_file=folder / "text.txt", concatenate=True, **options)
+    return options | {"from_scratch": True, "batch_size": 4, "max_steps": 1, "device": "cpu"}
+
+
+def chosen(result):
+    """The layout's flags, from the log."""
+    return dict(re.findall(r"--(\S+) (\S+)", re.search(r"^layout: (.*)", result.stdout, re.M)[1]))
+
+
+def test_with_room_to_spare_nothing_is_given_up(job, tmp_path):
+    layout = chosen(riata("train", run_dir=tmp_path, ranks=2, **job | {"max_steps": 0}))
+    assert (layout["zero"], layout["recompute"]) == ("1", "none")
+    assert int(layout["micro-batch-tokens"]) >= 512
+
+
+def test_a_run_stays_inside_its_limit_through_saving_and_resuming(job, tmp_path):
+    options = job | {"ranks": 2, "lr_scheduler": "constant", "save_steps": 1}
+    tight = options | {"run_dir": tmp_path / "tight", "memory_limit": "340MiB"}
+    first = riata("train", **tight | {"max_steps": 2})
+    assert chosen(first)["zero"] == "3"
+    assert chosen(first)["recompute"] != "none"
+    assert "checkpoints are written directly" in first.output
+    assert chosen(riata("train", **tight | {"max_steps": 3})) == chosen(first)
+    peaks = column(tmp_path / "tight", "peak_memory_bytes")
+    assert len(peaks) == 3
+    assert max(peaks) <= 340 * MIB
+
+    riata("train", run_dir=tmp_path / "roomy", **options | {"max_steps": 3})
+    assert read_metrics(tmp_path / "roomy")[-1]["peak_memory_bytes"] > 340 * MIB
+    roomy = column(tmp_path / "roomy", "loss")
+    assert column(tmp_path / "tight", "loss") == pytest.approx(roomy, rel=1e-5)
+
+
+def test_a_layout_that_cannot_fit_is_refused_with_one_that_can(job, tmp_path):
+    options = job | {"run_dir": tmp_path, "ranks": 2, "memory_limit": "400MiB"}
+    result = riata("train", zero=0, expect=2, **options)
+    assert result.output.count("the run doesn't fit") == 1
+    assert not (tmp_path / "metrics.jsonl").exists()
+    riata(
+        "train",
+        *re.search(r"try (--zero [23] .*), which needs", result.output)[1].split(),
+        **options,
+    )
+
+
+def test_the_memory_that_slurm_grants_is_the_limit(job, tmp_path):
+    options = job | {"run_dir": tmp_path, "ranks": 2, "env": {"SLURM_MEM_PER_NODE": 400}}
+    result = riata("train", expect=2, **options)
+    assert "a rank has 200" in result.output
+    assert "more ranks" in result.output
+
+
+def test_running_out_shows_the_plan_and_the_next_layout(job, tmp_path):
+    flags = flags_of(job | {"run_dir": tmp_path, "batch_size": 16, "micro_batch_tokens": 4096})
+    # The plan can't know of this limit on the process's data.
+    result = run("bash", "-c", 'ulimit -d 600000; exec riata-train "$@"', "-", *flags, expect=1)
+    assert re.search(
+        r"out of memory for .* The plan for --zero 0 .* activations 1\.", result.output
+    )
+    assert re.search(r"Next, try --zero 0 .*--micro-batch-tokens 2048", result.output)
