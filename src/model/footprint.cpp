@@ -140,7 +140,7 @@ class Tally {
 
     if (!numerics_.gpu) {
       total_.kept += projected;
-      const double scores = 2 * kFp32 * heads * kQueriesInBlock * keys.longest;
+      const double scores = 2 * kFp32 * kQueriesInBlock * keys.longest;
       needs_scratch(queries + projected + (converts() ? 2 * widened(projected) : 0) + scores +
                     3 * widened(bias));
       return false;

@@ -16,19 +16,15 @@ bool can_use_flash(const AttentionTensors& inputs) {
          !inputs.bias.defined() && suits_flash(queries.size(2));
 }
 
-AttentionResult attend_with_equal_heads(const AttentionCall& call) {
-  return call.inputs.queries.is_cpu() ? blocked_attention(call)
-                                      : padded_attention(call, memory_efficient_attention);
-}
-
 AttentionResult attend(AttentionCall call) {
+  if (call.inputs.queries.is_cpu()) return blocked_attention(call);
   if (can_use_flash(call.inputs)) return flash_attention(call);
   const int64_t group = call.inputs.queries.size(1) / call.inputs.keys.size(1);
-  if (group == 1) return attend_with_equal_heads(call);
+  if (group == 1) return padded_attention(call, memory_efficient_attention);
   for (at::Tensor* shared : {&call.inputs.keys, &call.inputs.values}) {
     *shared = shared->unsqueeze(2).expand({-1, -1, group, -1}).flatten(1, 2).contiguous();
   }
-  AttentionResult result = attend_with_equal_heads(call);
+  AttentionResult result = padded_attention(call, memory_efficient_attention);
   result.backward = [group, repeated = std::move(result.backward)](const at::Tensor& out_grad) {
     AttentionTensors grads = repeated(out_grad);
     for (at::Tensor* shared : {&grads.keys, &grads.values}) {

@@ -32,15 +32,14 @@ AttentionResult blocked_attention(const AttentionCall& call);
 // Small enough that causal attention skips most of what it would mask.
 inline constexpr int64_t kQueriesInBlock = 64;
 
-// A GPU's, for 16-bit types on Ampere or later, without a bias. Only this one takes fewer key
-// heads.
+// A GPU's, for 16-bit types on Ampere or later, without a bias.
 AttentionResult flash_attention(const AttentionCall& call);
 // Its backward pass takes heads of up to 192 with dropout on every card.
 constexpr bool suits_flash(int64_t head_size) { return head_size % 8 == 0 && head_size <= 192; }
 
-// A GPU's for all else. `dense` gets [examples, heads, length, head size], and a bias that hides
-// the padding, [examples, heads, length, length]. It is a parameter so that a CPU can test the
-// rest.
+// A GPU's for all else, with a key head for each head. `dense` gets [examples, heads, length, head
+// size], and a bias that hides the padding, [examples, heads, length, length]. It is a parameter so
+// that a CPU can test the rest.
 using DenseAttention = std::function<AttentionResult(const AttentionCall&)>;
 AttentionResult padded_attention(const AttentionCall& call, const DenseAttention& dense);
 AttentionResult memory_efficient_attention(const AttentionCall& call);

@@ -7,22 +7,45 @@
 
 #include <algorithm>
 
+#include "ops/cpu/matmul.h"
 #include "ops/launch.h"
 
 namespace riata {
 namespace {
 
-// out = a b, or out += a b. `out` may be fp32 while the factors have 16 bits.
-void multiply(at::Tensor out, const at::Tensor& a, const at::Tensor& b, bool accumulate = false) {
+// Copying a panel doesn't pay for fewer rows or columns than these.
+constexpr int64_t kFewestForOwnProduct = 16;
+
+Factor factor(const at::Tensor& matrix) {
+  if (matrix.stride(0) != 1 && matrix.stride(1) != 1) throw Error("a matrix has gaps both ways");
+  return {matrix.const_data_ptr<float>(), matrix.stride(0), matrix.stride(1)};
+}
+
+// out = start + a b. `start` is undefined, a bias, or `out` itself. `out` may be fp32 while the
+// factors have 16 bits.
+void multiply(at::Tensor out, const at::Tensor& a, const at::Tensor& b,
+              const at::Tensor& start = {}) {
   if (a.is_cpu() && a.scalar_type() != at::kFloat) {
     // Without special instructions, 16-bit products on a CPU are up to 80 times slower.
     const at::Tensor wide = out.to(at::kFloat);
-    multiply(wide, a.to(at::kFloat), b.to(at::kFloat), accumulate);
+    const bool has_bias = start.defined() && !start.is_same(out);
+    multiply(wide, a.to(at::kFloat), b.to(at::kFloat),
+             has_bias ? start.to(at::kFloat) : (start.defined() ? wide : start));
     out.copy_(wide);
+  } else if (a.is_cpu() && std::min(out.size(0), out.size(1)) >= kFewestForOwnProduct &&
+             a.size(1) > 0) {
+    multiply_on_cpu({.rows = out.size(0),
+                     .columns = out.size(1),
+                     .depth = a.size(1),
+                     .a = factor(a),
+                     .b = factor(b),
+                     .out = out.data_ptr<float>(),
+                     .out_stride = out.stride(0),
+                     .start = start.defined() ? factor(start.expand_as(out)) : Factor{}});
   } else if (out.scalar_type() != a.scalar_type()) {
-    at::addmm_out(out, out, a, b, out.scalar_type(), accumulate ? 1 : 0, 1);
-  } else if (accumulate) {
-    out.addmm_(a, b);
+    at::addmm_out(out, out, a, b, out.scalar_type(), start.defined() ? 1 : 0, 1);
+  } else if (start.defined()) {
+    at::addmm_out(out, start, a, b);
   } else {
     at::mm_out(out, a, b);
   }
@@ -39,22 +62,18 @@ at::Tensor weight_of(const Linear& layer) {
 bool is_trained(const Parameter* parameter) { return parameter != nullptr && parameter->trained; }
 
 void apply(const Linear& layer, const at::Tensor& input, at::Tensor out) {
-  if (layer.bias == nullptr) {
-    multiply(out, input, weight_of(layer).t());
-  } else if (input.is_cuda()) {
-    at::addmm_out(out, layer.bias->value, input, weight_of(layer).t());  // one fused kernel
-  } else {
-    multiply(out.copy_(layer.bias->value), input, weight_of(layer).t(), /*accumulate=*/true);
-  }
+  multiply(std::move(out), input, weight_of(layer).t(),
+           layer.bias != nullptr ? layer.bias->value : at::Tensor());
 }
 
 void add_layer_grads(const Linear& layer, const at::Tensor& input, const at::Tensor& out_grad) {
   if (layer.weight->trained) {
-    const bool accumulate = !std::exchange(layer.weight->fresh, false);
+    const at::Tensor& grad = layer.weight->grad;
+    const at::Tensor so_far = std::exchange(layer.weight->fresh, false) ? at::Tensor() : grad;
     if (layer.transposed) {
-      multiply(layer.weight->grad, input.t(), out_grad, accumulate);
+      multiply(grad, input.t(), out_grad, so_far);
     } else {
-      multiply(layer.weight->grad, out_grad.t(), input, accumulate);
+      multiply(grad, out_grad.t(), input, so_far);
     }
   }
   if (is_trained(layer.bias)) layer.bias->add_grad(out_grad.sum(0, false, at::kFloat));
@@ -97,7 +116,8 @@ Value linear(const Context& context, const Value& input, const Linear& layer) {
 Value add_linear(const Context& context, const Value& base, int64_t first, const Value& input,
                  Parameter& matrix) {
   const int64_t columns = matrix.value.size(0);
-  multiply(base.data.narrow(1, first, columns), input.data, matrix.value.t(), /*accumulate=*/true);
+  const at::Tensor changed = base.data.narrow(1, first, columns);
+  multiply(changed, input.data, matrix.value.t(), changed);
   Value out =
       context.result(base.data, base.grad.wanted() || input.grad.wanted() || matrix.trained);
   context.on_backward(out, [=, rule = backward_rule({&matrix}, input),

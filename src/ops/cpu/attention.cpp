@@ -1,45 +1,76 @@
 // LibTorch's CPU flash kernel has no dropout and no gradient for a bias, so this stands in for it.
 
-#include <ATen/ops/baddbmm.h>
+#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <array>
 
 #include "ops/attention_kernels.h"
+#include "ops/cpu/matmul.h"
 #include "ops/launch.h"
 
 namespace riata {
 namespace {
 
-// Some queries of one example, and the keys that they see.
+// Some queries of one head and example, the keys that they see, and room for their scores.
 struct Block {
-  int64_t first_query, queries, first_key, keys, position;
+  int64_t head, key_head;
+  int64_t first_query, queries, first_key, keys;
+  int64_t position;  // of the first query
+  float* scores;
+  float* score_grads;
 
-  [[nodiscard]] at::Tensor of_queries(const at::Tensor& rows) const {
-    return rows.narrow(0, first_query, queries).transpose(0, 1);
+  [[nodiscard]] int64_t stride() const {
+    return round_up(keys, kernels::AttentionSoftmax::kRowAlignment);
   }
-  [[nodiscard]] at::Tensor of_keys(const at::Tensor& rows) const {
-    return rows.narrow(0, first_key, keys).transpose(0, 1);
+  [[nodiscard]] Factor of_queries(const at::Tensor& rows) const {
+    return matrix(rows, first_query, head);
   }
-  [[nodiscard]] at::Tensor of_bias(const at::Tensor& bias) const {
-    return bias.narrow(1, position, queries).narrow(2, 0, keys);
+  [[nodiscard]] Factor of_keys(const at::Tensor& rows) const {
+    return matrix(rows, first_key, key_head);
+  }
+  [[nodiscard]] Factor of_bias(const at::Tensor& bias) const {
+    if (!bias.defined()) return {};
+    return Factor{bias.const_data_ptr<float>() + head * bias.stride(0), bias.stride(1)}.from(
+        position, 0);
+  }
+
+ private:
+  static Factor matrix(const at::Tensor& rows, int64_t first, int64_t of_head) {
+    return {rows.const_data_ptr<float>() + first * rows.stride(0) + of_head * rows.stride(1),
+            rows.stride(0)};
   }
 };
 
-std::vector<Block> blocks_of(const AttentionCall& call) {
+// Blocks that add to the same gradient stay on one thread, in order.
+void for_each_block(const AttentionCall& call, const std::function<void(const Block&)>& work) {
   const std::vector<int64_t>& queries = call.query_rows.offsets;
   const std::vector<int64_t>& keys = call.key_rows.offsets;
-  std::vector<Block> blocks;
-  for (size_t i = 0; i + 1 < queries.size(); ++i) {
-    for (int64_t first = queries[i]; first < queries[i + 1]; first += kQueriesInBlock) {
-      const int64_t count = std::min(kQueriesInBlock, queries[i + 1] - first);
-      const int64_t position = first - queries[i];
-      blocks.push_back({first, count, keys[i],
-                        call.causal ? position + count : keys[i + 1] - keys[i], position});
+  const int64_t examples = call.query_rows.count();
+  const int64_t key_heads = call.inputs.keys.size(1);
+  const int64_t group = call.inputs.queries.size(1) / key_heads;
+  const int64_t together = call.bias_needs_grad ? examples : 1;
+  const int64_t room =
+      kQueriesInBlock * round_up(call.key_rows.longest, kernels::AttentionSoftmax::kRowAlignment);
+  const at::Tensor scratch = at::empty({at::get_num_threads(), 2, room});
+  at::parallel_for(0, key_heads * examples / together, 1, [&](int64_t begin, int64_t end) {
+    float* scores = scratch.data_ptr<float>() + 2 * room * at::get_thread_num();
+    for (int64_t task = begin * together; task < end * together; ++task) {
+      const int64_t key_head = task / examples;
+      const int64_t i = task % examples;
+      for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
+        for (int64_t first = queries[i]; first < queries[i + 1]; first += kQueriesInBlock) {
+          const int64_t count = std::min(kQueriesInBlock, queries[i + 1] - first);
+          const int64_t position = first - queries[i];
+          work({head, key_head, first, count, keys[i],
+                call.causal ? position + count : keys[i + 1] - keys[i], position, scores,
+                scores + room});
+        }
+      }
     }
-  }
-  return blocks;
+  });
 }
 
 AttentionTensors converted(AttentionTensors tensors, at::ScalarType type) {
@@ -49,43 +80,66 @@ AttentionTensors converted(AttentionTensors tensors, at::ScalarType type) {
   return tensors;
 }
 
-at::Tensor product(const at::Tensor& a, const at::Tensor& b, double scale = 1) {
-  return at::empty({a.size(0), a.size(1), b.size(2)}, a.options()).baddbmm_(a, b, 0, scale);
+// The results of attention's products are all in tensors or scratch that this file has made.
+float* writable(const Factor& matrix) { return const_cast<float*>(matrix.data); }
+
+void multiply(const Factor& out, std::array<int64_t, 3> sizes, const Factor& a, const Factor& b,
+              const Factor& start = {}, double scale = 1) {
+  const auto [rows, columns, depth] = sizes;
+  multiply_on_cpu({rows, columns, depth, a, b, writable(out), out.row_stride, start,
+                   static_cast<float>(scale)});
 }
 
 // The block's probabilities after dropout. Their gradient, if given, becomes that of the scores.
-at::Tensor probabilities(const AttentionCall& call, const AttentionTensors& in, const Block& block,
-                         const at::Tensor& grads = {}) {
-  at::Tensor scores =
-      product(block.of_queries(in.queries), block.of_keys(in.keys).mT(), call.scale);
-  if (in.bias.defined()) scores.add_(block.of_bias(in.bias));
-  launch(at::kCPU, kernels::AttentionSoftmax{.items = scores.size(0) * block.queries,
-                                             .queries = static_cast<int>(block.queries),
+Factor probabilities(const AttentionCall& call, const AttentionTensors& in, const Block& block,
+                     float* grads = nullptr) {
+  const Factor scores{block.scores, block.stride()};
+  multiply(scores, {block.queries, block.keys, in.keys.size(2)}, block.of_queries(in.queries),
+           block.of_keys(in.keys).transposed(), block.of_bias(in.bias), call.scale);
+  launch(at::kCPU, kernels::AttentionSoftmax{.items = block.queries,
                                              .keys = static_cast<int>(block.keys),
+                                             .stride = static_cast<int>(block.stride()),
                                              .causal = call.causal,
                                              .first_token = block.first_query,
+                                             .head = block.head,
                                              .dropout = call.dropout.for_kernel(),
-                                             .scores = pointer<float>(scores),
-                                             .grads = pointer<float>(grads)});
+                                             .scores = block.scores,
+                                             .grads = grads});
   return scores;
+}
+
+void add_rows(const Factor& sum, const Factor& part, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    float* to = writable(sum.from(row, 0));
+    const float* from = part.from(row, 0).data;
+#pragma omp simd
+    for (int64_t column = 0; column < columns; ++column) to[column] += from[column];
+  }
 }
 
 AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad) {
   const AttentionTensors in = converted(call.inputs, at::kFloat);
-  const at::Tensor upstream = out_grad.to(at::kFloat);
+  const at::Tensor upstream = out_grad.to(at::kFloat).contiguous();
+  const int64_t size = in.keys.size(2);
   AttentionTensors grads{at::empty(in.queries.sizes()), at::zeros(in.keys.sizes()),
                          at::zeros(in.values.sizes())};
   if (call.bias_needs_grad) grads.bias = at::zeros(in.bias.sizes());
-  for (const Block& block : blocks_of(call)) {
-    const at::Tensor block_grad = block.of_queries(upstream);
-    const at::Tensor score_grads = product(block_grad, block.of_keys(in.values).mT());
-    const at::Tensor weights = probabilities(call, in, block, score_grads);
-    block.of_keys(grads.values).baddbmm_(weights.mT(), block_grad);
-    block.of_keys(grads.keys)
-        .baddbmm_(score_grads.mT(), block.of_queries(in.queries), 1, call.scale);
-    block.of_queries(grads.queries).baddbmm_(score_grads, block.of_keys(in.keys), 0, call.scale);
-    if (call.bias_needs_grad) block.of_bias(grads.bias).add_(score_grads);
-  }
+  for_each_block(call, [&](const Block& block) {
+    const int64_t queries = block.queries;
+    const int64_t keys = block.keys;
+    const Factor of_output = block.of_queries(upstream);
+    const Factor of_scores{block.score_grads, block.stride()};
+    const Factor of_keys = block.of_keys(grads.keys);
+    const Factor of_values = block.of_keys(grads.values);
+    multiply(of_scores, {queries, keys, size}, of_output, block.of_keys(in.values).transposed());
+    const Factor weights = probabilities(call, in, block, block.score_grads);
+    multiply(of_values, {keys, size, queries}, weights.transposed(), of_output, of_values);
+    multiply(of_keys, {keys, size, queries}, of_scores.transposed(), block.of_queries(in.queries),
+             of_keys, call.scale);
+    multiply(block.of_queries(grads.queries), {queries, size, keys}, of_scores,
+             block.of_keys(in.keys), {}, call.scale);
+    if (call.bias_needs_grad) add_rows(block.of_bias(grads.bias), of_scores, queries, keys);
+  });
   return converted(grads, out_grad.scalar_type());
 }
 
@@ -94,9 +148,10 @@ AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad)
 AttentionResult blocked_attention(const AttentionCall& call) {
   const AttentionTensors in = converted(call.inputs, at::kFloat);
   const at::Tensor out = at::empty(in.queries.sizes());
-  for (const Block& block : blocks_of(call)) {
-    block.of_queries(out).baddbmm_(probabilities(call, in, block), block.of_keys(in.values), 0, 1);
-  }
+  for_each_block(call, [&](const Block& block) {
+    multiply(block.of_queries(out), {block.queries, in.keys.size(2), block.keys},
+             probabilities(call, in, block), block.of_keys(in.values));
+  });
   return {out.to(call.inputs.queries.scalar_type()),
           [call](const at::Tensor& out_grad) { return backward(call, out_grad); }};
 }

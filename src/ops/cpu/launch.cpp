@@ -1,10 +1,10 @@
-// Runs kernels on the CPU. Each is compiled for several instruction sets and chosen at run time,
-// since the node that builds is often not the node that trains.
+// Runs kernels on the CPU.
 
 #include <ATen/Parallel.h>
 
 #include <limits>
 
+#include "ops/cpu/vectors.h"
 #include "ops/kernels/list.h"
 
 namespace riata::kernels {
@@ -48,35 +48,6 @@ struct Lanes {
   }
 };
 
-// The kernel comes by value, so the compiler knows that no store changes its pointers.
-template <typename K>
-[[gnu::flatten]] void run_items(const K kernel, int64_t begin, int64_t end) {
-  for (int64_t item = begin; item < end; ++item) kernel.run(item, Lanes{});
-}
-
-#ifdef __x86_64__
-template <typename K>
-[[gnu::flatten, gnu::target("avx2,fma")]] void run_avx2(const K kernel, int64_t begin,
-                                                        int64_t end) {
-  run_items(kernel, begin, end);
-}
-
-template <typename K>
-[[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,fma")]] void run_avx512(
-    const K kernel, int64_t begin, int64_t end) {
-  run_items(kernel, begin, end);
-}
-#endif
-
-template <typename K>
-auto fastest_runner() {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512bw")) return &run_avx512<K>;
-  if (__builtin_cpu_supports("avx2")) return &run_avx2<K>;
-#endif
-  return &run_items<K>;
-}
-
 }  // namespace
 
 void launch_on_cpu(const Kernel& kernel) {
@@ -84,7 +55,9 @@ void launch_on_cpu(const Kernel& kernel) {
   std::visit(
       []<typename K>(const K& chosen) {
         at::parallel_for(0, chosen.items, kFewestItemsForAThread, [&](int64_t begin, int64_t end) {
-          fastest_runner<K>()(chosen, begin, end);
+          with_vectors(widest_vectors(), [chosen, begin, end]<int>() {
+            for (int64_t item = begin; item < end; ++item) chosen.run(item, Lanes{});
+          });
         });
       },
       kernel);

@@ -1,0 +1,39 @@
+// The CPU's fp32 matrix product. A micro-batch has few rows beside the weights' size, so a BLAS
+// spends much of its time waiting for weights; this one fetches the next while it multiplies.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/cpu/vectors.h"
+
+namespace riata {
+
+// One of the strides is 1.
+struct Factor {
+  const float* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 1;
+
+  [[nodiscard]] Factor transposed() const { return {data, column_stride, row_stride}; }
+  [[nodiscard]] Factor from(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+};
+
+// out = start + scale * a b. Each element is summed in one order, whatever the threads.
+struct Matmul {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;  // at least 1
+  Factor a, b;
+  float* out = nullptr;
+  int64_t out_stride = 0;
+  // Zero if it has no data. It may be `out`, or with no row stride a bias. Its columns are
+  // adjacent.
+  Factor start;
+  float scale = 1;
+};
+
+void multiply_on_cpu(const Matmul& product, int lanes = widest_vectors());
+
+}  // namespace riata
