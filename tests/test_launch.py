@@ -16,7 +16,7 @@ STEPS = ("tokenizer", "preprocess", "train", "gather")
 STAND_IN = f"""#!{sys.executable} -IS
 import json, os, socket, sys
 folder, step = sys.argv[0].rsplit("/riata-", 1)
-launcher = "mpirun" if "OMPI_COMM_WORLD_SIZE" in os.environ else "srun"
+launcher = "mpirun" if {{"OMPI_COMM_WORLD_SIZE", "MPI_LOCALRANKID"}} & set(os.environ) else "srun"
 call = dict(step=step, host=socket.gethostname(), arguments=sys.argv[1:], cwd=os.getcwd(),
             threads=int(os.environ["OMP_NUM_THREADS"]), launcher=launcher)
 with open(folder + "/calls", "a") as calls:

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <string>
+#include <string_view>
 #include <thread>
 
 #include "base/clock.h"
@@ -98,6 +99,29 @@ int report(const std::exception& error, const Communicator& errors) {
   std::_Exit(exit_code(error));
 }
 
+// Across nodes, older MPICH on UCX can hang in MPI_Finalize: a rank that has closed its own
+// connections stops answering those that are still closing theirs. It can't get that far ahead if
+// it has written to every rank, and none is inside MPI when the closing begins.
+void prepare_to_finalize() {
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
+  int length = 0;
+  check_mpi(MPI_Get_library_version(version.data(), &length), "MPI_Get_library_version");
+  if (std::string_view(version.data()).find("ch4:ucx") == std::string_view::npos) return;
+  const World world;
+  const int size = world.size();
+  if (world.local_size() == size) return;
+  for (int distance = 1; distance < size; ++distance) {
+    check_mpi(MPI_Sendrecv(nullptr, 0, MPI_CHAR, (world.rank() + distance) % size, 0, nullptr, 0,
+                           MPI_CHAR, (world.rank() + size - distance) % size, 0,
+                           world.communicator(), MPI_STATUS_IGNORE),
+              "MPI_Sendrecv");
+  }
+  world.barrier();
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));
+#endif
+}
+
 int run_and_report(const std::function<void(const World&)>& work, int thread_level) {
   check_mpi(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
   const Communicator errors = Communicator::duplicate(MPI_COMM_WORLD);
@@ -128,6 +152,7 @@ int run_in_world(const std::function<void(const World&)>& work) {
     const int code = run_and_report(work, thread_level);
     // srun -K ends the other ranks when the first exits, which would turn their code into 143.
     static_cast<void>(std::signal(SIGTERM, SIG_IGN));
+    prepare_to_finalize();
     check_mpi(MPI_Finalize(), "MPI_Finalize");
     return code;
   } catch (const std::exception& error) {
