@@ -1,6 +1,8 @@
 #include "engine/planner.h"
 
 #include <algorithm>
+#include <functional>
+#include <set>
 
 namespace riata {
 namespace {
@@ -9,11 +11,10 @@ namespace {
 constexpr int64_t kMostTokensOnGpu = 32768;
 constexpr int64_t kMostTokensOnCpu = 2048;
 
-// The first of two equals wins.
-bool is_better(const Plan& a, const Plan& b) {
-  if (a.fits() && b.fits()) return a.time.total < (1 - 1e-9) * b.time.total;
-  return a.fullness < b.fullness;
-}
+// A GPU's allocator may waste more than the plan allows for. So a layout that leaves less than a
+// tenth of a GPU free has to be a tenth faster to be chosen.
+constexpr double kSafeFullnessOfGpu = 0.9;
+constexpr double kWorthTheRisk = 1.1;
 
 }  // namespace
 
@@ -35,17 +36,28 @@ Plan Planner::plan(const Layout& layout, const Cut& cut) const {
                    fills_host ? memory.host / allocation_.host_memory : 0)};
 }
 
-Plan Planner::with_least_recompute(Layout layout, const Cut& cut) const {
+double Planner::safe_fullness() const { return allocation_.gpus ? kSafeFullnessOfGpu : 1; }
+
+bool Planner::is_better(const Plan& a, const Plan& b) const {
+  if (!a.fits() || !b.fits()) return a.fullness < b.fullness;
+  const auto cost = [&](const Plan& plan) {
+    return plan.time.total * (plan.fullness > safe_fullness() ? kWorthTheRisk : 1);
+  };
+  return cost(a) < (1 - 1e-9) * cost(b);
+}
+
+Plan Planner::with_least_recompute(Layout layout, const Cut& cut, double most_fullness) const {
   const auto with = [&](int64_t blocks) {
     layout.recompute = blocks;
     return plan(layout, cut);
   };
   const Plan none = with(0);
-  if (none.fits()) return none;
+  if (none.fullness <= most_fullness) return none;
   Plan enough = with(model_->blocks());
-  for (int64_t too_few = 0; enough.fits() && too_few + 1 < enough.layout.recompute;) {
+  for (int64_t too_few = 0;
+       enough.fullness <= most_fullness && too_few + 1 < enough.layout.recompute;) {
     const Plan between = with((too_few + enough.layout.recompute) / 2);
-    if (between.fits()) {
+    if (between.fullness <= most_fullness) {
       enough = between;
     } else {
       too_few = between.layout.recompute;
@@ -79,16 +91,19 @@ std::vector<Plan> Planner::by_stage(const LayoutWishes& wishes) const {
                           .recompute = wishes.recompute.value_or(0),
                           .offload = wishes.offload,
                           .shard_within = wishes.shard_within};
-      const Plan next = wishes.recompute ? plan(layout, cut) : with_least_recompute(layout, cut);
-      if (std::ssize(plans) <= zero - first) plans.push_back(next);
-      if (is_better(next, plans[zero - first])) plans[zero - first] = next;
+      for (const double fullness : std::set{safe_fullness(), 1.0}) {
+        const Plan next =
+            wishes.recompute ? plan(layout, cut) : with_least_recompute(layout, cut, fullness);
+        if (std::ssize(plans) <= zero - first) plans.push_back(next);
+        if (is_better(next, plans[zero - first])) plans[zero - first] = next;
+      }
     }
   }
   return plans;
 }
 
 Plan Planner::best(const LayoutWishes& wishes) const {
-  return std::ranges::min(by_stage(wishes), is_better);
+  return std::ranges::min(by_stage(wishes), std::bind_front(&Planner::is_better, this));
 }
 
 }  // namespace riata

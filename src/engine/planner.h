@@ -32,10 +32,14 @@ class Planner {
   [[nodiscard]] std::vector<Plan> by_stage(const LayoutWishes& wishes) const;
   // Of those, the fastest that fits, or else the smallest.
   [[nodiscard]] Plan best(const LayoutWishes& wishes) const;
+  // The first of two equals wins.
+  [[nodiscard]] bool is_better(const Plan& a, const Plan& b) const;
 
  private:
   [[nodiscard]] Plan plan(const Layout& layout, const Cut& cut) const;
-  [[nodiscard]] Plan with_least_recompute(Layout layout, const Cut& cut) const;
+  [[nodiscard]] double safe_fullness() const;
+  [[nodiscard]] Plan with_least_recompute(Layout layout, const Cut& cut,
+                                          double most_fullness) const;
   [[nodiscard]] std::vector<int64_t> micro_batch_sizes(const LayoutWishes& wishes) const;
 
   const Model* model_;

@@ -36,6 +36,15 @@ void add(Extent& extent, const ExampleSize& example) {
 
 double tokens_in(const Extent& extent) { return extent.tokens.count + extent.source.count; }
 
+// In every respect.
+Extent larger(const Extent& a, const Extent& b) {
+  const auto rows = [](const Extent::Rows& x, const Extent::Rows& y) {
+    return Extent::Rows{std::max(x.count, y.count), std::max(x.longest, y.longest),
+                        std::max(x.pairs, y.pairs)};
+  };
+  return {rows(a.tokens, b.tokens), rows(a.source, b.source), std::max(a.labels, b.labels)};
+}
+
 // The same mix of examples, `factor` times as many.
 Extent scaled(Extent extent, double factor) {
   for (Extent::Rows* rows : {&extent.tokens, &extent.source}) {
@@ -116,7 +125,7 @@ Cut cut_workload(const Workload& workload, int ranks, int64_t micro_batch_tokens
           add(extent, step[item]);
           add(all, step[item]);
         }
-        if (tokens_in(extent) > tokens_in(cut.largest)) cut.largest = extent;
+        cut.largest = larger(cut.largest, extent);
       }
       most = std::max(most, tokens_in(all) - before);
     }
@@ -132,7 +141,7 @@ Cut cut_workload(const Workload& workload, int ranks, int64_t micro_batch_tokens
   };
   if (!workload.has_every_step && shortest < workload.longest) {
     const int64_t share = divide_up(std::ssize(workload.steps.front()), ranks) * workload.longest;
-    cut.largest = grown(all, fullest(share), workload.longest);
+    cut.largest = larger(cut.largest, grown(all, fullest(share), workload.longest));
     cut.ever_accumulates = share > micro_batch_tokens;
   }
   const int64_t held_out =

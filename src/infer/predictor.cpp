@@ -26,7 +26,8 @@ Layout layout_for(const Options& options, const World& world, at::Device device,
                   {.gpus = device.is_cuda(), .ampere = !world.any(!is_ampere_or_later(device))});
   return {.device = device,
           .precision = wishes.precision,
-          .micro_batch_tokens = wishes.micro_batch_tokens.value_or(device.is_cuda() ? 8192 : 2048),
+          .micro_batch_tokens =
+              wishes.micro_batch_tokens.value_or(Predictor::micro_batch_tokens(device.is_cuda())),
           .offload = wishes.offload == Offload::kAll ? Offload::kAll : Offload::kNone};
 }
 

@@ -25,6 +25,9 @@ class Predictor {
   [[nodiscard]] int64_t max_length() const;
   [[nodiscard]] int64_t decoder_start_id() const;
 
+  // What `loss` takes at once, unless --micro-batch-tokens is given.
+  static constexpr int64_t micro_batch_tokens(bool on_gpu) { return on_gpu ? 8192 : 2048; }
+
   struct Loss {
     double sum = 0;
     int64_t labels = 0;

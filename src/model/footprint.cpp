@@ -54,9 +54,9 @@ class Tally {
   void loss(const Unit& unit) {
     const auto width = static_cast<double>(model_.width());
     const auto vocabulary = static_cast<double>(model_.vocab_size);
-    const auto chunk = static_cast<double>(
-        rows_per_chunk(static_cast<int64_t>(extent_.labels), model_.vocab_size,
-                       static_cast<int64_t>(numerics_.element), logit_chunk_bytes(numerics_.gpu)));
+    const double chunk =
+        std::min(extent_.labels,
+                 static_cast<double>(logit_chunk_bytes(numerics_.gpu)) / bytes(1, vocabulary));
     const double copies = model_.architecture == Architecture::kEncoder ? 5 : 3;
     total_.kept = stream_;
     total_.scratch = bytes(chunk, vocabulary) + conversions(chunk, width, vocabulary) +

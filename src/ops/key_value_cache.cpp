@@ -11,8 +11,6 @@
 namespace riata {
 namespace {
 
-constexpr int64_t kGrowth = 16;
-
 void write(const at::Tensor& store, const at::Tensor& sequences, const at::Tensor& positions,
            const AttentionTensors& rows) {
   store.flatten(0, 1).index_copy_(0, positions.add(sequences, store.size(1)),

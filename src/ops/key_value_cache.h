@@ -10,6 +10,8 @@ namespace riata {
 // each pass has one row for each live sequence.
 class KeyValueCache {
  public:
+  static constexpr int64_t kGrowth = 16;  // tokens that it makes room for at once
+
   // Begins such a pass. Row i stands at `positions[i]`, all below `length`, and continues the
   // sequence `parents[i]`; undefined parents mean that each row continues its own.
   void advance(const at::Tensor& parents, at::Tensor positions, int64_t length);

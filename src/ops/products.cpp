@@ -92,8 +92,6 @@ std::function<void(const at::Tensor&)> backward_rule(const Linear& layer, const 
   };
 }
 
-}  // namespace
-
 // Every chunk reads the whole head three times, so chunks are few and of equal size.
 int64_t rows_per_chunk(int64_t rows, int64_t vocabulary, int64_t element_size,
                        int64_t chunk_bytes) {
@@ -102,6 +100,8 @@ int64_t rows_per_chunk(int64_t rows, int64_t vocabulary, int64_t element_size,
   const int64_t even = divide_up(rows, divide_up(rows, most));
   return std::min({round_up(even, 8), most, rows});
 }
+
+}  // namespace
 
 Value linear(const Context& context, const Value& input, const Linear& layer) {
   const at::Tensor& x = input.data;

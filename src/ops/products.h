@@ -23,8 +23,7 @@ Value embed(const Context& context, const at::Tensor& ids, Parameter& table,
             int64_t padding_id = -1);
 Value select_rows(const Context& context, const Value& input, const at::Tensor& rows);
 
-// How many rows' logits head_loss makes at once, and the bytes that they may take by default.
-int64_t rows_per_chunk(int64_t rows, int64_t vocabulary, int64_t element_size, int64_t chunk_bytes);
+// The most that head_loss gives to logits, unless it is told otherwise.
 constexpr int64_t logit_chunk_bytes(bool on_gpu) { return int64_t{on_gpu ? 512 : 128} << 20; }
 
 // The cross-entropy of `head`'s logits, summed over the rows of `input`, as an fp64 scalar. Only a

@@ -54,14 +54,10 @@ std::vector<Plan> list_layouts(const Planner& planner, const LayoutWishes& wishe
   return layouts;
 }
 
-std::optional<size_t> find_fastest(const std::vector<Plan>& layouts) {
-  std::optional<size_t> fastest;
-  for (size_t i = 0; i < layouts.size(); ++i) {
-    const bool is_faster =
-        !fastest || layouts[i].time.total < (1 - 1e-9) * layouts[*fastest].time.total;
-    if (layouts[i].fits() && is_faster) fastest = i;
-  }
-  return fastest;
+std::optional<size_t> find_fastest(const Planner& planner, const std::vector<Plan>& layouts) {
+  const auto best = std::ranges::min_element(
+      layouts, [&](const Plan& a, const Plan& b) { return planner.is_better(a, b); });
+  return best->fits() ? std::optional<size_t>(best - layouts.begin()) : std::nullopt;
 }
 
 // The stage, micro-batch and recompute are left to the run, which knows the real lengths.
@@ -138,7 +134,7 @@ Forecast make_forecast(const Options& options) {
   const Planner planner(model, forecast.demand.workload, machines.allocation);
   forecast.as_given = planner.best(wishes);
   forecast.layouts = list_layouts(planner, wishes, options);
-  forecast.fastest = find_fastest(forecast.layouts);
+  forecast.fastest = find_fastest(planner, forecast.layouts);
   const Plan& chosen = forecast.fastest ? forecast.layouts[*forecast.fastest] : forecast.as_given;
   forecast.extra_flags = flags_beyond(wishes, chosen.layout);
   if (!forecast.as_given.fits())

@@ -4,14 +4,12 @@
 
 #include "base/numbers.h"
 #include "infer/generation_settings.h"
+#include "infer/predictor.h"
+#include "ops/key_value_cache.h"
 
 namespace riata {
 namespace {
 
-// As in ops/key_value_cache.cpp and infer/predictor.cpp.
-constexpr int64_t kCacheGrowth = 16;
-constexpr int64_t kLossTokensOnGpu = 8192;
-constexpr int64_t kLossTokensOnCpu = 2048;
 // A cache that grows leaves gaps behind, which are too small to use again.
 constexpr double kCacheWithGaps = 1.05;
 
@@ -54,7 +52,8 @@ struct Scorer {
       const int64_t length =
           std::min((has_encoder() ? 1 : held_out.prompt) + scoring.new_tokens, model.max_length);
       const auto sequences = static_cast<double>(scoring.prompts * scoring.beams);
-      const double grown = element * sequences * static_cast<double>(length + kCacheGrowth) *
+      const double grown = element * sequences *
+                           static_cast<double>(length + KeyValueCache::kGrowth) *
                            static_cast<double>(widths.token);
       scoring.cache = grown + element * rows_of(scoring.prompts, held_out.prompt).count *
                                   static_cast<double>(widths.source);
@@ -103,7 +102,7 @@ Scoring plan_scoring(const Options& options, const ModelChoice& choice, const Mo
   }
   const Scorer scorer{model, allocation, held_out,
                       options.if_given<int64_t>("micro_batch_tokens")
-                          .value_or(allocation.gpus ? kLossTokensOnGpu : kLossTokensOnCpu)};
+                          .value_or(Predictor::micro_batch_tokens(allocation.gpus))};
   Scoring scoring = scorer.measure(asked, layout);
   if (!scoring.fits) scoring.mend = scorer.find_mend(asked, layout);
   return scoring;
