@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "options/options.h"
+
 namespace riata {
 
 // Each epoch is a new shuffle, cut into batches; its last batch may be short.
@@ -24,6 +26,9 @@ class Sampler {
   int64_t batch_size_;
   uint64_t seed_;
 };
+
+// How many of the held-out examples are evaluated, from the first.
+int64_t held_out_count(const Options& options, int64_t examples);
 
 // Indices into `lengths`, by rank and then by micro-batch. Ranks get near-equal numbers of tokens,
 // and equal numbers of micro-batches, of which some may be empty. None holds over `max_tokens`,

@@ -71,12 +71,11 @@ Extent grown(const Extent& extent, int64_t tokens, int64_t longest) {
 
 Workload sample_workload(const Dataset& dataset, const Options& options, int64_t batch_size,
                          int64_t total_steps) {
-  Workload workload{.longest = dataset.info().longest_example,
-                    .held_out_tokens = dataset.total_tokens(Split::kEval)};
-  if (const auto most = options.if_given<int64_t>("max_eval_samples")) {
-    workload.held_out_tokens = std::min(workload.held_out_tokens / workload.longest + 1, *most) *
-                               std::min(workload.longest, workload.held_out_tokens);
-  }
+  const int64_t longest = dataset.info().longest_example;
+  const int64_t held_out = held_out_count(options, dataset.size(Split::kEval));
+  Workload workload{
+      .longest = longest,
+      .held_out_tokens = std::min(dataset.total_tokens(Split::kEval), held_out * longest)};
   const Sampler sampler(dataset.size(Split::kTrain), batch_size, options.integer("seed"));
   Example example;
   int64_t read = 0;

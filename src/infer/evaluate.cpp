@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "data/sampler.h"
 #include "infer/eval_files.h"
 #include "infer/generate.h"
 
@@ -37,13 +38,10 @@ class Evaluation {
         model_(find_model_to_run(options, kEvaluate)),
         dataset_(dataset_path(options)),
         tokenizer_(model_.choice.tokenizer_folder),
-        count_(dataset_.size(Split::kEval)) {
+        count_(held_out_count(options, dataset_.size(Split::kEval))) {
     if (count_ == 0) {
       throw InputError("{} has no held-out examples; make it with --eval-file or --eval-fraction",
                        dataset_path(options).string());
-    }
-    if (options.given("max_eval_samples")) {
-      count_ = std::min(count_, options.integer("max_eval_samples"));
     }
   }
 

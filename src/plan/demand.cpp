@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "data/input_files.h"
+#include "data/sampler.h"
 #include "plan/text_sample.h"
 #include "train/run_plan.h"
 
@@ -13,10 +14,6 @@ namespace {
 
 constexpr int64_t kMostExamplesRead = 512;
 constexpr int64_t kLargestBatch = 1 << 22;
-
-int64_t held_out_count(const Options& options, int64_t examples) {
-  return std::min(examples, options.if_given<int64_t>("max_eval_samples").value_or(examples));
-}
 
 // Nothing if the job would first make it, or make it again.
 std::optional<Dataset> open_dataset(const Options& options) {

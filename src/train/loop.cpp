@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cluster/progress.h"
+#include "data/sampler.h"
 #include "ops/device.h"
 #include "train/monitor.h"
 
@@ -151,8 +152,7 @@ std::optional<double> Loop::evaluate() {
   const auto start = Clock::now();
   const Activity activity(fmt::format("the evaluation after step {}", state_.step));
   const Span span(Work::kEvaluation, "evaluation");
-  const int64_t all = dataset_.size(Split::kEval);
-  const int64_t count = std::min(all, options_.if_given<int64_t>("max_eval_samples").value_or(all));
+  const int64_t count = held_out_count(options_, dataset_.size(Split::kEval));
   const int64_t at_once = kHeldOutExamplesAtOnce * world_.size();
   double loss = 0;
   int64_t labels = 0;
