@@ -22,9 +22,16 @@ if(RIATA_WITH_TORCH)
   target_link_libraries(logits_probe PRIVATE riata_infer)
 endif()
 
-# All Python tests run in one process, so that the reference libraries are imported once.
-add_test(NAME end_to_end COMMAND python3 -m pytest --durations=10
-         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(end_to_end PROPERTIES
-  ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
-  TIMEOUT 3000)
+# The Python tests run as two halves, side by side. Those that depend on timeouts and signals share
+# a half with those that start many ranks, so that the second kind never starves the first.
+set(paced benchmarks checkpoints cluster_faults collectives eval jobs launch parity recipes sites
+          support watching)
+list(TRANSFORM paced REPLACE "(.+)" "tests/test_\\1.py")
+list(TRANSFORM paced PREPEND --ignore= OUTPUT_VARIABLE others)
+foreach(half IN ITEMS paced others)
+  add_test(NAME end_to_end_${half} COMMAND python3 -m pytest --durations=10 ${${half}}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(end_to_end_${half} PROPERTIES
+    ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+    TIMEOUT 3000)
+endforeach()
