@@ -79,6 +79,18 @@ struct Simd {
   static const Vector& at(const float* place) { return *reinterpret_cast<const Vector*>(place); }
   static Vector& at(float* place) { return *reinterpret_cast<Vector*>(place); }
 
+  // In an unrolled loop GCC picks the form of this instruction that overwrites a factor, and then
+  // has to move the sums between registers. Only an optimised build inlines it where it is legal.
+  static void add_product(Vector& sum, const Vector& x, const Vector& y) {
+#if defined(__x86_64__) && defined(__OPTIMIZE__) && !defined(__clang__)
+    if constexpr (Lanes >= 8) {
+      asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+      return;
+    }
+#endif
+    sum += x * y;
+  }
+
   // Interleaving the first half of the rows with the second, log2(Lanes) times, transposes them.
   template <int... Lane>
   static void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride,
@@ -136,21 +148,26 @@ struct Simd {
       a[i] = p.a.data + std::min<int64_t>(i, p.rows - 1) * p.a.row_stride;
     }
     const auto add_step = [&](int64_t k) {
-      const float* b = p.b.data + k * kStrip;
+      Vector b[Vectors];
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) b[j] = at(p.b.data + k * kStrip + j * Lanes);
 #pragma GCC unroll 6
       for (int i = 0; i < kTileRows; ++i) {
+        const Vector repeated = a[i][k] - Vector{};
 #pragma GCC unroll 4
-        for (int j = 0; j < Vectors; ++j) sums[i][j] += a[i][k] * at(b + j * Lanes);
+        for (int j = 0; j < Vectors; ++j) add_product(sums[i][j], b[j], repeated);
       }
     };
     Lookahead out({p.out, p.out_stride}, p.rows, p.columns);
-    for (int64_t k = 0; k < p.depth;) {
+    int64_t k = 0;
+    for (; k + kStepsALine <= p.depth; k += kStepsALine) {
       out.fetch_line();
       next_panel.fetch_line();
-      // Unrolled, this loop runs out of registers.
-#pragma GCC unroll 1
-      for (const int64_t end = std::min(k + kStepsALine, p.depth); k < end; ++k) add_step(k);
+      // Where a core's other thread is busy too, every instruction costs time, a loop's included.
+#pragma GCC unroll 8
+      for (int step = 0; step < kStepsALine; ++step) add_step(k + step);
     }
+    for (; k < p.depth; ++k) add_step(k);
 
 #pragma GCC unroll 6
     for (int i = 0; i < kTileRows; ++i) {
