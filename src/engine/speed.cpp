@@ -44,6 +44,7 @@ StepTime step_time(const Model& model, const Layout& layout, const Allocation& a
   const double shards = layout.shards(allocation.ranks);
   const double replicas = allocation.ranks / shards;
   const auto rate_among = [&](double ranks) {
+    if (allocation.ranks_per_node == 1) return rated.network;
     return ranks <= allocation.ranks_per_node ? rated.node_link
                                               : std::min(rated.node_link, rated.network);
   };
