@@ -202,6 +202,15 @@ def test_the_plan_for_evaluation_is_near_its_measured_peak(tmp_path):
     assert 0.97 * measured <= planned["evaluation"]["device"] <= 1.1 * measured
 
 
+def test_one_gpu_a_node_runs_at_the_networks_rate(plan, site):
+    seconds = []
+    for rate in (50, 100):
+        site.write_text(SITE.replace("gpus = 4", f"gpus = 1\nnetwork_gb_s = {rate}"))
+        planned = plan(LLAMA_8B, site=site, nodes=4, zero=3, json=True)
+        seconds.append(planned["layout"]["step_seconds"])
+    assert seconds[1] < seconds[0]
+
+
 def test_every_site_is_read(plan):
     for path in (ROOT / "jobs" / "sites").glob("*.toml"):
         gpus = {"gpus": 4, "gpu_memory": "40G"} if path.stem == "slurm" else {}
