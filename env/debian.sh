@@ -39,7 +39,7 @@ configure_and_build() {
 build_against_wheel() {
   local build specs
   build=$cache/builds/$1-$(cksum <<<"$root" | cut -d' ' -f1)
-  mapfile -t specs < <(package_specs bundle-host)
+  mapfile -t specs < <(package_specs bundle-host cudnn)
   with_lock "$cache/envs/bundle-host.lock" install_wheels "${specs[@]}" >&2 ||
     die "could not install PyTorch"
   export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$build

@@ -47,6 +47,7 @@ choose_flavour() {
 
 pypi_specs() {
   package_specs pypi
+  if [[ $1 != cpu ]]; then package_specs cudnn; fi
   if [[ $1 == cuda13 ]]; then package_specs cuda13-pypi; fi
 }
 

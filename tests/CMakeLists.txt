@@ -12,6 +12,9 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 add_subdirectory(fuzz)
+if(RIATA_WITH_EMULATION AND RIATA_WITH_TORCH AND NOT RIATA_WITH_CUDA)
+  add_subdirectory(emulation)
+endif()
 
 add_executable(tokenizer_probe tools/tokenizer_probe.cpp)
 target_link_libraries(tokenizer_probe PRIVATE riata_text)
@@ -24,8 +27,8 @@ endif()
 
 # The Python tests run as two halves, side by side. Those that depend on timeouts and signals share
 # a half with those that start many ranks, so that the second kind never starves the first.
-set(paced benchmarks checkpoints cluster_faults collectives eval jobs launch parity recipes sites
-          support watching)
+set(paced benchmarks checkpoints cluster_faults collectives emulation eval jobs launch parity recipes
+          sites support watching)
 list(TRANSFORM paced REPLACE "(.+)" "tests/test_\\1.py")
 list(TRANSFORM paced PREPEND --ignore= OUTPUT_VARIABLE others)
 foreach(half IN ITEMS paced others)

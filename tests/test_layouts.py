@@ -30,6 +30,9 @@ CASES = [
     *[(name, TOGETHER) for name in ("gpt2", *FAMILIES) if name not in ("t5", "camembert")],
     ("gpt2", {"offload": "optimizer", "shard_within": 2, "ranks": 4, "zero": 1}),
     ("gpt2", {"offload": "all", "ranks": 1, "zero": 3}),
+    ("flan-t5", {"prefetch": 3, "ranks": 2, "zero": 3}),
+    # Further than the model is long.
+    ("gpt2", {"prefetch": 20, "offload": "all", "ranks": 2, "zero": 3}),
 ]
 
 
@@ -54,7 +57,7 @@ def test_ten_steps_match_transformers(workload_of, expected, tmp_path, device, n
     workload = workload_of(name)
     result = workload.train(tmp_path, device=device, eval_steps=4, **layout, **STRICT, **TEN_STEPS)
     assert_same_training(tmp_path, expected(name), gathered_model(tmp_path, workload.kind))
-    for option in ("offload", "shard_within"):
+    for option in ("offload", "shard_within", "prefetch"):
         if option in layout:
             assert f"--{option.replace('_', '-')} {layout[option]}" in result.output
 

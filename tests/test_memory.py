@@ -2,6 +2,7 @@
 plan's figures against real peaks."""
 
 import json
+import os
 import re
 
 import pytest
@@ -12,6 +13,11 @@ from support.runs import column
 MIB = 2**20
 # 13 million parameters make 200 MiB of state, and a block of 256 tokens 75 MiB of activations.
 CONFIG = {"model_type": "gpt2", "n_embd": 256, "n_layer": 16, "n_head": 4, "n_positions": 256}
+GREEDY = """
+#include <string.h>
+char held[500 << 20];
+__attribute__((constructor)) void hold(void) { memset(held, 1, sizeof held); }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -47,11 +53,21 @@ def test_a_run_stays_inside_its_limit_through_saving_and_resuming(job, tmp_path)
     peaks = column(tmp_path / "tight", "peak_memory_bytes")
     assert len(peaks) == 3
     assert max(peaks) <= 340 * MIB
+    assert re.search(r"^the peak so far is [\d.]+ MiB a rank, and the plan was", first.stdout, re.M)
 
     riata("train", run_dir=tmp_path / "roomy", **options | {"max_steps": 3})
     assert read_metrics(tmp_path / "roomy")[-1]["peak_memory_bytes"] > 340 * MIB
     roomy = column(tmp_path / "roomy", "loss")
     assert column(tmp_path / "tight", "loss") == pytest.approx(roomy, rel=1e-5)
+
+
+def test_a_peak_far_from_the_plan_draws_a_warning(job, tmp_path):
+    # The plan knows nothing of a library that the site preloads.
+    (tmp_path / "greedy.c").write_text(GREEDY)
+    library = tmp_path / "greedy.so"
+    run(os.environ.get("CC", "cc"), "-shared", "-fPIC", "-o", library, tmp_path / "greedy.c")
+    options = job | {"run_dir": tmp_path / "run", "batch_size": 1, "env": {"LD_PRELOAD": library}}
+    assert "give a lower --memory-limit" in riata("train", **options).stderr
 
 
 def test_a_layout_that_cannot_fit_is_refused_with_one_that_can(job, tmp_path):

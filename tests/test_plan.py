@@ -85,6 +85,24 @@ def test_flan_t5_xxl_fits_on_eight_gpus_without_offload(plan):
     assert expected <= found["evaluation"]["cache"] <= 1.1 * expected
 
 
+def test_weights_are_fetched_further_ahead_only_into_spare_memory(plan):
+    options = {"gpus": 8, "zero": 3, "max_length": 1024, "batch_size": 8, "json": True}
+    roomy = plan(LLAMA_8B, gpu_memory="80G", **options)["layout"]
+    near = plan(LLAMA_8B, gpu_memory="80G", prefetch=1, **options)["layout"]
+    assert (roomy["prefetch"], near["prefetch"]) == (3, 1)
+    assert roomy["flags"] == near["flags"] + " --prefetch 3"
+    assert roomy["memory"]["buffers"] > near["memory"]["buffers"]
+    tight = plan(LLAMA_8B, gpu_memory=int(near["memory"]["device"] / 0.899), **options)["layout"]
+    assert tight["flags"] == near["flags"]
+
+
+def test_fp8_is_for_hopper(plan):
+    options = {"site": "lonestar6", "lora_r": 16, "precision": "fp8"}
+    assert "older than Hopper" in plan(LLAMA_8B, expect=2, **options).stderr
+    found = plan(LLAMA_8B, partition="gpu-h100", json=True, **options)
+    assert {layout["precision"] for layout in found["layouts"]} == {"fp8"}
+
+
 def test_llama_on_lonestar6(plan):
     assert plan(LLAMA_8B, site="lonestar6", lora_r=16, json=True)["fits"]
 

@@ -1,5 +1,6 @@
 """What riata-train does with a run folder, a source model and bad input."""
 
+import re
 import shutil
 
 import pytest
@@ -166,3 +167,19 @@ def test_examples_longer_than_the_model_are_refused(workload, tmp_path):
 
 def test_the_options_page_is_current():
     assert (ROOT / "docs" / "options.md").read_text() == run("riata-options", "--reference").stdout
+
+
+def test_utilisation_is_logged_and_follows_the_arithmetic(workload, tmp_path):
+    result = workload.train(tmp_path, ranks=2, batch_size=7, max_steps=8, logging_steps=1)
+    steps = read_metrics(tmp_path)
+    printed = re.findall(r"^step .* MFU ([\d.]+)%$", result.stdout, re.M)
+    assert printed == [f"{100 * step['mfu']:.1f}" for step in steps]
+
+    def flops(step):
+        chosen = reference.examples_of(step["step"], len(workload.train_examples), 7)
+        rows = [len(workload.train_examples[i]["input_ids"]) - 1 for i in chosen]
+        return sum(6 * n * (2 * 12 * 32 * 32 + 331 * 32) + 6 * 2 * 32 * n * n for n in rows)
+
+    peaks = [flops(step) / step["seconds"] / step["mfu"] for step in steps]
+    assert peaks == pytest.approx([peaks[0]] * 8, rel=1e-9)
+    assert 1e9 < peaks[0] < 1e13

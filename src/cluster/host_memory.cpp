@@ -39,11 +39,27 @@ int64_t spare_in_groups(fs::path folder, const fs::path& group, const char* limi
   return spare;
 }
 
+// On a GH200 the driver makes the GPU's memory a NUMA node with no CPUs, and the kernel counts what
+// is free there, or holds cached files, as available.
+int64_t spare_on_gpus(const fs::path& root) {
+  if (!fs::exists(root / "sys/module/nvidia")) return 0;
+  int64_t kibibytes = 0;
+  std::error_code missing;
+  for (const fs::path& node : fs::directory_iterator(root / "sys/devices/system/node", missing)) {
+    const std::string name = node.filename().string();
+    if (!name.starts_with("node") || read_number(node / "cpulist")) continue;
+    for (const char* key : {" MemFree:", " FilePages:"}) {
+      kibibytes += read_number(node / "meminfo", "Node " + name.substr(4) + key).value_or(0);
+    }
+  }
+  return kibibytes * 1024;
+}
+
 }  // namespace
 
 int64_t spare_host_memory(const fs::path& root) {
   const auto kibibytes = read_number(root / "proc/meminfo", "MemAvailable:");
-  int64_t spare = kibibytes ? *kibibytes * 1024 : kUnlimited;
+  int64_t spare = kibibytes ? *kibibytes * 1024 - spare_on_gpus(root) : kUnlimited;
   const fs::path groups = root / "sys/fs/cgroup";
   std::ifstream memberships(root / "proc/self/cgroup");
   for (std::string line; std::getline(memberships, line);) {

@@ -95,8 +95,7 @@ int report(const std::exception& error, const Communicator& errors) {
     log::write_error(
         fmt::format("{} (rank {} on {})", error.what(), errors.rank(), World::host_name()));
   }
-  static_cast<void>(MPI_Abort(MPI_COMM_WORLD, exit_code(error)));
-  std::_Exit(exit_code(error));
+  end_job(exit_code(error));
 }
 
 // Across nodes, older MPICH on UCX can hang in MPI_Finalize: a rank that has closed its own
@@ -144,6 +143,11 @@ int run_and_report(const std::function<void(const World&)>& work, int thread_lev
 }
 
 }  // namespace
+
+void end_job(int code) {
+  static_cast<void>(MPI_Abort(MPI_COMM_WORLD, code));
+  std::_Exit(code);
+}
 
 int run_in_world(const std::function<void(const World&)>& work) {
   try {

@@ -3,6 +3,7 @@
 #include <exception>
 #include <functional>
 
+#include "base/error.h"
 #include "cluster/world.h"
 
 namespace riata {
@@ -13,5 +14,8 @@ struct StoppedEarly : std::exception {};
 // Starts MPI, runs `work` and returns the process's exit code. An error is printed once, however
 // many ranks meet it, and ends the ranks that didn't.
 int run_in_world(const std::function<void(const World&)>& work);
+
+// Ends every rank at once, under any launcher, and runs no destructor.
+[[noreturn]] void end_job(int code = kExitFailure);
 
 }  // namespace riata

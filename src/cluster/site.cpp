@@ -29,6 +29,11 @@ struct Facts {
     return table[key].value_or("");
   }
 
+  [[nodiscard]] bool flag(std::string_view key, bool fallback) const {
+    if (table.contains(key) && !table[key].is_boolean()) refuse(key, "true or false");
+    return table[key].value_or(fallback);
+  }
+
   [[nodiscard]] std::optional<double> number(std::string_view key, double unit = 1) const {
     if (!table.contains(key)) return std::nullopt;
     const double value = table[key].is_number() ? table[key].value_or(-1.0) : -1;
@@ -44,16 +49,15 @@ struct Facts {
 };
 
 Partition read_partition(const std::string& name, const Facts& facts) {
-  if (facts.table.contains("bf16") && !facts.table["bf16"].is_boolean()) {
-    facts.refuse("bf16", "true or false");
-  }
+  const bool bf16 = facts.flag("bf16", true);
   const double gpus = facts.number("gpus").value_or(0);
   if (gpus > find_option("gpus").option->max) facts.refuse("gpus", "the GPUs of one node");
   return {.name = name,
           .select = facts.text("select"),
           .gpus = static_cast<int>(gpus),
           .gpu = facts.text("gpu"),
-          .bf16 = facts.table["bf16"].value_or(true),
+          .bf16 = bf16,
+          .fp8 = facts.flag("fp8", bf16),
           .gpu_memory = facts.positive("gpu_memory_gib", 0x1p30),
           .gpu_flops = facts.positive("gpu_tflops", 1e12),
           .gpu_link = facts.positive("gpu_link_gb_s", 1e9),

@@ -16,6 +16,7 @@ struct Partition {
   int gpus = 0;
   std::string gpu;
   bool bf16 = true;
+  bool fp8 = true;
   std::optional<double> gpu_memory, gpu_flops, gpu_link, network;
   std::optional<double> memory, local_disk;
   std::optional<double> min_nodes, max_nodes, max_hours;

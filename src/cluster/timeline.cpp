@@ -55,6 +55,7 @@ void Timeline::mark(Work work_before, size_t traced) {
 }
 
 void Timeline::open(Work work, std::string_view name) {
+  stopwatch_->enter(name);
   const Work outer = current();
   const size_t traced = traces() ? traced_.size() : kNone;
   if (traced != kNone) traced_.push_back({std::string(name), work});
@@ -66,6 +67,7 @@ void Timeline::close() {
   const auto [work, traced] = open_.back();
   open_.pop_back();
   if (traced != kNone || current() != work) mark(work, traced);
+  stopwatch_->leave();
 }
 
 size_t Timeline::depart(std::string_view name, size_t bytes) {

@@ -24,6 +24,9 @@ class Stopwatch {
   virtual void mark() noexcept = 0;
   // Waits for the marks since the last call, and gives each one's seconds since the watch was made.
   virtual std::vector<double> read() = 0;
+  // Around every span, for a profiler.
+  virtual void enter(std::string_view /*name*/) {}
+  virtual void leave() noexcept {}
 };
 std::unique_ptr<Stopwatch> make_host_stopwatch();
 

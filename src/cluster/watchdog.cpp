@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cluster/periodic.h"
+#include "cluster/session.h"
 
 namespace riata {
 namespace {
@@ -101,9 +102,7 @@ void Watchdog::call_roll() {
   if (lower_rank_asked_) return;
   if (const auto report = describe_hang(ranks_, timeout_)) {
     log::write_error(*report);
-    // Every launcher ends the other ranks on this. If it hangs, the timer ends this process.
-    static_cast<void>(MPI_Abort(MPI_COMM_WORLD, kExitFailure));
-    std::_Exit(kExitFailure);
+    end_job();  // if that hangs, the timer ends this process
   }
   quiet_until_ = now_ + kTimeToAnswer;
 }

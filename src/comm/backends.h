@@ -4,6 +4,7 @@
 #include <c10/core/ScalarType.h>
 
 #include <memory>
+#include <string>
 
 #include "comm/collectives.h"
 
@@ -18,8 +19,9 @@ std::unique_ptr<Collectives> make_ring(const World& world);
 // The MPI ring on tensors of any device, through host copies. wait() blocks the host.
 std::unique_ptr<Collectives> make_staged_ring(const World& world, at::Device device);
 
-// NCCL, for ranks that each have a GPU to themselves. Exists only in a build with CUDA.
+// NCCL, for ranks that each have a GPU to themselves. These exist only in a build with CUDA.
 std::unique_ptr<Collectives> make_nccl(const World& world, at::Device device);
+std::string nccl_version();
 
 // Sends and sums fp32 reductions as `wire`, which is fp16 or bf16.
 std::unique_ptr<Collectives> with_compression(std::unique_ptr<Collectives> inner,

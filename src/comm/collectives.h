@@ -66,8 +66,8 @@ class Collectives {
 
   Transfer issue(Collective collective);
 
-  // Blocks the host until the current stream is done, and throws if a peer has failed meanwhile.
-  // Does nothing on a CPU.
+  // Blocks the host until the current stream is done, and ends the job if NCCL has failed
+  // meanwhile. Does nothing on a CPU.
   virtual void synchronize() = 0;
 
  protected:

@@ -1,7 +1,6 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +9,7 @@
 
 #include "comm/backends.h"
 #include "comm/ring.h"
+#include "comm/streams.h"
 
 namespace riata {
 namespace {
@@ -74,7 +74,7 @@ class StagedRing final : public Collectives {
       : Collectives(world.rank(), world.size()), device_(device), ring_(world) {}
 
   void synchronize() override {
-    if (!device_.is_cpu()) current_stream().synchronize();
+    if (!device_.is_cpu()) current_stream(device_).synchronize();
   }
 
  protected:
@@ -95,14 +95,10 @@ class StagedRing final : public Collectives {
   }
 
  private:
-  c10::Stream current_stream() const {
-    return c10::impl::VirtualGuardImpl(device_.type()).getStream(device_);
-  }
-
   Ring::Ready stream_has_got_here() const {
     if (device_.is_cpu()) return {};
     auto event = std::make_shared<c10::Event>(device_.type());
-    event->record(current_stream());
+    event->record(current_stream(device_));
     return [event, device = device_] {
       // Otherwise the service thread would open a context on GPU 0.
       const c10::DeviceGuard guard(device);

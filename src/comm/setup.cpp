@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/places.h"
 #include "comm/backends.h"
 #include "comm/gpus.h"
 
@@ -79,8 +80,10 @@ std::unique_ptr<Collectives> make_backend(const std::string& wanted, const World
     return make_ring(world);
   }
   if constexpr (kWithCuda) {
+    // NCCL takes ranks with different host ids to be on different nodes, even on one GPU.
     const std::vector<std::string> gpus =
-        world.all_gather(World::host_name() + gpu_uuid(device.index()));
+        world.all_gather(World::host_name() + environment_variable("NCCL_HOSTID").value_or("") +
+                         gpu_uuid(device.index()));
     const size_t distinct = std::set(gpus.begin(), gpus.end()).size();
     if (wanted != "ring" && distinct == gpus.size()) {
       std::unique_ptr<Collectives> nccl = make_nccl(world, device);
@@ -138,6 +141,16 @@ Grid make_grid(const Options& options, const World& world, at::Device device, in
   grid.shards = make_collectives(options, world.split(place / row_size, place), device);
   grid.replicas = make_collectives(options, world.split(place % row_size, place), device);
   return grid;
+}
+
+Grid reshape_grid(Grid grid, const Options& options, const World& world, at::Device device,
+                  int row_size) {
+  if (grid.shards->size() == row_size) return grid;
+  if (grid.replicas->size() == 1 && row_size == 1) {
+    return {std::move(grid.replicas), std::move(grid.shards)};
+  }
+  grid = {};  // so that its memory is free for the next
+  return make_grid(options, world, device, row_size);
 }
 
 }  // namespace riata

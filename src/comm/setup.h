@@ -20,5 +20,8 @@ std::unique_ptr<Collectives> make_collectives(const Options& options, const Worl
 
 // Rows of `row_size` ranks, which stay within a node as far as they can.
 Grid make_grid(const Options& options, const World& world, at::Device device, int row_size);
+// The same, from a grid that exists, whose communicators it keeps if it can.
+Grid reshape_grid(Grid grid, const Options& options, const World& world, at::Device device,
+                  int row_size);
 
 }  // namespace riata

@@ -2,22 +2,52 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 #include <numeric>
 #include <queue>
 
+#include "base/numbers.h"
 #include "base/random.h"
 
 namespace riata {
 namespace {
 
+// Bins with their loads, the lightest on top.
+using Load = std::pair<int64_t, size_t>;
+using Lightest = std::priority_queue<Load, std::vector<Load>, std::greater<>>;
+
+Lightest empty_bins(size_t count) {
+  Lightest lightest;
+  for (size_t bin = 0; bin < count; ++bin) lightest.emplace(0, bin);
+  return lightest;
+}
+
+// Gives each item, longest first, to the rank with least work. No rank gets more tokens than an
+// even share of the items would have at the longest's length, which the memory plan relies on.
+std::vector<MicroBatch> share_out(const MicroBatch& items, std::span<const int64_t> lengths,
+                                  size_t ranks, std::optional<int64_t> attention_length) {
+  std::vector<MicroBatch> shares(ranks);
+  std::vector<int64_t> tokens(ranks);
+  Lightest lightest = empty_bins(ranks);
+  for (const size_t item : items) {
+    const int64_t most = static_cast<int64_t>(divide_up(items.size(), ranks)) * lengths[items[0]];
+    const int64_t length = lengths[item];
+    // A full rank has its even share of the items, so some other is always left.
+    while (tokens[lightest.top().second] + length > most) lightest.pop();
+    const auto [work, rank] = lightest.top();
+    lightest.pop();
+    lightest.emplace(work + length + (attention_length ? length * length / *attention_length : 0),
+                     rank);
+    shares[rank].push_back(item);
+    tokens[rank] += length;
+  }
+  return shares;
+}
+
 // Gives each item, longest first, to the lightest bin, or to a new one if it doesn't fit there.
 std::vector<MicroBatch> fill_bins(const MicroBatch& items, std::span<const int64_t> lengths,
                                   size_t count, int64_t capacity) {
   std::vector<MicroBatch> bins(count);
-  using Load = std::pair<int64_t, size_t>;
-  std::priority_queue<Load, std::vector<Load>, std::greater<>> lightest;
-  for (size_t bin = 0; bin < count; ++bin) lightest.emplace(0, bin);
+  Lightest lightest = empty_bins(count);
   for (const size_t item : items) {
     auto [load, bin] = lightest.top();
     if (load > 0 && load + lengths[item] > capacity) {
@@ -50,15 +80,15 @@ int64_t held_out_count(const Options& options, int64_t examples) {
 }
 
 std::vector<std::vector<MicroBatch>> split_batch(std::span<const int64_t> lengths, int ranks,
-                                                 int64_t max_tokens) {
+                                                 int64_t max_tokens,
+                                                 std::optional<int64_t> attention_length) {
   MicroBatch all(lengths.size());
   std::iota(all.begin(), all.end(), 0);
   std::ranges::stable_sort(all, std::greater(), [&](size_t item) { return lengths[item]; });
 
   std::vector<std::vector<MicroBatch>> split;
   size_t most = 1;
-  for (const MicroBatch& share :
-       fill_bins(all, lengths, ranks, std::numeric_limits<int64_t>::max())) {
+  for (const MicroBatch& share : share_out(all, lengths, ranks, attention_length)) {
     int64_t tokens = 0;
     for (const size_t item : share) tokens += std::min(lengths[item], max_tokens);
     const int64_t fewest = std::max<int64_t>((tokens + max_tokens - 1) / max_tokens, 1);

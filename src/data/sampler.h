@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -30,11 +31,13 @@ class Sampler {
 // How many of the held-out examples are evaluated, from the first.
 int64_t held_out_count(const Options& options, int64_t examples);
 
-// Indices into `lengths`, by rank and then by micro-batch. Ranks get near-equal numbers of tokens,
-// and equal numbers of micro-batches, of which some may be empty. None holds over `max_tokens`,
-// unless it is one long example.
+// Indices into `lengths`, by rank and then by micro-batch. Ranks get near-equal work, and equal
+// numbers of micro-batches, of which some may be empty. None holds over `max_tokens`, unless it is
+// one long example. Work is tokens, and with `attention_length` also attention, which in an example
+// of that length costs as much as all the rest.
 using MicroBatch = std::vector<size_t>;
 std::vector<std::vector<MicroBatch>> split_batch(std::span<const int64_t> lengths, int ranks,
-                                                 int64_t max_tokens);
+                                                 int64_t max_tokens,
+                                                 std::optional<int64_t> attention_length = {});
 
 }  // namespace riata

@@ -101,6 +101,7 @@ std::vector<PartSlice> Buffer::slices() const {
       if (count > 0) slices.push_back({&part, offset - start, count, offset});
       start = end;
     }
+    start += c10::multiply_integers(weight->shape) - weight->parameters();
   }
   return slices;
 }

@@ -13,8 +13,13 @@ namespace riata {
 // The arithmetic of one micro-batch, and what its backward pass needs of its forward pass.
 class Engine::Pass {
  public:
-  Pass(const Model& model, const Batch& batch, bool training, KeyValueCache* cache = nullptr)
-      : model_(&model), batch_(&batch), cache_(cache), kept_(training ? model.units.size() : 0) {}
+  Pass(const Model& model, const Batch& batch, bool training, bool fp8,
+       KeyValueCache* cache = nullptr)
+      : model_(&model),
+        batch_(&batch),
+        cache_(cache),
+        fp8_(training && fp8),
+        kept_(training ? model.units.size() : 0) {}
 
   Activations flow;
 
@@ -33,12 +38,16 @@ class Engine::Pass {
     Gradient output_grad;
   };
 
+  [[nodiscard]] Context context_of(const Visit& visit, Tape* tape) const {
+    return {tape, visit.unit, cache_, fp8_ && model_->units[visit.unit].block != nullptr};
+  }
+
   void forward(const Visit& visit) {
     const Unit& unit = model_->units[visit.unit];
     const Span span(Work::kForward, unit.name);
     Kept* kept = kept_.empty() ? nullptr : &kept_[visit.unit];
     if (visit.recomputed) kept->input = flow;
-    Context context(kept != nullptr ? &kept->tape : nullptr, visit.unit, cache_);
+    Context context = context_of(visit, kept != nullptr ? &kept->tape : nullptr);
     unit.forward(context, *batch_, flow);
     if (!visit.recomputed) return;
     kept->tape = {};
@@ -51,7 +60,7 @@ class Engine::Pass {
     Kept& kept = kept_[visit.unit];
     if (visit.recomputed) {
       Activations again = std::exchange(kept.input, {});
-      Context context(&kept.tape, visit.unit);
+      Context context = context_of(visit, &kept.tape);
       unit.forward(context, *batch_, again);
       again.hidden.grad.add(kept.output_grad.take());
     }
@@ -61,6 +70,7 @@ class Engine::Pass {
   const Model* model_;
   const Batch* batch_;
   KeyValueCache* cache_;
+  bool fp8_;                // never in evaluation, which so scores the model as it is exported
   std::vector<Kept> kept_;  // for each unit, in training
 };
 
@@ -71,8 +81,8 @@ Engine::Engine(Model& model, const Layout& layout, Grid grid)
     Buffer& buffer = buffers_.emplace_back(members, placement_);
     (buffer.trained() ? trained_ : frozen_).push_back(&buffer);
   }
-  training_visits_ = plan_visits(model, plan, /*backward=*/true, layout.recompute);
-  forward_visits_ = plan_visits(model, plan, /*backward=*/false, 0);
+  training_visits_ = plan_visits(model, plan, /*backward=*/true, layout);
+  forward_visits_ = plan_visits(model, plan, /*backward=*/false, layout);
 }
 
 Engine::Totals Engine::compute_gradients(std::span<const Batch> micro_batches, double grad_scale) {
@@ -95,7 +105,7 @@ double Engine::compute_loss(std::span<const Batch> micro_batches) {
 
 Activations Engine::predict(const Batch& batch, KeyValueCache* cache) {
   const bool has_encoded = cache != nullptr && cache->is_filled();
-  Pass pass(*model_, batch, /*training=*/false, cache);
+  Pass pass(*model_, batch, /*training=*/false, /*fp8=*/false, cache);
   visit_all(std::span(forward_visits_).subspan(has_encoded ? model_->first_decoder_unit : 0), pass,
             /*last_micro_batch=*/true);
   return pass.flow;
@@ -107,7 +117,7 @@ at::Tensor Engine::walk(std::span<const Visit> visits, std::span<const Batch> mi
   at::Tensor loss = at::zeros({}, at::TensorOptions(at::kDouble).device(device));
   for (const Batch& on_host : micro_batches) {
     const Batch batch = on_host.to(device);
-    Pass pass(*model_, batch, /*training=*/visits.back().backward);
+    Pass pass(*model_, batch, /*training=*/visits.back().backward, placement_.layout.fp8);
     pass.flow.grad_scale = grad_scale;
     visit_all(visits, pass, &on_host == &micro_batches.back());
     if (pass.flow.loss.defined()) loss.add_(pass.flow.loss);
@@ -117,20 +127,19 @@ at::Tensor Engine::walk(std::span<const Visit> visits, std::span<const Batch> mi
 }
 
 void Engine::visit_all(std::span<const Visit> visits, Pass& pass, bool last_micro_batch) {
-  const Visit* next_micro_batch = last_micro_batch ? nullptr : &visits.front();
   for (const Visit& visit : visits) {
-    prepare(visit, &visit == &visits.back() ? next_micro_batch : &visit + 1);
+    // Asking before waiting keeps the link busy, and lets a GPU's transfer start a unit early.
+    for (const size_t buffer :
+         reads_ahead(visits, visit, placement_.layout.prefetch, last_micro_batch)) {
+      buffers_[buffer].prefetch_weights();
+    }
+    prepare(visit);
     pass.run(visit);
     conclude(visit, last_micro_batch);
   }
 }
 
-void Engine::prepare(const Visit& visit, const Visit* next) {
-  for (const size_t buffer : visit.reads) buffers_[buffer].prefetch_weights();
-  // Asking before waiting keeps the link busy, and lets a GPU's transfer start a unit early.
-  if (next != nullptr) {
-    for (const size_t buffer : next->reads) buffers_[buffer].prefetch_weights();
-  }
+void Engine::prepare(const Visit& visit) {
   for (const size_t buffer : visit.reads) buffers_[buffer].bind_weights();
   // The micro-batch before has had the whole forward pass to send its last gradients.
   if (visit.forward && visit.backward) finish_sums();

@@ -33,6 +33,7 @@ class Engine {
   // its output.
   Activations predict(const Batch& batch, KeyValueCache* cache);
 
+  [[nodiscard]] const Model& model() const { return *model_; }
   [[nodiscard]] const std::vector<Buffer*>& trained_buffers() { return trained_; }
   [[nodiscard]] const std::vector<Buffer*>& frozen_buffers() { return frozen_; }
 
@@ -43,7 +44,7 @@ class Engine {
   at::Tensor walk(std::span<const Visit> visits, std::span<const Batch> micro_batches,
                   double grad_scale);
   void visit_all(std::span<const Visit> visits, Pass& pass, bool last_micro_batch);
-  void prepare(const Visit& visit, const Visit* next);
+  void prepare(const Visit& visit);
   void conclude(const Visit& visit, bool last_micro_batch);
   void advance_sums(bool only_urgent);
   void finish_sums();

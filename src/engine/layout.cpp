@@ -16,6 +16,10 @@ at::ScalarType read_precision(const Options& options, const Model& model,
   if (asked == "bf16" && lacks_bf16) {
     throw InputError("GPUs older than Ampere have no bf16; use --precision fp16 or fp32");
   }
+  if (asked == "fp8" && allocation.gpus && !allocation.hopper) {
+    throw InputError("GPUs older than Hopper have no FP8; use --precision {}",
+                     lacks_bf16 ? "fp16 or fp32" : "bf16");
+  }
   if (asked == "fp16" && model.overflows_fp16) {
     throw InputError("this model's activations overflow in fp16; use --precision bf16 or fp32");
   }
@@ -46,6 +50,7 @@ int read_shard_within(const std::string& asked, const Allocation& allocation) {
 }  // namespace
 
 std::string Layout::precision_name() const {
+  if (fp8) return "fp8";
   if (precision == at::kFloat) return "fp32";
   return precision == at::kHalf ? "fp16" : "bf16";
 }
@@ -56,14 +61,17 @@ std::string Layout::flags() const {
                                  recompute == 0 ? "none" : std::to_string(recompute));
   if (offloads_optimizer()) text += offloads_weights() ? " --offload all" : " --offload optimizer";
   if (shard_within != 0) text += fmt::format(" --shard-within {}", shard_within);
+  if (prefetch > 1) text += fmt::format(" --prefetch {}", prefetch);
   return text;
 }
 
 LayoutWishes read_wishes(const Options& options, const Model& model, const Allocation& allocation) {
   LayoutWishes wishes{.precision = read_precision(options, model, allocation),
+                      .fp8 = options.text("precision") == "fp8",
                       .micro_batch_tokens = options.if_given<int64_t>("micro_batch_tokens"),
                       .recompute = read_recompute(options.text("recompute"), model),
-                      .shard_within = read_shard_within(options.text("shard_within"), allocation)};
+                      .shard_within = read_shard_within(options.text("shard_within"), allocation),
+                      .prefetch = options.if_given<int64_t>("prefetch")};
   if (options.text("zero") != "auto") wishes.zero = std::stoi(options.text("zero"));
   if (const std::string offload = options.text("offload"); offload != "none") {
     wishes.offload = offload == "all" ? Offload::kAll : Offload::kOptimizer;

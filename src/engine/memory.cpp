@@ -18,9 +18,10 @@ constexpr double kFp32 = 4;
 constexpr double kCpuProcessBytes = 175 * kMiB;
 constexpr double kUncountedShare = 0.02;
 // Allowances, which no GPU has confirmed: the gaps that its allocator leaves, as a share of
-// activations and buffers; the workspaces of NCCL and cuBLAS; and a CUDA process on the host.
+// activations and buffers; the code and workspaces of cuBLAS and cuDNN; and a CUDA process on the
+// host.
 constexpr double kGapShare = 0.1;
-constexpr double kGpuWorkspaceBytes = 768 * kMiB;
+constexpr double kGpuWorkspaceBytes = 256 * kMiB;
 constexpr double kGpuProcessBytes = 2048 * kMiB;
 
 // Goes through the visits as Engine::walk does, and counts instead of allocating.
@@ -60,7 +61,7 @@ class DryRun {
   }
 
   void walk(bool backward, const Extent& extent, bool twice) {
-    const std::vector<Visit> visits = plan_visits(model_, plan_, backward, layout_.recompute);
+    const std::vector<Visit> visits = plan_visits(model_, plan_, backward, layout_);
     std::vector<Footprint> units;
     units.reserve(model_.units.size());
     for (size_t unit = 0; unit < model_.units.size(); ++unit) {
@@ -72,8 +73,7 @@ class DryRun {
       if (accumulates && !twice) break;
       double kept = 0;
       for (const Visit& visit : visits) {
-        const bool wraps = &visit == &visits.back();
-        prepare(visit, wraps && !twice ? nullptr : (wraps ? &visits.front() : &visit + 1));
+        prepare(visit, reads_ahead(visits, visit, layout_.prefetch, /*last_micro_batch=*/!twice));
         const Footprint& unit = units[visit.unit];
         // Without a tape, only the encoder's output and a position bias outlive their unit.
         const bool is_block = model_.units[visit.unit].block != nullptr;
@@ -101,11 +101,8 @@ class DryRun {
   }
 
  private:
-  void prepare(const Visit& visit, const Visit* next) {
-    if (layout_.streams_weights()) {
-      gathered_.insert(visit.reads.begin(), visit.reads.end());
-      if (next != nullptr) gathered_.insert(next->reads.begin(), next->reads.end());
-    }
+  void prepare(const Visit& visit, const std::vector<size_t>& fetched) {
+    if (layout_.streams_weights()) gathered_.insert(fetched.begin(), fetched.end());
     if (visit.forward && visit.backward) reducing_.clear();
     if (layout_.shards_gradients()) unreduced_.insert(visit.writes.begin(), visit.writes.end());
   }
@@ -158,12 +155,12 @@ std::string Memory::describe() const {
 }
 
 double fixed_runtime(const Allocation& allocation) {
-  return allocation.gpus ? kCudaContextBytes + kGpuWorkspaceBytes : kCpuProcessBytes;
+  return allocation.gpus ? kCudaContextBytes + kNcclBytes + kGpuWorkspaceBytes : kCpuProcessBytes;
 }
 
 Numerics numerics_of(const Layout& layout, const Allocation& allocation) {
   return {allocation.gpus, allocation.ampere,
-          static_cast<double>(c10::elementSize(layout.precision))};
+          static_cast<double>(c10::elementSize(layout.precision)), allocation.hopper, layout.fp8};
 }
 
 Memory training_memory(const Model& model, const Layout& layout, const Allocation& allocation,

@@ -26,8 +26,10 @@ struct Memory {
   [[nodiscard]] std::string describe() const;
 };
 
-// What CUDA takes of a GPU before any tensor is made. An Allocation's memory includes it.
+// Allowances for what CUDA and NCCL take of a GPU as they start. An Allocation's memory includes
+// them, so where a run finds that they took more, it has that much less.
 inline constexpr double kCudaContextBytes = 0x1p29;
+inline constexpr double kNcclBytes = 0x1p29;
 
 // What a process takes of its device beside tensors.
 double fixed_runtime(const Allocation& allocation);

@@ -11,6 +11,10 @@ namespace {
 constexpr int64_t kMostTokensOnGpu = 32768;
 constexpr int64_t kMostTokensOnCpu = 2048;
 
+// On a GPU, fetching this far ahead rides out a slow link's pauses and a short unit between two
+// long transfers.
+constexpr int kDeepestPrefetch = 3;
+
 // A GPU's allocator may waste more than the plan allows for. So a layout that leaves less than a
 // tenth of a GPU free has to be a tenth faster to be chosen.
 constexpr double kSafeFullnessOfGpu = 0.9;
@@ -24,8 +28,12 @@ Planner Planner::with_memory(double device_memory) const {
   return other;
 }
 
+Cut Planner::cut_into(int64_t micro_batch_tokens) const {
+  return cut_workload(workload_, allocation_.ranks, micro_batch_tokens, attention_length(*model_));
+}
+
 Plan Planner::plan(const Layout& layout) const {
-  return plan(layout, cut_workload(workload_, allocation_.ranks, layout.micro_batch_tokens));
+  return plan(layout, cut_into(layout.micro_batch_tokens));
 }
 
 Plan Planner::plan(const Layout& layout, const Cut& cut) const {
@@ -33,7 +41,8 @@ Plan Planner::plan(const Layout& layout, const Cut& cut) const {
   const bool fills_host = allocation_.gpus && layout.offloads_optimizer();
   return {layout, memory, step_time(*model_, layout, allocation_, cut),
           std::max(memory.device() / allocation_.device_memory,
-                   fills_host ? memory.host / allocation_.host_memory : 0)};
+                   fills_host ? memory.host / allocation_.host_memory : 0),
+          cut.largest.tokens.count + cut.largest.source.count};
 }
 
 double Planner::safe_fullness() const { return allocation_.gpus ? kSafeFullnessOfGpu : 1; }
@@ -66,6 +75,17 @@ Plan Planner::with_least_recompute(Layout layout, const Cut& cut, double most_fu
   return enough;
 }
 
+// Only from memory that is spare anyway, so it costs no recomputation and no smaller micro-batch.
+Plan Planner::with_deepest_prefetch(Plan chosen) const {
+  if (!chosen.layout.streams_weights()) return chosen;
+  const Cut cut = cut_into(chosen.layout.micro_batch_tokens);
+  for (Layout deeper = chosen.layout; ++deeper.prefetch <= kDeepestPrefetch;) {
+    const Plan next = plan(deeper, cut);
+    if (next.fullness <= safe_fullness()) chosen = next;
+  }
+  return chosen;
+}
+
 // Largest first. None below the longest example saves anything.
 std::vector<int64_t> Planner::micro_batch_sizes(const LayoutWishes& wishes) const {
   if (wishes.micro_batch_tokens) return {*wishes.micro_batch_tokens};
@@ -83,14 +103,16 @@ std::vector<Plan> Planner::by_stage(const LayoutWishes& wishes) const {
   const int last = wishes.zero.value_or(stages_differ ? 3 : 0);
   std::vector<Plan> plans;
   for (const int64_t tokens : micro_batch_sizes(wishes)) {
-    const Cut cut = cut_workload(workload_, allocation_.ranks, tokens);
+    const Cut cut = cut_into(tokens);
     for (int zero = first; zero <= last; ++zero) {
       const Layout layout{.precision = wishes.precision,
+                          .fp8 = wishes.fp8,
                           .zero = zero,
                           .micro_batch_tokens = tokens,
                           .recompute = wishes.recompute.value_or(0),
                           .offload = wishes.offload,
-                          .shard_within = wishes.shard_within};
+                          .shard_within = wishes.shard_within,
+                          .prefetch = wishes.prefetch.value_or(1)};
       for (const double fullness : std::set{safe_fullness(), 1.0}) {
         const Plan next =
             wishes.recompute ? plan(layout, cut) : with_least_recompute(layout, cut, fullness);
@@ -98,6 +120,9 @@ std::vector<Plan> Planner::by_stage(const LayoutWishes& wishes) const {
         if (is_better(next, plans[zero - first])) plans[zero - first] = next;
       }
     }
+  }
+  if (allocation_.gpus && !wishes.prefetch) {
+    for (Plan& chosen : plans) chosen = with_deepest_prefetch(chosen);
   }
   return plans;
 }

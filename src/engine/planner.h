@@ -14,6 +14,7 @@ struct Plan {
   StepTime time;
   // The larger of the shares of the device's and the host's memory that it takes.
   double fullness = 0;
+  double most_tokens = 0;  // in the fullest micro-batch that it allows for
 
   [[nodiscard]] bool fits() const { return fullness <= 1; }
 };
@@ -37,7 +38,9 @@ class Planner {
 
  private:
   [[nodiscard]] Plan plan(const Layout& layout, const Cut& cut) const;
+  [[nodiscard]] Cut cut_into(int64_t micro_batch_tokens) const;
   [[nodiscard]] double safe_fullness() const;
+  [[nodiscard]] Plan with_deepest_prefetch(Plan chosen) const;
   [[nodiscard]] Plan with_least_recompute(Layout layout, const Cut& cut,
                                           double most_fullness) const;
   [[nodiscard]] std::vector<int64_t> micro_batch_sizes(const LayoutWishes& wishes) const;

@@ -19,9 +19,10 @@ bool holds(const std::vector<size_t>& buffers, size_t buffer) {
 
 // A buffer stays whole if the forward pass reads it again, as it does a tied matrix, or if it would
 // be prefetched again at once, as the last block's would.
-bool stays_whole(const std::vector<Visit>& visits, size_t now, size_t buffer) {
+bool stays_whole(const std::vector<Visit>& visits, size_t now, size_t buffer, size_t depth) {
   for (size_t later = now + 1; later < visits.size(); ++later) {
-    if (holds(visits[later].reads, buffer)) return visits[later].forward || later <= now + 2;
+    if (holds(visits[later].reads, buffer))
+      return visits[later].forward || later <= now + 1 + depth;
   }
   return false;
 }
@@ -60,8 +61,9 @@ int64_t padded_size(const std::vector<Weight*>& members, int ranks) {
 }
 
 std::vector<Visit> plan_visits(const Model& model, const BufferPlan& buffers, bool backward,
-                               int64_t recomputed_blocks) {
+                               const Layout& layout) {
   std::vector<Visit> visits;
+  int64_t recomputed_blocks = layout.recompute;
   const size_t last = model.units.size() - 1;
   for (size_t unit = 0; unit <= last; ++unit) {
     // The loss unit goes both ways in one visit, so that its logits never outlive a chunk.
@@ -82,13 +84,25 @@ std::vector<Visit> plan_visits(const Model& model, const BufferPlan& buffers, bo
   for (size_t now = 0; now < visits.size(); ++now) {
     Visit& visit = visits[now];
     for (const size_t buffer : visit.reads) {
-      if (!stays_whole(visits, now, buffer)) visit.releases.push_back(buffer);
+      if (!stays_whole(visits, now, buffer, layout.prefetch)) visit.releases.push_back(buffer);
     }
     for (const size_t buffer : visit.writes) {
       if (!is_written_later(visits, now, buffer)) visit.reduces.push_back(buffer);
     }
   }
   return visits;
+}
+
+std::vector<size_t> reads_ahead(std::span<const Visit> visits, const Visit& visit, int depth,
+                                bool last_micro_batch) {
+  const auto now = static_cast<size_t>(&visit - visits.data());
+  const size_t end = std::min(now + 1 + depth, (last_micro_batch ? 1 : 2) * visits.size());
+  std::vector<size_t> buffers;
+  for (size_t next = now; next < end; ++next) {
+    const std::vector<size_t>& reads = visits[next % visits.size()].reads;
+    buffers.insert(buffers.end(), reads.begin(), reads.end());
+  }
+  return buffers;
 }
 
 }  // namespace riata

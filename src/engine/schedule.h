@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
+#include "engine/layout.h"
 #include "model/model.h"
 
 namespace riata {
@@ -33,6 +35,11 @@ struct Visit {
 // The walk for one micro-batch: forward over the units, and with `backward` back again.
 // The first blocks are the ones to recompute, as the others' memory is free by their second turn.
 std::vector<Visit> plan_visits(const Model& model, const BufferPlan& buffers, bool backward,
-                               int64_t recomputed_blocks);
+                               const Layout& layout);
+
+// The buffers that `visit`, one of `visits`, and the `depth` after it read, in that order. Unless
+// this micro-batch is the last, the walk goes on with the next one's.
+std::vector<size_t> reads_ahead(std::span<const Visit> visits, const Visit& visit, int depth,
+                                bool last_micro_batch);
 
 }  // namespace riata

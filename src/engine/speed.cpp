@@ -15,8 +15,8 @@ constexpr double kHalfSpeedTokensOnGpu = 512;
 constexpr double kHalfSpeedTokensOnCpu = 32;
 // AdamW reads four values and writes three, and the norm reads one.
 constexpr double kUpdateBytes = 8 * kFp32;
+constexpr double kShareOfMemoryRate = 0.75;
 // In bytes a second, for a rank.
-constexpr double kGpuMemoryRate = 1.2e12;
 constexpr double kHostMemoryRate = 20e9;
 constexpr double kHostLinkRate = 20e9;
 
@@ -31,6 +31,7 @@ Allocation with_rates(Allocation allocation, at::ScalarType precision) {
   const auto fill = [](double& rate, double common) { rate = rate > 0 ? rate : common; };
   // An A100 on PCIe with 100 Gb/s InfiniBand, or a few cores.
   fill(allocation.flops, !allocation.gpus ? 200e9 : (precision == at::kFloat ? 19.5e12 : 312e12));
+  fill(allocation.memory_rate, 1.6e12);
   fill(allocation.node_link, allocation.gpus ? 20e9 : 3e9);
   fill(allocation.network, allocation.gpus ? 12.5e9 : 1.25e9);
   return allocation;
@@ -63,7 +64,7 @@ StepTime step_time(const Model& model, const Layout& layout, const Allocation& a
   double each_step = 0;
   double trained = 0;
   std::vector<bool> whole(plan.members.size());
-  for (const Visit& visit : plan_visits(model, plan, /*backward=*/true, layout.recompute)) {
+  for (const Visit& visit : plan_visits(model, plan, /*backward=*/true, layout)) {
     const Footprint unit = footprint(model, visit.unit, cut.typical, numerics);
     if (visit.forward || visit.recomputed) flops += unit.forward_flops;
     if (visit.backward) flops += unit.backward_flops;
@@ -95,8 +96,8 @@ StepTime step_time(const Model& model, const Layout& layout, const Allocation& a
     return pass + transfers - kHiddenShare * std::min(pass, transfers);
   };
   const bool on_gpu = allocation.gpus && !layout.offloads_optimizer();
-  const double update =
-      kUpdateBytes * trained / shards / (on_gpu ? kGpuMemoryRate : kHostMemoryRate);
+  const double update = kUpdateBytes * trained / shards /
+                        (on_gpu ? kShareOfMemoryRate * rated.memory_rate : kHostMemoryRate);
   // What is sent once a step can hide only behind one micro-batch.
   return {.compute = cut.micro_batches * pass,
           .transfers = cut.micro_batches * each_micro_batch + each_step,

@@ -25,7 +25,8 @@ ExampleSize size_of(const Example& example, Task task, double masked_share) {
 
 void add(Extent::Rows& rows, int64_t tokens) {
   const auto length = static_cast<double>(tokens);
-  rows = {rows.count + length, std::max(rows.longest, length), rows.pairs + length * length};
+  rows = {rows.count + length, std::max(rows.longest, length), rows.pairs + length * length,
+          rows.examples + 1};
 }
 
 void add(Extent& extent, const ExampleSize& example) {
@@ -40,7 +41,7 @@ double tokens_in(const Extent& extent) { return extent.tokens.count + extent.sou
 Extent larger(const Extent& a, const Extent& b) {
   const auto rows = [](const Extent::Rows& x, const Extent::Rows& y) {
     return Extent::Rows{std::max(x.count, y.count), std::max(x.longest, y.longest),
-                        std::max(x.pairs, y.pairs)};
+                        std::max(x.pairs, y.pairs), std::max(x.examples, y.examples)};
   };
   return {rows(a.tokens, b.tokens), rows(a.source, b.source), std::max(a.labels, b.labels)};
 }
@@ -50,6 +51,7 @@ Extent scaled(Extent extent, double factor) {
   for (Extent::Rows* rows : {&extent.tokens, &extent.source}) {
     rows->count *= factor;
     rows->pairs *= factor;
+    rows->examples *= factor;
   }
   extent.labels *= factor;
   return extent;
@@ -102,7 +104,8 @@ Workload even_workload(const ExampleSize& example, int64_t batch_size) {
           .longest = example.tokens};
 }
 
-Cut cut_workload(const Workload& workload, int ranks, int64_t micro_batch_tokens) {
+Cut cut_workload(const Workload& workload, int ranks, int64_t micro_batch_tokens,
+                 int64_t attention_length) {
   Cut cut;
   Extent all;
   double busiest_tokens = 0;
@@ -114,7 +117,7 @@ Cut cut_workload(const Workload& workload, int ranks, int64_t micro_batch_tokens
     std::ranges::transform(step.begin(), step.begin() + count, lengths.begin(),
                            &ExampleSize::tokens);
     shortest = std::min(shortest, std::ranges::min(lengths));
-    const auto by_rank = split_batch(lengths, ranks, micro_batch_tokens);
+    const auto by_rank = split_batch(lengths, ranks, micro_batch_tokens, attention_length);
     double most = 0;
     for (const std::vector<MicroBatch>& share : by_rank) {
       const double before = tokens_in(all);

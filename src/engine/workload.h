@@ -37,6 +37,7 @@ struct Cut {
   double micro_batches = 0;
   bool ever_accumulates = false;
 };
-Cut cut_workload(const Workload& workload, int ranks, int64_t micro_batch_tokens);
+Cut cut_workload(const Workload& workload, int ranks, int64_t micro_batch_tokens,
+                 int64_t attention_length);
 
 }  // namespace riata

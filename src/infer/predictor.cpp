@@ -12,6 +12,8 @@
 #include "engine/engine.h"
 #include "ops/device.h"
 #include "ops/key_value_cache.h"
+#include "train/kernel_choice.h"
+#include "train/layout_choice.h"
 #include "train/loading.h"
 #include "train/objective.h"
 
@@ -21,9 +23,7 @@ namespace {
 // Every rank has the whole model, on its device unless that is offloaded.
 Layout layout_for(const Options& options, const World& world, at::Device device,
                   const Model& model) {
-  const LayoutWishes wishes =
-      read_wishes(options, model,
-                  {.gpus = device.is_cuda(), .ampere = !world.any(!is_ampere_or_later(device))});
+  const LayoutWishes wishes = read_wishes(options, model, present_ranks(world, device));
   return {.device = device,
           .precision = wishes.precision,
           .micro_batch_tokens =
@@ -83,12 +83,14 @@ Predictor::Predictor(const ModelChoice& choice, const Options& options, const Wo
   prepare_cpu(world.local_size(), /*poison=*/false);
   const c10::InferenceMode without_autograd;
   const at::Device device = choose_device(options, world);
+  prepare_gpu(device, options.flag("tf32"));
   // cuDNN's attention plans anew for each shape, and generation has a new one at each token.
   at::globalContext().setSDPUseCuDNN(false);
   state_->options = &options;
   world.together([&] { state_->source.emplace(choice); });
   SourceModel& source = state_->source.value();
   state_->layout = layout_for(options, world, device, source.model());
+  choose_fast_paths(source.model(), state_->layout, options, world);
   for (const auto& weight : source.model().weights) weight->trained = false;
   world.together([&] { state_->engine.emplace(source.model(), state_->layout, lone_grid()); });
   load_source(state_->engine.value().frozen_buffers(), source, world);

@@ -14,7 +14,7 @@ namespace riata {
 // A whole model on this rank's device, for scoring and generating. It keeps LibTorch to itself.
 class Predictor {
  public:
-  // Collective; nothing else is. Reads --device, --precision and --offload.
+  // Collective; nothing else is. Reads --device, --precision, --kernels and --offload.
   Predictor(const ModelChoice& choice, const Options& options, const World& world);
   Predictor(const Predictor&) = delete;
   Predictor& operator=(const Predictor&) = delete;

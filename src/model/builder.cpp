@@ -19,6 +19,10 @@ Weight* ModelBuilder::add(std::vector<Part> parts, bool decays) {
   weight.shape = parts.front().shape;
   weight.shape[0] = 0;
   for (const Part& part : parts) weight.shape[0] += part.shape[0];
+  if (parts.front().by_token) {
+    weight.padding = padded_vocabulary(weight.shape[0]) - weight.shape[0];
+    weight.shape[0] += weight.padding;
+  }
   weight.trained = !lora_ || parts.front().is_lora;
   weight.decays = decays;
   weight.parts = std::move(parts);
@@ -34,13 +38,19 @@ Projection ModelBuilder::projection(int64_t inputs, const std::vector<Module>& m
   Projection result;
   std::vector<Part> matrices;
   std::vector<Part> biases;
+  std::vector<Target> targets;
   int64_t outputs = 0;
   for (const Module& module : modules) {
     matrices.push_back({module.name + ".weight", {module.outputs, inputs}, {0, module.deviation}});
     if (transposed) matrices.back().shape = {inputs, module.outputs};
     biases.push_back({module.name + ".bias", {module.outputs}});
-    if (is_lora_target(module.name)) result.adapters.push_back(adapter(module, inputs, outputs));
+    if (is_lora_target(module.name)) targets.emplace_back(module, outputs);
     outputs += module.outputs;
+  }
+  // As in PEFT, each module draws its own dropout, so they share a product only without any.
+  const size_t together = lora_ && lora_->dropout > 0 ? 1 : targets.size();
+  for (size_t first = 0; first < targets.size(); first += together) {
+    result.adapters.push_back(adapter(std::span(targets).subspan(first, together), inputs));
   }
   result.layer = {.weight = add(matrices, /*decays=*/true),
                   .bias = bias == Bias::kWith ? add(biases, /*decays=*/false) : nullptr,
@@ -61,18 +71,24 @@ bool ModelBuilder::is_lora_target(const std::string& module) {
 }
 
 // As in PEFT, A starts as a new linear layer does, and B at zero.
-Projection::Adapter ModelBuilder::adapter(const Module& module, int64_t inputs,
-                                          int64_t first_output) {
+Projection::Adapter ModelBuilder::adapter(std::span<const Target> targets, int64_t inputs) {
   const Lora& lora = lora_.value();
-  const std::string name = "base_model.model." + module.name;
-  return {
-      matrix({.name = name + ".lora_A.weight",
-              .shape = {lora.rank, inputs},
-              .initializer = {.bound = 1 / std::sqrt(inputs)},
-              .is_lora = true}),
-      matrix(
-          {.name = name + ".lora_B.weight", .shape = {module.outputs, lora.rank}, .is_lora = true}),
-      first_output, lora.scale, lora.dropout};
+  const auto part = [](const Module& module, char letter, std::vector<int64_t> shape) {
+    return Part{.name = fmt::format("base_model.model.{}.lora_{}.weight", module.name, letter),
+                .shape = std::move(shape),
+                .is_lora = true};
+  };
+  std::vector<Part> stacked;
+  for (const auto& [module, first_column] : targets) {
+    stacked.push_back(part(module, 'A', {lora.rank, inputs}));
+    stacked.back().initializer.bound = 1 / std::sqrt(inputs);
+  }
+  Projection::Adapter result{add(stacked, /*decays=*/true), {}, lora.scale, lora.dropout};
+  for (const auto& [module, first_column] : targets) {
+    result.outputs.push_back(
+        {matrix(part(module, 'B', {module.outputs, lora.rank})), first_column});
+  }
+  return result;
 }
 
 Norm ModelBuilder::layer_norm(const std::string& name, int64_t width, double epsilon) {

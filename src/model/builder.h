@@ -1,6 +1,7 @@
 #pragma once
 
 #include <set>
+#include <span>
 
 #include "model/layers.h"
 
@@ -47,7 +48,9 @@ class ModelBuilder {
  private:
   Weight* add(std::vector<Part> parts, bool decays);
   bool is_lora_target(const std::string& module);
-  Projection::Adapter adapter(const Module& module, int64_t inputs, int64_t first_output);
+  // A targeted module, and its first column in the projection.
+  using Target = std::pair<Module, int64_t>;
+  Projection::Adapter adapter(std::span<const Target> targets, int64_t inputs);
 
   std::optional<Lora> lora_;
   Model model_;

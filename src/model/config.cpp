@@ -19,6 +19,12 @@ ModelConfig::ModelConfig(fs::path path, std::optional<double> dropout)
   if (!json_->is_object()) throw InputError("{} must hold a JSON object", path_.string());
 }
 
+ModelConfig ModelConfig::of(const Json& json) {
+  ModelConfig config;
+  config.json_ = std::make_shared<Json>(json);
+  return config;
+}
+
 ModelConfig ModelConfig::section(const std::string& key) const {
   const Json* value = find(key);
   if (value != nullptr && !value->is_object()) refuse(key, "but must be a JSON object");

@@ -18,6 +18,8 @@ class ModelConfig {
  public:
   // `dropout` overrides every rate.
   explicit ModelConfig(fs::path path, std::optional<double> dropout = {});
+  // One that no file holds.
+  static ModelConfig of(const Json& json);
 
   // An object inside the config, such as rope_scaling; empty if there is none.
   [[nodiscard]] ModelConfig section(const std::string& key) const;
@@ -52,6 +54,7 @@ class ModelConfig {
   [[nodiscard]] std::string dump() const;
 
  private:
+  ModelConfig() = default;
   [[nodiscard]] const Json* find(const std::string& key) const;
 
   fs::path path_;

@@ -41,8 +41,10 @@ Linear tied_head(ModelBuilder& builder, const ModelConfig& config, Weight* token
   if (!config.ties_head(true)) {
     config.refuse("tie_word_embeddings", "but Riata's encoders always tie their output layer");
   }
-  return {builder.tie(name, tokens),
-          builder.vector({bias_name, {tokens->shape[0]}, {}, {name + ".bias"}, /*by_token=*/true})};
+  return {
+      builder.tie(name, tokens),
+      builder.vector(
+          {bias_name, {tokens->parts.front().shape[0]}, {}, {name + ".bias"}, /*by_token=*/true})};
 }
 
 }  // namespace

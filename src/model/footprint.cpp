@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "model/layers.h"
 #include "ops/attention_kernels.h"
+#include "ops/fp8.h"
 
 namespace riata {
 namespace {
@@ -13,10 +14,6 @@ namespace {
 constexpr double kFp32 = 4;
 // Padding at most doubles a run of examples.
 constexpr double kMostPadding = 2;
-
-double elements(const Parameter* weight, int dimension) {
-  return static_cast<double>(static_cast<const Weight*>(weight)->shape[dimension]);
-}
 
 // Adds up the operations of one unit.
 class Tally {
@@ -53,7 +50,7 @@ class Tally {
 
   void loss(const Unit& unit) {
     const auto width = static_cast<double>(model_.width());
-    const auto vocabulary = static_cast<double>(model_.vocab_size);
+    const auto vocabulary = static_cast<double>(padded_vocabulary(model_.vocab_size));
     const double chunk =
         std::min(extent_.labels,
                  static_cast<double>(logit_chunk_bytes(numerics_.gpu)) / bytes(1, vocabulary));
@@ -61,7 +58,7 @@ class Tally {
     total_.kept = stream_;
     total_.scratch = bytes(chunk, vocabulary) + conversions(chunk, width, vocabulary) +
                      std::max(stream_, copies * bytes(extent_.labels, width));
-    total_.forward_flops = 2 * extent_.labels * width * vocabulary;
+    total_.forward_flops = 2 * extent_.labels * width * static_cast<double>(model_.vocab_size);
     total_.backward_flops = (unit.weights.back()->trained ? 2 : 1) * total_.forward_flops;
   }
 
@@ -83,21 +80,35 @@ class Tally {
 
   // `input_is_kept` says that something else keeps it anyway. Returns the output's size.
   double add(const Projection& projection, double rows, bool input_is_kept = false) {
-    const Parameter* weight = projection.layer.weight;
-    const double inputs = elements(weight, projection.layer.transposed ? 0 : 1);
-    const double outputs = elements(weight, projection.layer.transposed ? 1 : 0);
-    bool reads_input_again = weight->trained;
+    const LayerSizes sizes = sizes_of(projection.layer);
+    const auto inputs = static_cast<double>(sizes.inputs);
+    const auto outputs = static_cast<double>(sizes.outputs);
+    const bool trained = projection.layer.weight->trained;
+    const bool fp8 = numerics_.fp8 && suits_fp8(sizes.inputs, sizes.outputs);
+    bool reads_input_again = trained && !fp8;
+    double scratch = bytes(rows, outputs + inputs) + conversions(rows, inputs, outputs);
     for (const Projection::Adapter& adapter : projection.adapters) {
-      const double rank = elements(adapter.a, 0);
-      total_.kept += bytes(rows, rank + (adapter.dropout > 0 ? inputs : 0));
+      const auto ranks = static_cast<double>(sizes_of({adapter.a}).outputs);
+      total_.kept += bytes(rows, ranks + (adapter.dropout > 0 ? inputs : 0));
       reads_input_again = reads_input_again || adapter.dropout == 0;
-      count_product(rows * rank * (inputs + elements(adapter.b, 0)), /*trained=*/true);
+      count_product(rows * ranks * inputs, /*trained=*/true);
+      for (const LoraOutput& output : adapter.outputs) {
+        const LayerSizes b = sizes_of({output.b});
+        count_product(rows * static_cast<double>(b.inputs * b.outputs), /*trained=*/true);
+      }
     }
+    // The gradient of a dropped input is made before it is added.
+    if (!projection.adapters.empty() && !reads_input_again) scratch += bytes(rows, inputs);
     if (reads_input_again && !input_is_kept) total_.kept += bytes(rows, inputs);
-    count_product(rows * inputs * outputs, weight->trained);
-    // An adapter's share of the input's gradient is added to the layer's.
-    const double gradients = projection.adapters.empty() ? 1 : 3;
-    needs_scratch(bytes(rows, outputs + gradients * inputs) + conversions(rows, inputs, outputs));
+    if (fp8) {
+      // A byte each: the input's transpose, then the weight and the gradient in both layouts. A
+      // CPU widens the factors again.
+      const double factors = inputs * outputs + rows * std::max(inputs, 2 * outputs);
+      total_.kept += trained ? rows * inputs : 0;
+      scratch += numerics_.gpu ? factors + kFp8WorkspaceBytes : 3 * factors;
+    }
+    count_product(rows * inputs * outputs, trained);
+    needs_scratch(scratch);
     return bytes(rows, outputs);
   }
 
@@ -128,6 +139,21 @@ class Tally {
     needs_scratch(3 * bytes(extent_.source.count, static_cast<double>(model_.width())));
   }
 
+  // Beside the gradients. FlashAttention sums the queries' in fp32, with 128 spare rows for each
+  // example and heads rounded up, and writes those of keys and values for every head. cuDNN has
+  // room for all three in fp32, for a whole bucket of rows.
+  [[nodiscard]] double backward_workspace(const Attention& shape, double repeated) const {
+    const auto floats = [&](double rows, int64_t a_head) {
+      return kFp32 * rows * static_cast<double>(shape.heads * (a_head + 1));
+    };
+    const bool shares_keys = shape.key_heads < shape.heads;
+    const double flash = floats(rows_.count + 128 * rows_.examples, round_up(shape.head_size, 32)) +
+                         (shares_keys ? repeated : 0);
+    if (!numerics_.hopper || !suits_cudnn(shape.head_size)) return flash;
+    const auto bucket = static_cast<double>(cudnn_rows(std::llround(rows_.count)));
+    return std::max(flash, floats(bucket, (shares_keys ? 3 : 1) * shape.head_size));
+  }
+
   // Returns whether the kernel keeps its output, which the next product then shares.
   bool attend(const Attention& shape, double projected, const Extent::Rows& keys, double bias) {
     const auto heads = static_cast<double>(shape.heads);
@@ -137,6 +163,7 @@ class Tally {
     const double pairs = std::sqrt(rows_.pairs * keys.pairs) / (shape.causal ? 2 : 1);
     total_.forward_flops += 4 * pairs * width;
     total_.backward_flops += 10 * pairs * width;
+    total_.repeated_flops += 2 * pairs * width;
 
     if (!numerics_.gpu) {
       total_.kept += projected;
@@ -149,7 +176,7 @@ class Tally {
     if (numerics_.ampere && numerics_.element != kFp32 && bias == 0 &&
         suits_flash(shape.head_size)) {
       total_.kept += projected + queries;
-      needs_scratch(queries + widened(queries) + repeated + 2 * projected);
+      needs_scratch(queries + std::max(backward_workspace(shape, repeated), projected) + projected);
       return true;
     }
     const auto padding = [](const Extent::Rows& rows) {
@@ -187,6 +214,21 @@ Footprint footprint(const Model& model, size_t unit, const Extent& extent,
     tally.lookup();
   }
   return tally.total();
+}
+
+double model_flops(const Model& model, const Extent& extent) {
+  double flops = 0;
+  for (size_t unit = 0; unit < model.units.size(); ++unit) {
+    const Footprint own = footprint(model, unit, extent, {});
+    flops += own.forward_flops + own.backward_flops - own.repeated_flops;
+  }
+  return flops;
+}
+
+int64_t attention_length(const Model& model) {
+  const double a_token = model_flops(model, {{.count = 1}, {.count = 1}, /*labels=*/1});
+  const double a_pair = model_flops(model, {{.pairs = 1}, {.pairs = 1}});
+  return std::max<int64_t>(std::llround(a_token / a_pair), 1);
 }
 
 CacheWidths cache_widths(const Model& model) {

@@ -12,6 +12,7 @@ struct Extent {
     double count = 0;
     double longest = 0;  // example
     double pairs = 0;    // the examples' squared lengths, summed
+    double examples = 0;
   };
 
   Rows tokens, source;  // as in Batch
@@ -23,6 +24,8 @@ struct Numerics {
   bool gpu = false;
   bool ampere = false;  // or later
   double element = 4;   // the bytes of the compute type
+  bool hopper = false;  // or later
+  bool fp8 = false;
 };
 
 // Sizes are in bytes.
@@ -32,10 +35,17 @@ struct Footprint {
   double scratch = 0;  // on top of that, at its peak
   double forward_flops = 0;
   double backward_flops = 0;
+  double repeated_flops = 0;  // of those, the scores that attention works out again
 };
 
 Footprint footprint(const Model& model, size_t unit, const Extent& extent,
                     const Numerics& numerics);
+
+// What a forward and a backward pass need, with nothing done twice. Over the time that they took
+// and the devices' peak, it is the model FLOP utilisation.
+double model_flops(const Model& model, const Extent& extent);
+// The length of an example in which attention costs as much as all the rest.
+int64_t attention_length(const Model& model);
 
 // What the key-value cache holds, in elements: for each token of each beam, and for each token that
 // an encoder has read.

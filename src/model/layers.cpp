@@ -2,17 +2,27 @@
 
 #include <cmath>
 
+#include "ops/fp8.h"
 #include "ops/key_value_cache.h"
 
 namespace riata {
 
+LayerSizes sizes_of(const Linear& layer) {
+  const std::vector<int64_t>& shape = static_cast<const Weight*>(layer.weight)->shape;
+  return layer.transposed ? LayerSizes{shape[0], shape[1]} : LayerSizes{shape[1], shape[0]};
+}
+
 Value Projection::operator()(Context& context, const Value& input, const Sequences& rows) const {
-  Value out = linear(context, input, layer);
+  const bool fp8 = context.fp8() && suits_fp8(layer.inputs(), layer.outputs());
+  Value out = (fp8 ? fp8_linear : linear)(context, input, layer);
   for (const Adapter& adapter : adapters) {
-    const Value narrow =
-        linear(context, drop(context, input, context.dropout(adapter.dropout, rows)), {adapter.a});
-    out = add_linear(context, out, adapter.first_output, scale(context, narrow, adapter.scale),
-                     *adapter.b);
+    // Each module counts as a site, joined or not, so that later masks don't depend on that.
+    Dropout dropout;
+    for (size_t i = 0; i < adapter.outputs.size(); ++i) {
+      dropout = context.dropout(adapter.dropout, rows);
+    }
+    const Value narrow = linear(context, drop(context, input, dropout), {adapter.a});
+    out = add_lora(context, out, narrow, adapter.outputs, adapter.scale);
   }
   return out;
 }
@@ -65,6 +75,21 @@ void Block::operator()(Context& context, const Batch& batch, Activations& flow) 
   }
 }
 
+std::vector<const Projection*> Block::projections() const {
+  std::vector<const Projection*> all;
+  for (const Sublayer& sublayer : sublayers) {
+    if (const auto* self = std::get_if<SelfAttention>(&sublayer.branch)) {
+      all.insert(all.end(), {&self->queries_keys_values, &self->out});
+    } else if (const auto* cross = std::get_if<CrossAttention>(&sublayer.branch)) {
+      all.insert(all.end(), {&cross->queries, &cross->keys_values, &cross->out});
+    } else {
+      const auto& layer = std::get<FeedForward>(sublayer.branch);
+      all.insert(all.end(), {&layer.up, &layer.down});
+    }
+  }
+  return all;
+}
+
 Unit::Forward prediction(Transform transform, Linear head) {
   return [transform = std::move(transform), head](Context& context, const Batch& batch,
                                                   Activations& flow) {
@@ -78,7 +103,8 @@ Unit::Forward prediction(Transform transform, Linear head) {
     if (batch.labels.defined()) {
       flow.loss = head_loss(context, hidden, head, batch.labels, flow.grad_scale);
     } else {
-      flow.logits = linear(context, hidden, head).data;
+      flow.logits =
+          linear(context, hidden, head).data.narrow(1, 0, head.outputs() - head.weight->padding);
     }
   };
 }

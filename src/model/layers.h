@@ -9,12 +9,17 @@
 
 namespace riata {
 
+// Of a model's layer, whose weight needn't be in memory.
+struct LayerSizes {
+  int64_t inputs, outputs;
+};
+LayerSizes sizes_of(const Linear& layer);
+
 // One or more linear layers of the same input, as one product, with the LoRA of each.
 struct Projection {
   struct Adapter {
-    Parameter* a;
-    Parameter* b;
-    int64_t first_output;
+    Parameter* a;  // those of all its outputs, stacked
+    std::vector<LoraOutput> outputs;
     double scale;
     double dropout;
   };
@@ -73,6 +78,7 @@ struct Block {
   double dropout = 0;
 
   void operator()(Context& context, const Batch& batch, Activations& flow) const;
+  [[nodiscard]] std::vector<const Projection*> projections() const;
 };
 
 // The last unit. Only the label rows go through `transform` and `head`.

@@ -11,16 +11,20 @@
 
 namespace riata {
 
+int64_t Weight::parameters() const {
+  return c10::multiply_integers(shape) / shape[0] * (shape[0] - padding);
+}
+
 int64_t Model::parameters() const {
   int64_t count = 0;
-  for (const auto& weight : weights) count += c10::multiply_integers(weight->shape);
+  for (const auto& weight : weights) count += weight->parameters();
   return count;
 }
 
 int64_t Model::trained_parameters() const {
   int64_t count = 0;
   for (const auto& weight : weights) {
-    if (weight->trained) count += c10::multiply_integers(weight->shape);
+    if (weight->trained) count += weight->parameters();
   }
   return count;
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/numbers.h"
 #include "model/batch.h"
 #include "model/config.h"
 #include "ops/attention.h"
@@ -34,10 +35,16 @@ struct Part {
 
 // One or more parts, stacked, so that they make one matrix product.
 struct Weight : Parameter {
-  std::vector<int64_t> shape;
+  std::vector<int64_t> shape;  // with the padding
   std::vector<Part> parts;
   bool decays = false;
+
+  // Without it.
+  [[nodiscard]] int64_t parameters() const;
 };
+
+// The rows that a part by token is stored with. A GPU's fast products need aligned sizes.
+constexpr int64_t padded_vocabulary(int64_t tokens) { return round_up(tokens, 64); }
 
 // What passes from unit to unit.
 struct Activations {

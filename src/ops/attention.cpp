@@ -2,8 +2,10 @@
 
 #include <ATen/ops/cat.h>
 
+#include "base/build.h"
 #include "ops/attention_kernels.h"
 #include "ops/device.h"
+#include "ops/fast_paths.h"
 #include "ops/key_value_cache.h"
 #include "ops/positions.h"
 
@@ -12,12 +14,22 @@ namespace {
 
 bool can_use_flash(const AttentionTensors& inputs) {
   const at::Tensor& queries = inputs.queries;
-  return is_ampere_or_later(queries.device()) && queries.scalar_type() != at::kFloat &&
+  return gpu_generation(queries.device()) >= kAmpere && queries.scalar_type() != at::kFloat &&
          !inputs.bias.defined() && suits_flash(queries.size(2));
+}
+
+// Its dropout couldn't be checked against FlashAttention's, which draws other masks.
+[[maybe_unused]] bool can_use_cudnn(const AttentionCall& call) {
+  const AttentionTensors& in = call.inputs;
+  return takes(FastPath::kCudnn) && can_use_flash(in) && suits_cudnn(in.queries.size(2)) &&
+         call.dropout.rate == 0 && in.queries.is_alias_of(in.keys);
 }
 
 AttentionResult attend(AttentionCall call) {
   if (call.inputs.queries.is_cpu()) return blocked_attention(call);
+  if constexpr (kWithCudnn) {
+    if (can_use_cudnn(call)) return cudnn_attention(call);
+  }
   if (can_use_flash(call.inputs)) return flash_attention(call);
   const int64_t group = call.inputs.queries.size(1) / call.inputs.keys.size(1);
   if (group == 1) return padded_attention(call, memory_efficient_attention);

@@ -1,6 +1,8 @@
 // The ways to compute attention. attention.cpp picks one.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <functional>
 
 #include "ops/attention.h"
@@ -37,11 +39,27 @@ AttentionResult flash_attention(const AttentionCall& call);
 // Its backward pass takes heads of up to 192 with dropout on every card.
 constexpr bool suits_flash(int64_t head_size) { return head_size % 8 == 0 && head_size <= 192; }
 
+// A fast path in its place, for queries, keys and values that lie side by side, with no dropout.
+// It exists only if kWithCudnn.
+AttentionResult cudnn_attention(const AttentionCall& call);
+constexpr bool suits_cudnn(int64_t head_size) {
+  return head_size % 16 == 0 && head_size >= 32 && head_size <= 128;
+}
+constexpr int64_t bucket_of(int64_t size, int64_t least) {
+  return std::max(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(size))), least);
+}
+// The rows that its workspace has room for.
+constexpr int64_t cudnn_rows(int64_t rows) { return bucket_of(rows, 2048); }
+
 // A GPU's for all else, with a key head for each head. `dense` gets [examples, heads, length, head
 // size], and a bias that hides the padding, [examples, heads, length, length]. It is a parameter so
 // that a CPU can test the rest.
 using DenseAttention = std::function<AttentionResult(const AttentionCall&)>;
-AttentionResult padded_attention(const AttentionCall& call, const DenseAttention& dense);
+// The kernel's two passes count scores in 32 bits in different ways, and past this many they would
+// draw different dropout.
+inline constexpr int64_t kMostScoresWithDropout = (int64_t{1} << 31) - 1;
+AttentionResult padded_attention(const AttentionCall& call, const DenseAttention& dense,
+                                 int64_t most_scores = kMostScoresWithDropout);
 AttentionResult memory_efficient_attention(const AttentionCall& call);
 
 }  // namespace riata

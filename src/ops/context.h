@@ -50,13 +50,15 @@ class KeyValueCache;
 class Context {
  public:
   // Without a tape there is no backward pass and no dropout.
-  Context(Tape* tape, size_t unit, KeyValueCache* cache = nullptr)
-      : tape_(tape), unit_(unit), cache_(cache) {}
+  Context(Tape* tape, size_t unit, KeyValueCache* cache = nullptr, bool fp8 = false)
+      : tape_(tape), unit_(unit), cache_(cache), fp8_(fp8) {}
 
   [[nodiscard]] bool training() const { return tape_ != nullptr; }
   [[nodiscard]] size_t unit() const { return unit_; }
   // Null unless generating.
   [[nodiscard]] KeyValueCache* cache() const { return cache_; }
+  // Whether this unit's projections should round their factors to 8 bits.
+  [[nodiscard]] bool fp8() const { return fp8_; }
 
   [[nodiscard]] Value result(at::Tensor data, bool depends_on_trained) const {
     return {std::move(data), Gradient::wanted_if(training() && depends_on_trained)};
@@ -73,6 +75,7 @@ class Context {
   Tape* tape_;
   size_t unit_;
   KeyValueCache* cache_;
+  bool fp8_;
   int sites_ = 0;
 };
 

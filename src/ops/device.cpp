@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/places.h"
 #include "ops/cpu/arena.h"
+#include "ops/cpu/peak.h"
 #include "ops/gpu.h"
 
 namespace riata {
@@ -38,9 +39,30 @@ void prepare_cpu(int ranks_on_node, bool poison) {
   install_arena(static_cast<size_t>(node_memory()), poison);
 }
 
-bool is_ampere_or_later([[maybe_unused]] at::Device device) {
-  if constexpr (kWithCuda) return device.is_cuda() && gpu::is_ampere_or_later();
-  return false;
+void prepare_gpu(at::Device device, bool tf32) {
+  if (!device.is_cuda()) return;
+  at::globalContext().setAllowTF32CuBLAS(tf32);
+  if constexpr (kWithCuda) gpu::expand_segments();
+}
+
+int gpu_generation([[maybe_unused]] at::Device device) {
+  if constexpr (kWithCuda) return device.is_cuda() ? gpu::generation() : 0;
+  return 0;
+}
+
+std::optional<Card> card_of([[maybe_unused]] at::Device device) {
+  if constexpr (kWithCuda) {
+    if (device.is_cuda()) return gpu::card();
+  }
+  return std::nullopt;
+}
+
+double peak_flops(at::Device device, at::ScalarType type) {
+  const std::optional<Card> card = card_of(device);
+  if (!card) return at::get_num_threads() * measure_core_flops();
+  if (type != at::kFloat) return card->sixteen_bit_flops();
+  const bool tf32 = card->major >= kAmpere && at::globalContext().allowTF32CuBLAS();
+  return tf32 ? card->sixteen_bit_flops() / 2 : card->fp32_flops();
 }
 
 int64_t free_gpu_memory() {
@@ -50,10 +72,7 @@ int64_t free_gpu_memory() {
 
 void limit_tensor_memory([[maybe_unused]] at::Device device, double bytes) {
   if constexpr (kWithCuda) {
-    if (device.is_cuda()) {
-      at::globalContext().lazyInitDevice(at::kCUDA);
-      return gpu::limit_memory(bytes);
-    }
+    if (device.is_cuda()) return gpu::limit_memory(bytes);
   }
   limit_arena(static_cast<size_t>(std::max(bytes, 0.0)));
 }
@@ -65,6 +84,19 @@ int64_t peak_memory([[maybe_unused]] at::Device device) {
   rusage usage{};
   if (getrusage(RUSAGE_SELF, &usage) != 0) throw Error("getrusage failed");
   return usage.ru_maxrss * 1024;
+}
+
+int64_t peak_reserved_memory(at::Device device) {
+  if constexpr (kWithCuda) {
+    if (device.is_cuda()) return gpu::peak_reserved_memory();
+  }
+  return peak_memory(device);
+}
+
+void reset_peak_memory([[maybe_unused]] at::Device device) {
+  if constexpr (kWithCuda) {
+    if (device.is_cuda()) gpu::reset_peak_memory();
+  }
 }
 
 }  // namespace riata

@@ -3,18 +3,11 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/StreamGuard.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "comm/streams.h"
 #include "ops/gpu.h"
 
 namespace riata {
-namespace {
-
-c10::Stream current_stream(at::Device device) {
-  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
-}
-
-}  // namespace
 
 // The current stream has waited by the time the tensors are let go, so the allocator can hand their
 // memory straight back to it.
@@ -36,9 +29,8 @@ void Copy::then(const std::function<void()>& work) {
 
 HostLink::HostLink(at::Device device) : device_(device) {
   if (device.is_cpu()) return;
-  const c10::impl::VirtualGuardImpl streams(device.type());
-  upward_ = streams.getStreamFromGlobalPool(device);
-  downward_ = streams.getStreamFromGlobalPool(device);
+  upward_ = side_stream(device);
+  downward_ = side_stream(device);
 }
 
 at::Tensor HostLink::allocate(int64_t count, at::ScalarType type) const {

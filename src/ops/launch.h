@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "ops/fast_paths.h"
 #include "ops/gpu.h"
 #include "ops/kernels/list.h"
 
@@ -12,7 +13,9 @@ namespace riata {
 
 inline void launch(at::Device device, const kernels::Kernel& kernel) {
   if constexpr (kWithCuda) {
-    if (device.is_cuda()) return gpu::launch(kernel);
+    if (device.is_cuda()) {
+      return gpu::launch(kernel, takes(FastPath::kPacks) && kernel.suits_packs());
+    }
   }
   kernels::launch_on_cpu(kernel);
 }
@@ -22,11 +25,11 @@ template <typename Make>
 void launch_typed(const at::Tensor& like, const Make& make) {
   switch (like.scalar_type()) {
     case at::kFloat:
-      return launch(like.device(), make.template operator()<float>());
+      return launch(like.device(), {make.template operator()<float>()});
     case at::kBFloat16:
-      return launch(like.device(), make.template operator()<at::BFloat16>());
+      return launch(like.device(), {make.template operator()<at::BFloat16>()});
     case at::kHalf:
-      return launch(like.device(), make.template operator()<at::Half>());
+      return launch(like.device(), {make.template operator()<at::Half>()});
     default:
       throw Error("no kernel takes {}", c10::toString(like.scalar_type()));
   }

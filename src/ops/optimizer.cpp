@@ -20,7 +20,7 @@ at::Tensor sum_of_squares(const std::vector<at::Tensor>& tensors) {
   auto* next = pointer<double>(sums);
   for (const at::Tensor& tensor : tensors) {
     launch(tensor.device(),
-           kernels::SumSquares{blocks_in(tensor), tensor.numel(), pointer<float>(tensor), next});
+           {kernels::SumSquares{blocks_in(tensor), tensor.numel(), pointer<float>(tensor), next}});
     next += blocks_in(tensor);
   }
   return sums.sum();

@@ -6,12 +6,14 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <vector>
 
+#include "base/error.h"
+#include "base/numbers.h"
 #include "base/random.h"
 #include "ops/attention_kernels.h"
-#include "ops/launch.h"
 
 namespace riata {
 namespace {
@@ -92,17 +94,26 @@ AttentionResult pad_together(const AttentionCall& call, const DenseAttention& de
           }};
 }
 
-// The end of the run of examples from `first` that padding makes at most twice as large.
-int64_t end_of_run(const Sequences& rows, int64_t first) {
-  int64_t longest = 0;
-  int64_t total = 0;
-  for (int64_t next = first; next < rows.count(); ++next) {
-    const int64_t length = padded_length(rows.offsets[next + 1] - rows.offsets[next]);
-    longest = std::max(longest, length);
-    total += length;
-    if (longest * (next + 1 - first) > 2 * total) return next;
+// The end of the run of examples from `first` that padding makes at most twice as large, and that
+// has at most `most_scores` in each head, unless it is one example.
+int64_t end_of_run(const AttentionCall& call, int64_t first, int64_t most_scores) {
+  struct Side {
+    const Sequences& rows;
+    int64_t longest = 0;
+    int64_t total = 0;
+  };
+  std::array sides{Side{call.query_rows}, Side{call.key_rows}};
+  for (int64_t next = first; next < call.query_rows.count(); ++next) {
+    const int64_t examples = next + 1 - first;
+    for (Side& side : sides) {
+      const int64_t length = padded_length(side.rows.offsets[next + 1] - side.rows.offsets[next]);
+      side.longest = std::max(side.longest, length);
+      side.total += length;
+      if (side.longest * examples > 2 * side.total) return next;
+    }
+    if (examples > 1 && examples * sides[0].longest * sides[1].longest > most_scores) return next;
   }
-  return rows.count();
+  return call.query_rows.count();
 }
 
 // Holds only what padding and the dense kernel read.
@@ -129,41 +140,82 @@ AttentionCall examples_of(const AttentionCall& all, int64_t first, int64_t end) 
   return run;
 }
 
-struct Run {
-  int64_t first_row;
-  int64_t rows;
-  decltype(AttentionResult::backward) backward;
-};
+AttentionCall heads_of(const AttentionCall& all, int64_t first, int64_t end) {
+  const AttentionTensors& in = all.inputs;
+  AttentionCall some = all;
+  some.inputs = {in.queries.slice(1, first, end), in.keys.slice(1, first, end),
+                 in.values.slice(1, first, end),
+                 in.bias.defined() ? in.bias.slice(0, first, end) : in.bias};
+  some.query_rows.key = random_key(all.query_rows.key, first);
+  return some;
+}
 
-AttentionTensors joined_grads(const std::vector<Run>& runs, const at::Tensor& out_grad) {
-  std::vector<at::Tensor> queries, keys, values;
-  at::Tensor bias;
-  for (const Run& run : runs) {
-    const AttentionTensors grads = run.backward(out_grad.narrow(0, run.first_row, run.rows));
-    queries.push_back(grads.queries);
-    keys.push_back(grads.keys);
-    values.push_back(grads.values);
-    bias = bias.defined() ? bias.add(grads.bias) : grads.bias;
+enum Axis : uint8_t { kRows, kHeads };
+
+// The result of a call that was cut into `parts`. Runs of examples share one bias.
+AttentionResult joined(const std::vector<AttentionResult>& parts, Axis axis) {
+  std::vector<at::Tensor> outputs;
+  std::vector<int64_t> sizes;
+  std::vector<decltype(AttentionResult::backward)> rules;
+  for (const AttentionResult& part : parts) {
+    outputs.push_back(part.out);
+    sizes.push_back(part.out.size(axis));
+    rules.push_back(part.backward);
   }
-  return {at::cat(queries), at::cat(keys), at::cat(values), bias};
+  return {at::cat(outputs, axis), [=](const at::Tensor& out_grad) {
+            std::vector<at::Tensor> queries, keys, values, biases;
+            for (const at::Tensor& upstream : out_grad.split_with_sizes(sizes, axis)) {
+              const AttentionTensors grads = rules[queries.size()](upstream);
+              queries.push_back(grads.queries);
+              keys.push_back(grads.keys);
+              values.push_back(grads.values);
+              if (!grads.bias.defined()) continue;
+              if (axis == kHeads || biases.empty()) {
+                biases.push_back(grads.bias);
+              } else {
+                biases[0] = biases[0].add(grads.bias);
+              }
+            }
+            return AttentionTensors{
+                at::cat(queries, axis), at::cat(keys, axis), at::cat(values, axis),
+                biases.size() > 1 ? at::cat(biases) : (biases.empty() ? at::Tensor() : biases[0])};
+          }};
+}
+
+// A run has too many scores only if it is one long example, whose heads then go in turns.
+AttentionResult attend_run(const AttentionCall& call, const DenseAttention& dense,
+                           int64_t most_scores) {
+  const int64_t heads = call.inputs.queries.size(1);
+  const int64_t at_once =
+      most_scores / padded_length(call.query_rows.longest) / padded_length(call.key_rows.longest);
+  if (at_once >= heads) return pad_together(call, dense);
+  if (at_once == 0) {
+    throw InputError(
+        "an example of {} tokens is too long for dropout in this model's attention on a GPU; lower "
+        "--max-length, or pass --dropout 0",
+        std::max(call.query_rows.longest, call.key_rows.longest));
+  }
+  std::vector<AttentionResult> parts;
+  for (int64_t first = 0; first < heads; first += at_once) {
+    parts.push_back(pad_together(heads_of(call, first, first + at_once), dense));
+  }
+  return joined(parts, kHeads);
 }
 
 }  // namespace
 
 // One long example among many short ones would multiply the time and memory. A micro-batch comes
 // longest first, so a few runs of similar lengths cover it.
-AttentionResult padded_attention(const AttentionCall& call, const DenseAttention& dense) {
-  std::vector<Run> runs;
-  std::vector<at::Tensor> outputs;
+AttentionResult padded_attention(const AttentionCall& call, const DenseAttention& dense,
+                                 int64_t most_scores) {
+  if (call.dropout.rate == 0) most_scores = std::numeric_limits<int64_t>::max();
+  std::vector<AttentionResult> runs;
   for (int64_t first = 0, end = 0; first < call.query_rows.count(); first = end) {
-    end = std::min(end_of_run(call.query_rows, first), end_of_run(call.key_rows, first));
-    if (end - first == call.query_rows.count()) return pad_together(call, dense);
-    const AttentionResult result = pad_together(examples_of(call, first, end), dense);
-    runs.push_back({call.query_rows.offsets[first], result.out.size(0), result.backward});
-    outputs.push_back(result.out);
+    end = end_of_run(call, first, most_scores / call.inputs.queries.size(1));
+    if (end - first == call.query_rows.count()) return attend_run(call, dense, most_scores);
+    runs.push_back(attend_run(examples_of(call, first, end), dense, most_scores));
   }
-  return {at::cat(outputs),
-          [runs](const at::Tensor& out_grad) { return joined_grads(runs, out_grad); }};
+  return joined(runs, kRows);
 }
 
 }  // namespace riata

@@ -19,14 +19,16 @@ kernels::AddDropout<T> add_kernel(const at::Tensor& residual, const at::Tensor& 
           .residual = pointer<T>(residual),
           .branch = pointer<T>(branch),
           .dropout = dropout.for_kernel(),
-          .out = pointer<T>(out)};
+          .sum = pointer<T>(out)};
 }
 
-at::Tensor dropped(const at::Tensor& input, const Dropout& dropout) {
-  if (dropout.rate == 0) return input;
-  at::Tensor out = empty_as(input);
-  launch_typed(out, [&]<typename T>() { return add_kernel<T>({}, input, dropout, out); });
-  return out;
+// Dropout is its own backward rule.
+void add_dropped(const Gradient& to, const at::Tensor& grad, const Dropout& dropout) {
+  if (dropout.rate == 0) return to.add(grad);
+  to.add_in_place(
+      grad.sizes(), grad.options(), [&](const at::Tensor& sum, const at::Tensor& so_far) {
+        launch_typed(sum, [&]<typename T>() { return add_kernel<T>(so_far, grad, dropout, sum); });
+      });
 }
 
 // The result of an addition, with its backward rule, for a kernel to fill.
@@ -36,7 +38,7 @@ Value prepare_sum(const Context& context, const Value& residual, const Value& br
   context.on_backward(sum, [dropout, residual_grad = residual.grad,
                             branch_grad = branch.grad](const at::Tensor& grad) {
     residual_grad.add(grad);
-    if (branch_grad.wanted()) branch_grad.add(dropped(grad, dropout));
+    add_dropped(branch_grad, grad, dropout);
   });
   return sum;
 }
@@ -49,7 +51,10 @@ void normalize_backward(const Value& input, const Norm& norm, const at::Tensor& 
                         const at::Tensor& out_grad) {
   const at::Tensor& x = input.data;
   const int64_t groups = divide_up(x.size(0), kernels::NormBackward<float>::kGroup);
-  const at::Tensor partials = at::empty({groups, 2, x.size(1)}, statistics.options());
+  const int64_t parts = norm.bias != nullptr ? 2 : 1;
+  const at::Tensor partials = norm.weight->trained
+                                  ? at::empty({groups, parts, x.size(1)}, statistics.options())
+                                  : at::Tensor();
   const at::Tensor other_grad = input.grad.take();
   const at::Tensor grad = empty_as(x);
   launch_typed(x, [&]<typename T>() {
@@ -82,12 +87,11 @@ Value normalize_sum(const Context& context, const Value& input, const Norm& norm
     return kernels::AddNorm<T>{
         .items = x.size(0),
         .width = width_of(x),
-        .add = add_kernel<T>(residual, branch, dropout, x),
-        .input = pointer<T>(x),
+        .input = add_kernel<T>(residual, branch, dropout, x),
         .weight = pointer<T>(norm.weight->value),
         .bias = norm.bias != nullptr ? pointer<T>(norm.bias->value) : nullptr,
         .epsilon = static_cast<float>(norm.epsilon),
-        .out = pointer<T>(out.data),
+        .normed = pointer<T>(out.data),
         .statistics = row_statistics(statistics)};
   });
   context.on_backward(out, [input, norm, statistics](const at::Tensor& out_grad) {
@@ -100,9 +104,11 @@ Value normalize_sum(const Context& context, const Value& input, const Norm& norm
 
 Value drop(const Context& context, const Value& input, const Dropout& dropout) {
   if (dropout.rate == 0) return input;
-  Value out = context.result(dropped(input.data, dropout), input.grad.wanted());
+  Value out = context.result(empty_as(input.data), input.grad.wanted());
+  launch_typed(out.data,
+               [&]<typename T>() { return add_kernel<T>({}, input.data, dropout, out.data); });
   context.on_backward(out, [dropout, input_grad = input.grad](const at::Tensor& grad) {
-    input_grad.add(dropped(grad, dropout));
+    add_dropped(input_grad, grad, dropout);
   });
   return out;
 }
@@ -146,7 +152,7 @@ Value activate(const Context& context, const Value& input, Activation function, 
                                   .gated = gated,
                                   .input = pointer<T>(x),
                                   .out_grad = pointer<T>(out_grad),
-                                  .out = pointer<T>(out)};
+                                  .result = pointer<T>(out)};
     });
     return out;
   };

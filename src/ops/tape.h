@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
 
 #include <functional>
 #include <memory>
@@ -27,6 +28,21 @@ class Gradient {
     if (wanted()) *sum_ = sum_->defined() ? sum_->add(part) : part;
   }
 
+  // Calls `write(sum, so_far)`, where `so_far` is `sum` itself, or undefined if there is none yet.
+  // So a product or a kernel adds its part as it makes it. A sum that others hold is copied first.
+  template <typename Write>
+  void add_in_place(at::IntArrayRef shape, at::TensorOptions options, const Write& write) const {
+    if (!wanted()) return;
+    at::Tensor& sum = *sum_;
+    const bool is_first = !sum.defined();
+    if (is_first) {
+      sum = at::empty(shape, options);
+    } else if (sum.use_count() > 1 || sum.storage().use_count() > 1) {
+      sum = sum.clone();
+    }
+    write(sum, is_first ? at::Tensor() : sum);
+  }
+
   // Undefined if nothing has been added.
   [[nodiscard]] at::Tensor take() const {
     return wanted() ? std::exchange(*sum_, {}) : at::Tensor();
@@ -48,6 +64,12 @@ struct Parameter {
   at::Tensor grad;   // fp32
   bool trained = true;
   bool fresh = true;  // `grad` holds garbage, so the next writer overwrites it and needn't read it
+  int64_t padding = 0;  // rows of zeros at the end, which are no part of the model
+
+  // What a writer of `grad` adds to: that itself, or an undefined tensor if it is fresh.
+  [[nodiscard]] at::Tensor grad_so_far() {
+    return std::exchange(fresh, false) ? at::Tensor() : grad;
+  }
 
   void add_grad(const at::Tensor& part) {
     if (std::exchange(fresh, false)) {

@@ -35,7 +35,8 @@ OptionGroup plan_options() {
           {.name = "gpu_tflops",
            .kind = Kind::kReal,
            .steps = kPlan,
-           .help = "a GPU's peak in 16 bits, without sparsity; by default an A100's",
+           .help = "a GPU's peak in 16 bits, without sparsity; by default the site's, that of the "
+                   "GPU at hand, or an A100's",
            .min = 0.001,
            .max = 1e6},
           {.name = "host_memory",

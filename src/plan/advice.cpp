@@ -77,7 +77,7 @@ std::string what_would_fit(const Forecast& forecast, const Model& model, const M
   // With the options that fix the layout lifted, and the least offload that the table lacks.
   const Planner planner(model, forecast.demand.workload, machines.allocation);
   for (const Offload offload : {Offload::kNone, Offload::kOptimizer, Offload::kAll}) {
-    const Plan open = planner.best({.precision = wishes.precision, .offload = offload});
+    const Plan open = planner.best(wishes.only_with(offload));
     if (open.fits()) ways.push_back("with " + open.layout.flags());
     if (open.fits() || forecast.fastest) break;
   }

@@ -25,6 +25,7 @@ Json describe(const Plan& plan) {
           {"recompute", layout.recompute},
           {"offload", layout.offloads_optimizer() ? offload : "none"},
           {"shard_within", layout.shard_within},
+          {"prefetch", layout.prefetch},
           {"fits", plan.fits()},
           {"step_seconds", plan.time.total},
           {"memory",

@@ -33,7 +33,11 @@ Partition survey_this_node(const Options& options) {
     if (options.text("device") != "cpu") node.gpus = count_usable_gpus();
     if (node.gpus > 0) {
       use_gpu(0);
-      node.bf16 = is_ampere_or_later(at::Device(at::kCUDA, 0));
+      const Card card = card_of({at::kCUDA, 0}).value();
+      node.bf16 = card.major >= kAmpere;
+      node.fp8 = card.major >= kHopper;
+      node.gpu_flops = card.sixteen_bit_flops();
+      node.gpu_link = card.link_rate();
       node.gpu_memory = static_cast<double>(free_gpu_memory()) + kCudaContextBytes;
     }
   }
@@ -98,6 +102,7 @@ Allocation allocate(const Options& options, const Machines& machines) {
                             : (gpus ? node.gpu_memory.value_or(0) : host);
   return {.gpus = gpus,
           .ampere = gpus && node.bf16,
+          .hopper = gpus && node.fp8,
           .ranks = ranks,
           .ranks_per_node = ranks_per_node,
           .device_memory = device,

@@ -15,7 +15,8 @@ constexpr double kCacheWithGaps = 1.05;
 
 Extent::Rows rows_of(int64_t examples, int64_t length) {
   const auto count = static_cast<double>(examples * length);
-  return {count, static_cast<double>(length), count * static_cast<double>(length)};
+  return {count, static_cast<double>(length), count * static_cast<double>(length),
+          static_cast<double>(examples)};
 }
 
 struct Scorer {

@@ -50,7 +50,7 @@ std::vector<std::string> target_names(const Model& model) {
   std::vector<std::string> names;
   for (const auto& weight : model.weights) {
     const std::string& name = weight->parts.front().name;
-    if (!name.ends_with(".lora_A.weight")) continue;
+    if (!name.ends_with(".lora_B.weight")) continue;  // an A may hold several modules
     const std::string module = name.substr(0, name.rfind(".lora_"));
     const std::string end = module.substr(module.rfind('.') + 1);
     if (std::ranges::find(names, end) == names.end()) names.push_back(end);

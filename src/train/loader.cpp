@@ -7,13 +7,14 @@
 namespace riata {
 
 Loader::Loader(const Dataset& dataset, Objective objective, Sampler sampler, const Layout& layout,
-               const World& world)
+               const World& world, int64_t attention_length)
     : dataset_(&dataset),
       objective_(std::move(objective)),
       sampler_(sampler),
       layout_(layout),
       rank_(world.rank()),
-      ranks_(world.size()) {}
+      ranks_(world.size()),
+      attention_length_(attention_length) {}
 
 Share Loader::training_step(int64_t step) {
   const auto read = [this](int64_t number) {
@@ -39,7 +40,10 @@ Share Loader::load(Split split, const std::vector<int64_t>& examples, int64_t st
   for (const int64_t index : examples) lengths.push_back(dataset_->length(split, index));
 
   Share share{.total_tokens = std::reduce(lengths.begin(), lengths.end())};
-  const auto by_rank = split_batch(lengths, ranks_, layout_.micro_batch_tokens);
+  // The plan takes the held-out tokens to be shared evenly.
+  const auto by_rank =
+      split_batch(lengths, ranks_, layout_.micro_batch_tokens,
+                  split == Split::kTrain ? std::optional(attention_length_) : std::nullopt);
   const int64_t epoch = (step + sampler_.steps_per_epoch() - 1) / sampler_.steps_per_epoch();
   Example example;
   for (const MicroBatch& items : by_rank[rank_]) {

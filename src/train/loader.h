@@ -21,7 +21,7 @@ struct Share {
 class Loader {
  public:
   Loader(const Dataset& dataset, Objective objective, Sampler sampler, const Layout& layout,
-         const World& world);
+         const World& world, int64_t attention_length);
 
   // Also starts to read the step after it, on another thread.
   Share training_step(int64_t step);
@@ -37,6 +37,7 @@ class Loader {
   Layout layout_;
   int rank_;
   int ranks_;
+  int64_t attention_length_;
   int64_t next_step_ = 0;
   std::future<Share> next_;  // last, so that its thread ends before the members that it reads
 };

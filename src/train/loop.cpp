@@ -1,6 +1,7 @@
 #include "train/loop.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -8,6 +9,7 @@
 #include "cluster/progress.h"
 #include "data/sampler.h"
 #include "ops/device.h"
+#include "train/layout_choice.h"
 #include "train/monitor.h"
 
 namespace riata {
@@ -15,12 +17,30 @@ namespace {
 
 constexpr int64_t kHeldOutExamplesAtOnce = 256;  // for each rank
 
-int64_t own_tokens(const Share& share) {
-  int64_t sum = 0;
+// By then an update has been made, and the allocator has settled.
+constexpr int64_t kStepsBeforeComparingMemory = 3;
+
+int64_t tokens_in(const Batch& batch) {
+  return batch.tokens.rows.rows() + batch.source.rows.rows();
+}
+
+// Collective. What all ranks have to compute, as far as the arithmetic depends on it.
+Extent whole_extent(const Share& share, const World& world) {
+  std::array<int64_t, 5> sums{share.labels};
+  const auto add = [&](const Sequences& rows, size_t at) {
+    sums.at(at) += rows.rows();
+    for (int64_t i = 0; i < rows.count(); ++i) {
+      const int64_t length = rows.offsets[i + 1] - rows.offsets[i];
+      sums.at(at + 1) += length * length;
+    }
+  };
   for (const Batch& batch : share.micro_batches) {
-    sum += batch.tokens.rows.rows() + batch.source.rows.rows();
+    add(batch.tokens.rows, 1);
+    add(batch.source.rows, 3);
   }
-  return sum;
+  world.sum(sums);
+  const auto sum = [&](size_t at) { return static_cast<double>(sums.at(at)); };
+  return {{.count = sum(1), .pairs = sum(2)}, {.count = sum(3), .pairs = sum(4)}, sum(0)};
 }
 
 // Calls `action` inside a Span.
@@ -32,18 +52,20 @@ auto spend(Work work, std::string_view name, const Action& action) {
 
 }  // namespace
 
-Loop::Loop(const Options& options, const World& world, const Dataset& dataset, const Layout& layout,
+Loop::Loop(const Options& options, const World& world, const Dataset& dataset, const Plan& plan,
            const Objective& objective, Engine& engine, Checkpoints& checkpoints, RunState state)
     : options_(options),
       world_(world),
       dataset_(dataset),
-      layout_(layout),
+      plan_(plan),
       engine_(engine),
       checkpoints_(checkpoints),
       state_(std::move(state)),
       sampler_(dataset.size(Split::kTrain), state_.batch_size, options.integer("seed")),
-      loader_(dataset, objective, sampler_, layout, world),
-      learning_rate_(options, state_.total_steps) {}
+      loader_(dataset, objective, sampler_, plan.layout, world, attention_length(engine.model())),
+      learning_rate_(options, state_.total_steps),
+      peak_flops_(static_cast<double>(
+          world.sum(std::llround(peak_flops(plan.layout.device, plan.layout.precision))))) {}
 
 void Loop::run(const EarlyStop& early_stop, bool resumed) {
   early_stop.note_start();
@@ -52,15 +74,18 @@ void Loop::run(const EarlyStop& early_stop, bool resumed) {
     metrics_.emplace(options_.run_dir(), resumed ? std::optional(state_.step) : std::nullopt,
                      state_.total_steps, options_.if_given<int64_t>("logging_steps"));
   });
-  Monitor monitor(options_, world_, layout_.device, state_, resumed);
+  Monitor monitor(options_, world_, plan_.layout.device, state_, resumed);
   const auto save_last = [&](std::string_view outcome) {
     spend(Work::kSaving, "the last save", [&] { checkpoints_.save_last(state_); });
     monitor.note_end(outcome);
   };
   if (!resumed) evaluate();
+  const int64_t compared_step =
+      std::min(state_.step + kStepsBeforeComparingMemory, state_.total_steps);
   while (!state_.finished()) {
     const Activity activity(fmt::format("step {}", state_.step + 1));
     monitor.note_step(step());
+    if (state_.step == compared_step) compare_peak_with_plan(plan_, most_tokens_, world_);
     const bool save_is_due = evaluate_if_due(is_due("save_steps") || save_timer_rang());
     if (state_.finished()) break;
     Saver& saver = checkpoints_.saver();
@@ -87,8 +112,9 @@ int64_t Loop::step() {
   const int64_t number = ++state_.step;
   const Span span(Work::kOther, fmt::format("step {}", number));
   const Share share = spend(Work::kData, "data", [&] { return loader_.training_step(number); });
+  const Extent extent = whole_extent(share, world_);
   // Dividing by the labels of the whole step makes the update the same for every split.
-  const auto labels = static_cast<double>(std::max<int64_t>(world_.sum(share.labels), 1));
+  const double labels = std::max(extent.labels, 1.0);
   const double scale = state_.loss_scale.value;
   const Engine::Totals totals = engine_.compute_gradients(share.micro_batches, scale / labels);
 
@@ -99,13 +125,14 @@ int64_t Loop::step() {
       .grad_norm = totals.grad_norm / scale,
       .learning_rate = learning_rate_.at(number),
       .tokens = share.total_tokens};
-  const bool dynamic_scale = layout_.precision == at::kHalf;
+  const bool dynamic_scale = plan_.layout.precision == at::kHalf;
   if (dynamic_scale) record.loss_scale = scale;
   // The totals are the same on every rank, so all skip together.
   record.skipped = !std::isfinite(record.loss) || !std::isfinite(record.grad_norm);
   if (!record.skipped) update(record, scale);
-  record.peak_memory_bytes = world_.max(peak_memory(layout_.device));
+  record.peak_memory_bytes = world_.max(peak_memory(plan_.layout.device));
   record.seconds = seconds_since(start);
+  record.mfu = model_flops(engine_.model(), extent) / record.seconds / peak_flops_;
   longest_step_ = std::max(longest_step_, record.seconds);
   if (metrics_) metrics_->record_step(record);
   if (record.skipped) {
@@ -113,7 +140,12 @@ int64_t Loop::step() {
   } else {
     state_.loss_scale.record_clean_step(dynamic_scale);
   }
-  return own_tokens(share);
+  int64_t own_tokens = 0;
+  for (const Batch& batch : share.micro_batches) {
+    own_tokens += tokens_in(batch);
+    most_tokens_ = std::max(most_tokens_, tokens_in(batch));
+  }
+  return own_tokens;
 }
 
 void Loop::update(const StepRecord& record, double loss_scale) {

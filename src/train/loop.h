@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "engine/engine.h"
+#include "engine/planner.h"
 #include "train/checkpoints.h"
 #include "train/early_stop.h"
 #include "train/loader.h"
@@ -14,7 +15,7 @@ namespace riata {
 // The steps of a run, with the evaluations and checkpoints between them.
 class Loop {
  public:
-  Loop(const Options& options, const World& world, const Dataset& dataset, const Layout& layout,
+  Loop(const Options& options, const World& world, const Dataset& dataset, const Plan& plan,
        const Objective& objective, Engine& engine, Checkpoints& checkpoints, RunState state);
 
   void run(const EarlyStop& early_stop, bool resumed);
@@ -31,7 +32,7 @@ class Loop {
   const Options& options_;
   const World& world_;
   const Dataset& dataset_;
-  Layout layout_;
+  Plan plan_;
   Engine& engine_;
   Checkpoints& checkpoints_;
   RunState state_;
@@ -40,6 +41,8 @@ class Loop {
   LearningRate learning_rate_;
   std::optional<Metrics> metrics_;
   Clock::time_point last_save_ = Clock::now();
+  double peak_flops_;        // of all ranks
+  int64_t most_tokens_ = 0;  // in one of this rank's micro-batches
   double longest_step_ = 0;  // in seconds
   double longest_evaluation_ = 0;
 };

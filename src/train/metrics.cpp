@@ -31,6 +31,7 @@ Scalars scalars_of(const StepRecord& record) {
       {"train/learning_rate", record.learning_rate},
       {"train/epoch", record.epoch},
       {"train/tokens_per_second", static_cast<double>(record.tokens) / record.seconds},
+      {"train/mfu", record.mfu},
       {"train/peak_memory_gib", std::ldexp(static_cast<double>(record.peak_memory_bytes), -30)}};
   if (record.loss_scale) scalars.emplace_back("train/loss_scale", *record.loss_scale);
   return scalars;
@@ -60,7 +61,8 @@ void Metrics::record_step(const StepRecord& record) {
                               {"learning_rate", record.learning_rate},
                               {"tokens", record.tokens},
                               {"seconds", record.seconds},
-                              {"peak_memory_bytes", record.peak_memory_bytes}};
+                              {"peak_memory_bytes", record.peak_memory_bytes},
+                              {"mfu", record.mfu}};
   if (record.loss_scale) line["loss_scale"] = *record.loss_scale;
   if (record.skipped) line["skipped"] = true;
   append(line.dump() + "\n");
@@ -76,19 +78,20 @@ void Metrics::record_eval(int64_t step, double loss) {
 
 void Metrics::print_progress(const StepRecord& record) {
   recent_ = {recent_.steps + 1, recent_.tokens + record.tokens, recent_.seconds + record.seconds,
-             recent_.loss + record.loss};
+             recent_.loss + record.loss, recent_.seconds_at_peak + record.mfu * record.seconds};
   const bool due = logging_steps_ ? record.step % *logging_steps_ == 0
                                   : !has_printed_ || recent_.seconds >= kSecondsBetweenLines;
   if (!due && record.step != total_steps_) return;
   const auto steps = static_cast<double>(recent_.steps);
   log::info(
       "step {}/{}  epoch {:.2f}  loss {:.4f}  grad norm {:.3g}  rate {:.3g}  {} tokens/s  "
-      "{}  {} left",
+      "{}  {} left  MFU {:.1f}%",
       record.step, total_steps_, record.epoch, recent_.loss / steps, record.grad_norm,
       record.learning_rate,
       log::count(std::llround(static_cast<double>(recent_.tokens) / recent_.seconds)),
       log::bytes(static_cast<double>(record.peak_memory_bytes)),
-      log::duration(recent_.seconds / steps * static_cast<double>(total_steps_ - record.step)));
+      log::duration(recent_.seconds / steps * static_cast<double>(total_steps_ - record.step)),
+      100 * recent_.seconds_at_peak / recent_.seconds);
   recent_ = {};
   has_printed_ = true;
 }

@@ -19,6 +19,7 @@ struct StepRecord {
   double learning_rate = 0;
   int64_t tokens = 0;
   double seconds = 0;
+  double mfu = 0;  // model FLOP utilisation, from 0 to 1
   int64_t peak_memory_bytes = 0;
   std::optional<double> loss_scale;  // fp16 only
   bool skipped = false;
@@ -50,6 +51,7 @@ class Metrics {
     int64_t tokens = 0;
     double seconds = 0;
     double loss = 0;
+    double seconds_at_peak = 0;
   } recent_;
 };
 

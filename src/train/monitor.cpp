@@ -1,7 +1,6 @@
 #include "train/monitor.h"
 
 #include <c10/core/Event.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <cstring>
 #include <ctime>
@@ -10,6 +9,8 @@
 
 #include "base/log.h"
 #include "base/places.h"
+#include "comm/streams.h"
+#include "ops/gpu.h"
 
 namespace riata {
 namespace {
@@ -32,7 +33,7 @@ class GpuStopwatch final : public Stopwatch {
       if (used_ == events_.size()) {
         events_.emplace_back(device_.type(), c10::EventFlag::BACKEND_DEFAULT);  // with timing
       }
-      events_[used_++].record(c10::impl::VirtualGuardImpl(device_.type()).getStream(device_));
+      events_[used_++].record(current_stream(device_));
     } catch (const std::exception&) {
       failure_ = std::current_exception();
     }
@@ -48,6 +49,14 @@ class GpuStopwatch final : public Stopwatch {
     std::swap(events_.front(), events_[used_ - 1]);
     used_ = 1;
     return times;
+  }
+
+  void enter([[maybe_unused]] std::string_view name) override {
+    if constexpr (kWithCuda) gpu::push_range(std::string(name));
+  }
+
+  void leave() noexcept override {
+    if constexpr (kWithCuda) gpu::pop_range();
   }
 
  private:

@@ -18,7 +18,22 @@
 namespace riata {
 namespace {
 
-// Each value follows from the seed, the name and the element, so any rank can make any slice.
+// The part's own name first. Hub files may lack the prefix, or keep TensorFlow's names for norms.
+std::vector<std::string> possible_names(const Part& part, const std::string& prefix) {
+  std::vector<std::string> names{part.name};
+  const std::string module = part.name.substr(0, part.name.rfind('.'));
+  if (module.ends_with("LayerNorm"))
+    names.push_back(module + (part.name.ends_with("bias") ? ".beta" : ".gamma"));
+  if (!prefix.empty() && part.name.starts_with(prefix)) {
+    for (size_t i = 0, count = names.size(); i < count; ++i)
+      names.push_back(names[i].substr(prefix.size()));
+  }
+  names.insert(names.end(), part.tied_names.begin(), part.tied_names.end());
+  return names;
+}
+
+}  // namespace
+
 void initialize(const Part& part, uint64_t seed, int64_t first, int64_t count, float* out) {
   const uint64_t stream = random_key(seed, hash_text(part.name));
   const Initializer& start = part.initializer;
@@ -39,22 +54,6 @@ void initialize(const Part& part, uint64_t seed, int64_t first, int64_t count, f
   if (start.zero_row >= 0)
     std::fill(out + place(start.zero_row), out + place(start.zero_row + 1), 0.0F);
 }
-
-// The part's own name first. Hub files may lack the prefix, or keep TensorFlow's names for norms.
-std::vector<std::string> possible_names(const Part& part, const std::string& prefix) {
-  std::vector<std::string> names{part.name};
-  const std::string module = part.name.substr(0, part.name.rfind('.'));
-  if (module.ends_with("LayerNorm"))
-    names.push_back(module + (part.name.ends_with("bias") ? ".beta" : ".gamma"));
-  if (!prefix.empty() && part.name.starts_with(prefix)) {
-    for (size_t i = 0, count = names.size(); i < count; ++i)
-      names.push_back(names[i].substr(prefix.size()));
-  }
-  names.insert(names.end(), part.tied_names.begin(), part.tied_names.end());
-  return names;
-}
-
-}  // namespace
 
 SourceModel::SourceModel(ModelChoice choice)
     : choice_(std::move(choice)),

@@ -11,6 +11,10 @@
 
 namespace riata {
 
+// New values for a stretch of a part. Each follows from the seed, the name and the element, so any
+// rank can make any slice.
+void initialize(const Part& part, uint64_t seed, int64_t first, int64_t count, float* out);
+
 // The model that a run starts from: its units, and its stored or random first weights.
 class SourceModel {
  public:

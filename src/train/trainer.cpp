@@ -10,6 +10,7 @@
 #include "cluster/watchdog.h"
 #include "comm/setup.h"
 #include "ops/device.h"
+#include "train/kernel_choice.h"
 #include "train/layout_choice.h"
 #include "train/loop.h"
 #include "train/objective.h"
@@ -59,6 +60,7 @@ void train(const Options& options, const World& world) {
   const EarlyStop early_stop(options, world);
   const Watchdog watchdog(world, options.real("hang_timeout"));
   const at::Device device = choose_device(options, world);
+  prepare_gpu(device, options.flag("tf32"));
 
   std::optional<SourceModel> source;
   std::optional<Dataset> dataset;
@@ -83,33 +85,32 @@ void train(const Options& options, const World& world) {
   }
 
   Model& model = source.value().model();
-  const Allocation allocation = present_allocation(options, world, device);
+  const LayoutWishes wishes = read_wishes(options, model, present_ranks(world, device));
+  // NCCL takes its memory before the plan is made. An open stage is taken to be one that shards.
+  const Layout guess{.zero = wishes.zero.value_or(3), .shard_within = wishes.shard_within};
+  Grid grid = make_grid(options, world, device, guess.shards(world.size()));
+  const Allocation allocation = present_allocation(options, world, device, wishes.precision);
   std::optional<Planner> planner;
   world.together([&] {
     planner.emplace(model, sample_workload(*dataset, options, state.batch_size, state.total_steps),
                     allocation);
   });
-  Plan plan = choose_plan(planner.value(), read_wishes(options, model, allocation), options,
-                          resumes ? saved : std::nullopt);
+  Plan plan = choose_plan(planner.value(), wishes, options, resumes ? saved : std::nullopt);
   plan.layout.device = device;
   const Layout& layout = plan.layout;
-  log::info(
-      "training {} parameters for {} steps of {} examples: {} {} rank(s), ZeRO stage {}, {}, "
-      "{} of state a rank",
-      log::count(model.trained_parameters()), log::count(state.total_steps), state.batch_size,
-      world.size(), device.is_cuda() ? "GPU" : "CPU", layout.zero, layout.precision_name(),
-      log::bytes(plan.memory.state()));
-  log::info("layout: {}", layout.flags());
-  log::info("memory: {}, of {}", plan.memory.describe(), log::bytes(allocation.device_memory));
+  announce_plan(plan, allocation, model, state);
+  choose_fast_paths(model, layout, options, world);
   hold_to_plan(plan, allocation, options, checkpoints);
 
   try {
-    Engine engine(model, layout, make_grid(options, world, device, layout.shards(world.size())));
+    Engine engine(
+        model, layout,
+        reshape_grid(std::move(grid), options, world, device, layout.shards(world.size())));
     const std::optional<RunState> restored = resumes ? checkpoints.restore(engine) : std::nullopt;
     if (restored) state = extend(*restored, state);
     adopt_layout(state, layout, options, world.size());
     // The loop checks its options before anything is removed.
-    Loop loop(options, world, dataset.value(), layout, objective, engine, checkpoints, state);
+    Loop loop(options, world, dataset.value(), plan, objective, engine, checkpoints, state);
     if (!restored) checkpoints.start_afresh(engine);
     loop.run(early_stop, restored.has_value());
   } catch (const c10::OutOfMemoryError& error) {

@@ -96,15 +96,15 @@ Factor probabilities(const AttentionCall& call, const AttentionTensors& in, cons
   const Factor scores{block.scores, block.stride()};
   multiply(scores, {block.queries, block.keys, in.keys.size(2)}, block.of_queries(in.queries),
            block.of_keys(in.keys).transposed(), block.of_bias(in.bias), call.scale);
-  launch(at::kCPU, kernels::AttentionSoftmax{.items = block.queries,
-                                             .keys = static_cast<int>(block.keys),
-                                             .stride = static_cast<int>(block.stride()),
-                                             .causal = call.causal,
-                                             .first_token = block.first_query,
-                                             .head = block.head,
-                                             .dropout = call.dropout.for_kernel(),
-                                             .scores = block.scores,
-                                             .grads = grads});
+  kernels::run_on_cpu({.items = block.queries,
+                       .keys = static_cast<int>(block.keys),
+                       .stride = static_cast<int>(block.stride()),
+                       .causal = call.causal,
+                       .first_token = block.first_query,
+                       .head = block.head,
+                       .dropout = call.dropout.for_kernel(),
+                       .scores = block.scores,
+                       .grads = grads});
   return scores;
 }
 

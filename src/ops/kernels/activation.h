@@ -29,7 +29,7 @@ RIATA_KERNEL Point gelu_tanh(float x) {
 // The normal distribution's tail is from Abramowitz and Stegun 26.2.17, within 7.5e-8.
 RIATA_KERNEL Point gelu(float x) {
   const float density = 0.3989422804F * exponential(-0.5F * x * x);
-  const float t = 1 / (1 + 0.2316419F * fabsf(x));
+  const float t = reciprocal(1 + 0.2316419F * fabsf(x));
   const float tail =
       density * t *
       (0.319381530F +
@@ -38,17 +38,24 @@ RIATA_KERNEL Point gelu(float x) {
   return {x * below, below + x * density};
 }
 
-// out = f(input), or with `gated`, whose input rows are twice as wide, f(left half) * right half.
-// Given `out_grad`, it writes the input's gradient instead.
+// f(input), or with `gated`, whose input rows are twice as wide, f(left half) * right half. Given
+// `out_grad`, the result is the input's gradient instead.
 template <typename T>
 struct Activate {
+  static constexpr int kPack = kPackOf<T>;
+
   int64_t items;
   int width;
   Activation function;
   bool gated;
   const T* input;
   const T* out_grad;
-  T* out;
+  T* result;
+
+  [[nodiscard]] int span() const { return width; }
+  [[nodiscard]] bool suits_packs() const {
+    return width % kPack == 0 && start_packs(input, out_grad, result);
+  }
 
   template <typename Team>
   RIATA_KERNEL void run(int64_t row, const Team& team) const {
@@ -68,22 +75,26 @@ struct Activate {
   RIATA_KERNEL void apply(int64_t row, const Team& team, Function f) const {
     const int64_t narrow = row * width;
     const int64_t wide = gated ? 2 * narrow : narrow;
-    const auto point = [&](int i) { return f(static_cast<float>(input[wide + i])); };
-    const auto right = [&](int i) { return static_cast<float>(input[wide + width + i]); };
-    const auto upstream = [&](int i) { return static_cast<float>(out_grad[narrow + i]); };
+    const T* left = input + wide;
     if (out_grad == nullptr && !gated) {
-      team.store(width, out + narrow, [&](int i) { return point(i).value; });
+      team.each(width, [&](int, float x, float& y) { y = f(x).value; }, left, out(result + narrow));
     } else if (out_grad == nullptr) {
-      team.store(width, out + narrow, [&](int i) { return point(i).value * right(i); });
+      team.each(
+          width, [&](int, float x, float right, float& y) { y = f(x).value * right; }, left,
+          left + width, out(result + narrow));
     } else if (!gated) {
-      team.store(width, out + wide, [&](int i) { return upstream(i) * point(i).slope; });
+      team.each(
+          width, [&](int, float x, float upstream, float& grad) { grad = upstream * f(x).slope; },
+          left, out_grad + narrow, out(result + wide));
     } else {
-      team.each(width, [&](int i) {
-        const Point at = point(i);
-        const float grad = upstream(i);
-        out[wide + i] = static_cast<T>(grad * right(i) * at.slope);
-        out[wide + width + i] = static_cast<T>(grad * at.value);
-      });
+      team.each(
+          width,
+          [&](int, float x, float right, float upstream, float& left_grad, float& right_grad) {
+            const Point at = f(x);
+            left_grad = upstream * right * at.slope;
+            right_grad = upstream * at.value;
+          },
+          left, left + width, out_grad + narrow, out(result + wide), out(result + wide + width));
     }
   }
 };

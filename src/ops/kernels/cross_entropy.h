@@ -4,31 +4,40 @@
 
 namespace riata::kernels {
 
-// Each row's loss. Unless `grad_scale` is 0, the row's logits become their own gradient.
+// Each row's loss. Unless `grad_scale` is 0, the row's logits become their own gradient, which is
+// zero in the columns that pad it.
 template <typename T>
 struct CrossEntropy {
+  static constexpr int kPack = kPackOf<T>;
+
   int64_t items;
-  int width;
-  int64_t stride;
+  int vocabulary;
+  int width;  // with the padding
   T* logits;
   const int64_t* labels;
   float grad_scale;
   float* losses;
 
+  [[nodiscard]] int span() const { return width; }
+  [[nodiscard]] bool suits_packs() const { return width % kPack == 0 && start_packs(logits); }
+
   template <typename Team>
   RIATA_KERNEL void run(int64_t row, const Team& team) const {
-    T* x = logits + row * stride;
+    T* x = logits + row * width;
     const auto label = static_cast<int>(labels[row]);
-    const auto logit = [&](int i) { return static_cast<float>(x[i]); };
-    const float chosen = logit(label);
-    const float top = team.max(width, logit);
-    const auto weight = [&](int i) { return exponential(logit(i) - top); };
-    const float total = team.sum(width, weight);
-    team.each(1, [&](int) { losses[row] = logf(total) + (top - chosen); });
+    const auto chosen = static_cast<float>(x[label]);
+    const auto real = [n = vocabulary](int i, float logit) { return i < n ? logit : -INFINITY; };
+    const Exponentials all = team.exponentials(width, real, x);
+    team.once([&] { losses[row] = logf(all.total) + (all.top - chosen); });
     if (grad_scale == 0) return;
     const float scale = grad_scale;
-    const float share = scale / total;
-    team.store(width, x, [&](int i) { return weight(i) * share - (i == label ? scale : 0.0F); });
+    const float share = scale / all.total;
+    team.each(
+        width,
+        [&](int i, float& logit) {
+          logit = exponential(real(i, logit) - all.top) * share - (i == label ? scale : 0.0F);
+        },
+        inout(x));
   }
 };
 

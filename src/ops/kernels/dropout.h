@@ -18,6 +18,7 @@ struct Dropout {
 
     // What to multiply a column by.
     RIATA_KERNEL float operator()(int column) const {
+      if (threshold == 0) return gain;
       uint32_t x = static_cast<uint32_t>(column) * 0x9e3779b9U + low;
       x = (x ^ (x >> 16)) * 0x7feb352dU;
       x = (x ^ (x >> 15) ^ high) * 0x846ca68bU;
@@ -33,26 +34,38 @@ struct Dropout {
   }
 };
 
-// out = residual + dropout(branch). Without a residual it is also dropout's own gradient.
+// sum = residual + dropout(branch). Without a residual it is also dropout's own gradient.
 template <typename T>
 struct AddDropout {
+  static constexpr int kPack = kPackOf<T>;
+
   int64_t items;
   int width;
-  const T* residual;  // may be null
+  const T* residual;  // may be null, or `sum` itself
   const T* branch;
   Dropout dropout;
-  T* out;
+  T* sum;
+
+  [[nodiscard]] int span() const { return width; }
+  [[nodiscard]] bool suits_packs() const {
+    return width % kPack == 0 && start_packs(residual, branch, sum);
+  }
 
   template <typename Team>
   RIATA_KERNEL void run(int64_t row, const Team& team) const {
+    add(row, team, out(sum + row * width));
+  }
+
+  template <typename Team, typename Row>
+  RIATA_KERNEL void add(int64_t row, const Team& team, Out<Row> to) const {
     const int64_t at = row * width;
     const Dropout::Row mask = dropout.row(row);
-    const auto dropped = [&](int i) { return static_cast<float>(branch[at + i]) * mask(i); };
     if (residual == nullptr) {
-      team.store(width, out + at, dropped);
+      team.each(width, [&](int i, float x, float& y) { y = x * mask(i); }, branch + at, to);
     } else {
-      team.store(width, out + at,
-                 [&](int i) { return static_cast<float>(residual[at + i]) + dropped(i); });
+      team.each(
+          width, [&](int i, float base, float x, float& y) { y = base + x * mask(i); },
+          residual + at, branch + at, to);
     }
   }
 };

@@ -12,87 +12,125 @@ struct RowStatistics {
 // LayerNorm, or RMSNorm if there is no bias, of a sum that is made on the way.
 template <typename T>
 struct AddNorm {
+  static constexpr int kPack = kPackOf<T>;
+  static constexpr bool kHoldsRows = true;
+
   int64_t items;
   int width;
-  AddDropout<T> add;  // writes `input`; skipped if it has no branch
-  const T* input;
+  AddDropout<T> input;  // if it has no branch, its sum is there already
   const T* weight;
   const T* bias;
   float epsilon;
-  T* out;
+  T* normed;
   RowStatistics* statistics;
+
+  [[nodiscard]] int span() const { return width; }
+  [[nodiscard]] bool suits_packs() const {
+    return input.suits_packs() && start_packs(weight, bias, normed);
+  }
 
   template <typename Team>
   RIATA_KERNEL void run(int64_t row, const Team& team) const {
-    if (add.branch != nullptr) add.run(row, team);
-    const T* x = input + row * width;
+    auto x = team.hold(input.sum + row * width);
+    if (input.branch == nullptr) {
+      team.load(width, x);
+    } else {
+      input.add(row, team, out(x));
+      team.store(width, x);
+    }
     const auto count = static_cast<float>(width);
     const float mean =
-        bias == nullptr ? 0
-                        : team.sum(width, [&](int i) { return static_cast<float>(x[i]); }) / count;
-    const auto centred = [&](int i) { return static_cast<float>(x[i]) - mean; };
-    const float variance = team.sum(width, [&](int i) { return centred(i) * centred(i); }) / count;
+        bias == nullptr ? 0 : team.sum(width, [](int, float v) { return v; }, x) / count;
+    const float variance =
+        team.sum(width, [&](int, float v) { return (v - mean) * (v - mean); }, x) / count;
     const float inverse = 1 / sqrtf(variance + epsilon);
-    const auto scaled = [&](int i) { return centred(i) * inverse * static_cast<float>(weight[i]); };
+    const auto scale = [&](int, float& y, float v, float gain, auto... shift) {
+      y = (((v - mean) * inverse * gain) + ... + shift);
+    };
     if (bias == nullptr) {
-      team.store(width, out + row * width, scaled);
+      team.each(width, scale, out(normed + row * width), x, weight);
     } else {
-      team.store(width, out + row * width,
-                 [&](int i) { return scaled(i) + static_cast<float>(bias[i]); });
+      team.each(width, scale, out(normed + row * width), x, weight, bias);
     }
-    team.each(1, [&](int) { statistics[row] = {mean, inverse}; });
+    team.once([&] { statistics[row] = {mean, inverse}; });
   }
 };
 
-// An item is a group of rows. It leaves its share of the weight's and the bias's gradients in
-// `partials` [items, 2, width], so no atomic addition makes the result vary from run to run.
+// An item is a group of rows. It leaves its share of the weight's gradient, and of a bias's, in
+// `partials` [items, 1 or 2, width], so no atomic addition makes the result vary from run to run.
 template <typename T>
 struct NormBackward {
+  static constexpr int kPack = kPackOf<T>;
+  static constexpr bool kHoldsRows = true;
   static constexpr int kGroup = 16;
 
   int64_t items;
   int64_t rows;
   int width;
-  bool centres;
+  bool centres;  // and has a bias
   const T* input;
   const T* weight;
   const RowStatistics* statistics;
   const T* out_grad;
   const T* other_grad;  // what the input got from its other readers; may be null
   T* input_grad;
-  float* partials;
+  float* partials;  // null if the weight is frozen
 
-  template <typename Team>
-  RIATA_KERNEL void run(int64_t group, const Team& team) const {
-    float* shares = partials + group * 2 * width;
-    team.each(width, [&](int i) { shares[i] = shares[width + i] = 0; });
-    for (int row = 0; row < block_size(group, kGroup, rows); ++row) {
-      run_row(group * kGroup + row, shares, team);
-    }
+  [[nodiscard]] int span() const { return width; }
+  [[nodiscard]] bool suits_packs() const {
+    return width % kPack == 0 &&
+           start_packs(input, weight, out_grad, other_grad, input_grad, partials);
   }
 
   template <typename Team>
-  RIATA_KERNEL void run_row(int64_t row, float* shares, const Team& team) const {
-    const int64_t at = row * width;
-    const float mean = statistics[row].mean;
-    const float inverse = statistics[row].inverse_deviation;
-    const auto count = static_cast<float>(width);
-    const auto normed = [&](int i) { return (static_cast<float>(input[at + i]) - mean) * inverse; };
-    const auto upstream = [&](int i) { return static_cast<float>(out_grad[at + i]); };
-    const auto weighted = [&](int i) { return upstream(i) * static_cast<float>(weight[i]); };
-    const float shift = centres ? team.sum(width, weighted) / count : 0;
-    const float along = team.sum(width, [&](int i) { return weighted(i) * normed(i); }) / count;
-    const auto grad = [&](int i) { return (weighted(i) - shift - normed(i) * along) * inverse; };
-    if (other_grad == nullptr) {
-      team.store(width, input_grad + at, grad);
-    } else {
-      team.store(width, input_grad + at,
-                 [&](int i) { return grad(i) + static_cast<float>(other_grad[at + i]); });
+  RIATA_KERNEL void run(int64_t group, const Team& team) const {
+    const bool has_weight_share = partials != nullptr;
+    const bool has_bias_share = has_weight_share && centres;
+    float* shares = has_weight_share ? partials + group * (centres ? 2 : 1) * width : nullptr;
+    auto of_weight = team.hold(shares);
+    auto of_bias = team.hold(has_bias_share ? shares + width : nullptr);
+    const auto zero = [](int, float& share) { share = 0; };
+    if (has_weight_share) team.each(width, zero, out(of_weight));
+    if (has_bias_share) team.each(width, zero, out(of_bias));
+    const int64_t end = group * kGroup + block_size(group, kGroup, rows);
+    for (int64_t row = group * kGroup; row < end; ++row) {
+      auto x = team.hold(input + row * width);
+      auto upstream = team.hold(out_grad + row * width);
+      team.load(width, x);
+      team.load(width, upstream);
+      const RowStatistics of_row = statistics[row];
+      const auto normed = [&](float v) { return (v - of_row.mean) * of_row.inverse_deviation; };
+      if (has_weight_share) {
+        team.each(
+            width, [&](int, float& share, float g, float v) { share += g * normed(v); },
+            inout(of_weight), upstream, x);
+      }
+      if (has_bias_share) {
+        team.each(width, [](int, float& share, float g) { share += g; }, inout(of_bias), upstream);
+      }
+      write_input_grad(row, team, x, upstream, normed, of_row.inverse_deviation);
     }
-    team.each(width, [&](int i) {
-      shares[i] += upstream(i) * normed(i);
-      shares[width + i] += upstream(i);
-    });
+    if (has_weight_share) team.store(width, of_weight);
+    if (has_bias_share) team.store(width, of_bias);
+  }
+
+  template <typename Team, typename Row, typename Normed>
+  RIATA_KERNEL void write_input_grad(int64_t row, const Team& team, const Row& x,
+                                     const Row& upstream, Normed normed, float inverse) const {
+    const auto mean_of = [&](auto f) {
+      return team.sum(width, f, upstream, weight, x) / static_cast<float>(width);
+    };
+    const float shift = centres ? mean_of([](int, float g, float w, float) { return g * w; }) : 0;
+    const float along = mean_of([&](int, float g, float w, float v) { return g * w * normed(v); });
+    const auto write = [&](int, float& grad, float g, float w, float v, auto... other) {
+      grad = (((g * w - shift - normed(v) * along) * inverse) + ... + other);
+    };
+    const int64_t at = row * width;
+    if (other_grad == nullptr) {
+      team.each(width, write, out(input_grad + at), upstream, weight, x);
+    } else {
+      team.each(width, write, out(input_grad + at), upstream, weight, x, other_grad + at);
+    }
   }
 };
 

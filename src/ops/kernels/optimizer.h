@@ -4,20 +4,23 @@
 
 namespace riata::kernels {
 
-inline constexpr int kFlatBlock = 8192;
-
 struct SumSquares {
+  static constexpr int kPack = kPackOf<float>;
+
   int64_t items;
   int64_t count;
   const float* values;
   double* sums;  // one a block
 
+  [[nodiscard]] static int span() { return kFlatBlock; }
+  [[nodiscard]] bool suits_packs() const { return count % kPack == 0 && start_packs(values); }
+
   template <typename Team>
   RIATA_KERNEL void run(int64_t block, const Team& team) const {
-    const float* x = values + block * kFlatBlock;
-    const float sum =
-        team.sum(block_size(block, kFlatBlock, count), [&](int i) { return x[i] * x[i]; });
-    team.each(1, [&](int) { sums[block] = sum; });
+    const float sum = team.sum(
+        block_size(block, kFlatBlock, count), [](int, float x) { return x * x; },
+        values + block * kFlatBlock);
+    team.once([&] { sums[block] = sum; });
   }
 };
 
@@ -35,6 +38,8 @@ struct AdamWFactors {
 // Unscales, clips, updates and rounds to the compute type in one pass over memory.
 template <typename T>
 struct AdamW {
+  static constexpr int kPack = kPackOf<float>;
+
   int64_t items;
   int64_t count;
   int64_t decayed;  // the elements before this one decay
@@ -45,27 +50,33 @@ struct AdamW {
   float* square;
   T* rounded;  // null if the model computes with `master` itself
 
+  [[nodiscard]] static int span() { return kFlatBlock; }
+  [[nodiscard]] bool suits_packs() const {
+    return count % kPack == 0 && start_packs(grads, master, mean, square, rounded);
+  }
+
   template <typename Team>
   RIATA_KERNEL void run(int64_t block, const Team& team) const {
     const int64_t at = block * kFlatBlock;
     const int size = block_size(block, kFlatBlock, count);
     const int decaying = decayed > at ? block_size(block, kFlatBlock, decayed) : 0;
     const AdamWFactors f = factors;
-    const auto update = [&](int i) {
-      const float grad = grads[at + i] * f.grad_scale;
-      const float m = mean[at + i] + f.mean_rate * (grad - mean[at + i]);
-      const float v = square[at + i] + f.square_rate * (grad * grad - square[at + i]);
-      const float weight = master[at + i] * (i < decaying ? f.shrink : 1.0F) -
-                           f.step_size * m / (sqrtf(v) * f.root_correction + f.epsilon);
-      mean[at + i] = m;
-      square[at + i] = v;
-      master[at + i] = weight;
-      return weight;
+    const auto update = [&](int i, float raw, float& m, float& v, float& weight, auto&... copy) {
+      const float grad = raw * f.grad_scale;
+      m += f.mean_rate * (grad - m);
+      v += f.square_rate * (grad * grad - v);
+      weight = weight * (i < decaying ? f.shrink : 1.0F) -
+               f.step_size * m / (sqrtf(v) * f.root_correction + f.epsilon);
+      ((copy = weight), ...);
+    };
+    const auto update_and_write = [&](auto... copy) {
+      team.each(size, update, grads + at, inout(mean + at), inout(square + at), inout(master + at),
+                copy...);
     };
     if (rounded == nullptr) {
-      team.each(size, update);
+      update_and_write();
     } else {
-      team.store(size, rounded + at, update);
+      update_and_write(out(rounded + at));
     }
   }
 };

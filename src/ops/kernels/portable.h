@@ -4,10 +4,18 @@
 // has (rows, or blocks of a flat array), and `run(item, team)` does one. A team is the SIMD lanes
 // of a core or the threads of a CUDA block, and shares out a loop over i in [0, n):
 //
-//   team.each(n, f)               calls f(i)
-//   team.each_of_groups(g, n, f)  calls f(group, i), for groups too small to occupy a team
-//   team.store(n, out, f)         sets out[i] = f(i)
-//   team.sum(n, f)                gives every member the sum of f(i); team.max likewise
+//   team.each(n, f, a, out(b), inout(c))  calls f(i, a[i], b[i], c[i]), with elements as floats
+//   team.sum(n, f, ...)                   gives every member the sum of f; team.max likewise
+//   team.exponentials(n, f, ...)          both at once: the largest f, and the sum of e^(f - that)
+//   team.split(groups, n, f)              calls f(group, members), who can only loop `each` to n
+//   team.once(f)                          calls f() on one member
+//
+// The team does the loads and stores, so a GPU thread can move a pack of 16 bytes at a time. For
+// that a kernel gives `kPack`, the elements in a pack; `span()`, the length of its loops; and
+// `suits_packs()`, whether every loop's length and start allow them.
+//
+// `team.hold(pointer)` is a row that stands in for the pointer. A GPU keeps it in registers, which
+// `team.load` fills and `team.store` writes back. Elsewhere it is the memory itself.
 //
 // Element i always goes to the same member, which may so read back what it wrote. Anything that
 // another member will overwrite must be read before a sum or max, which are barriers.
@@ -16,6 +24,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define RIATA_KERNEL __device__ __forceinline__
@@ -25,8 +34,43 @@
 
 namespace riata::kernels {
 
+inline constexpr int kPackBytes = 16;
+template <typename T>
+inline constexpr int kPackOf = kPackBytes / sizeof(T);
+
+// Null pointers pass.
+template <typename... T>
+bool start_packs(const T*... pointers) {
+  return ((reinterpret_cast<uintptr_t>(pointers) % kPackBytes == 0) && ...);
+}
+
+template <typename Row>
+struct Out {
+  Row* row;
+};
+template <typename Row>
+struct InOut {
+  Row* row;
+};
+// Each takes a pointer, or the result of `hold`.
+template <typename T>
+RIATA_KERNEL Out<T> out(T* row) {
+  return {row};
+}
+template <typename T>
+RIATA_KERNEL InOut<T> inout(T* row) {
+  return {row};
+}
+
+struct Exponentials {
+  float top;
+  float total;
+};
+
 #ifdef __CUDACC__
 RIATA_KERNEL float exponential(float x) { return __expf(x); }
+// An exact division would cost more than the memory traffic around it.
+RIATA_KERNEL float reciprocal(float x) { return __fdividef(1, x); }
 #else
 // Within 3e-7 of std::exp, which compilers don't vectorise: 2^n times a series in the remainder.
 inline float exponential(float x) {
@@ -41,9 +85,12 @@ inline float exponential(float x) {
   const auto power = std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 127) << 23);
   return x < -87.0F ? 0.0F : series * power;
 }
+inline float reciprocal(float x) { return 1 / x; }
 #endif
 
-RIATA_KERNEL float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
+RIATA_KERNEL float sigmoid(float x) { return reciprocal(1 + exponential(-x)); }
+
+inline constexpr int kFlatBlock = 8192;
 
 // The size of block `item` of an array that is cut into blocks.
 RIATA_KERNEL int block_size(int64_t item, int block, int64_t total) {

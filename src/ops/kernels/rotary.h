@@ -7,6 +7,8 @@ namespace riata::kernels {
 // Turns the first `heads` heads of each row in place. Element i of a head pairs with i + half.
 template <typename T>
 struct Rotate {
+  static constexpr int kPack = kPackOf<T>;
+
   int64_t items;
   int64_t stride;
   int heads;
@@ -15,16 +17,23 @@ struct Rotate {
   float direction;     // -1 turns back, which is also the gradient
   T* rows;
 
+  [[nodiscard]] int span() const { return heads * half; }
+  [[nodiscard]] bool suits_packs() const {
+    return half % kPack == 0 && stride % kPack == 0 && start_packs(turns, rows);
+  }
+
   template <typename Team>
   RIATA_KERNEL void run(int64_t row, const Team& team) const {
-    const float* turn = turns + row * 2 * half;
-    team.each_of_groups(heads, half, [&](int head, int i) {
+    const float* cosines = turns + row * 2 * half;
+    const auto turn = [&](int, float cosine, float forward_sine, float& a, float& b) {
+      const float sine = direction * forward_sine;
+      const float first = a;
+      a = first * cosine - b * sine;
+      b = b * cosine + first * sine;
+    };
+    team.split(heads, half, [&](int head, const auto& members) {
       T* x = rows + row * stride + int64_t{head} * 2 * half;
-      const auto first = static_cast<float>(x[i]);
-      const auto second = static_cast<float>(x[half + i]);
-      const float sine = direction * turn[half + i];
-      x[i] = static_cast<T>(first * turn[i] - second * sine);
-      x[half + i] = static_cast<T>(second * turn[i] + first * sine);
+      members.each(half, turn, cosines, cosines + half, inout(x), inout(x + half));
     });
   }
 };

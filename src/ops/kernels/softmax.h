@@ -5,7 +5,7 @@
 namespace riata::kernels {
 
 // The softmax of one head's block of attention scores, in place, with dropout. Given the gradient
-// of that result, it also turns that into the scores' gradient, in place.
+// of that result, it also turns that into the scores' gradient, in place. Only a CPU runs it.
 struct AttentionSoftmax {
   // Rows are padded to this, so that no loop ends in scalar steps.
   static constexpr int kRowAlignment = 16;
@@ -26,22 +26,27 @@ struct AttentionSoftmax {
     const int n = (seen + kRowAlignment - 1) / kRowAlignment * kRowAlignment;
     const Dropout::Row mask = dropout.row(first_token + query, head);
     float* x = scores + query * stride;
-    team.store(n - seen, x + seen, [](int) { return -INFINITY; });
-    const float top = team.max(n, [&](int i) { return x[i]; });
-    const float share = 1 / team.sum(n, [&](int i) { return x[i] = exponential(x[i] - top); });
+    const auto zero = [](int, float& y) { y = 0; };
+    team.each(n - seen, [](int, float& y) { y = -INFINITY; }, out(x + seen));
+    const float top = team.max(n, [](int, float y) { return y; }, x);
+    const float share =
+        1 / team.sum(n, [&](int, float& y) { return y = exponential(y - top); }, inout(x));
+    const bool drops = dropout.token_keys != nullptr;
     if (grads != nullptr) {
       float* g = grads + query * stride;
-      team.store(stride - seen, g + seen, [](int) { return 0.0F; });
-      if (dropout.token_keys != nullptr) team.store(n, g, [&](int i) { return g[i] * mask(i); });
-      const float mean = share * team.sum(n, [&](int i) { return g[i] * x[i]; });
-      team.store(n, g, [&](int i) { return (g[i] - mean) * x[i] * share; });
+      team.each(stride - seen, zero, out(g + seen));
+      if (drops) team.each(n, [&](int i, float& grad) { grad *= mask(i); }, inout(g));
+      const float mean =
+          share * team.sum(n, [](int, float grad, float y) { return grad * y; }, g, x);
+      team.each(
+          n, [&](int, float& grad, float y) { grad = (grad - mean) * y * share; }, inout(g), x);
     }
-    if (dropout.token_keys != nullptr) {
-      team.store(n, x, [&](int i) { return x[i] * share * mask(i); });
+    if (drops) {
+      team.each(n, [&](int i, float& y) { y = y * share * mask(i); }, inout(x));
     } else {
-      team.store(n, x, [&](int i) { return x[i] * share; });
+      team.each(n, [&](int, float& y) { y *= share; }, inout(x));
     }
-    team.store(stride - n, x + n, [](int) { return 0.0F; });
+    team.each(stride - n, zero, out(x + n));
   }
 };
 

@@ -72,6 +72,21 @@ TEST(HostMemory, IsTheLeastThatTheKernelAndEachControlGroupLeave) {
   EXPECT_EQ(spare_host_memory(root.path()), 4000);
 }
 
+TEST(HostMemory, LeavesOutAGpuThatIsANumaNode) {
+  TemporaryFolder root;
+  root.write("proc/meminfo", "MemTotal: 900 kB\nMemAvailable: 200 kB\n");
+  const fs::path nodes = "sys/devices/system/node";
+  root.write(nodes / "node0/cpulist", "0-71\n");
+  root.write(nodes / "node0/meminfo", "Node 0 MemFree:  100 kB\nNode 0 FilePages:  10 kB\n");
+  root.write(nodes / "node1/cpulist", "\n");
+  root.write(nodes / "node1/meminfo", "Node 1 MemFree:  85 kB\nNode 1 FilePages:  5 kB\n");
+  root.write(nodes / "online", "0-1\n");
+  // Without the driver it is a processor's own fast memory, as on a Xeon Max.
+  EXPECT_EQ(spare_host_memory(root.path()), 200 * 1024);
+  root.write("sys/module/nvidia/version", "580.65\n");
+  EXPECT_EQ(spare_host_memory(root.path()), 110 * 1024);
+}
+
 TEST(FolderLock, IsTakenOverFromADeadOwnerOnThisHost) {
   TemporaryFolder folder;
   folder.write("lock", "here\nprocess 1 on here\n7\n");

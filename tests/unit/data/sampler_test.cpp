@@ -53,5 +53,28 @@ TEST(SplitBatch, PlacesEachExampleOnceWithinTheBudgetAndBalancesTheRanks) {
   }
 }
 
+TEST(SplitBatch, GivesFewerTokensToTheRankThatAttendsMost) {
+  const std::vector<int64_t> lengths{4000, 1000, 1000, 1000, 1000, 1000, 1000};
+  EXPECT_EQ(split_batch(lengths, 2, 1 << 20)[0][0].size(), 2);
+  EXPECT_EQ(split_batch(lengths, 2, 1 << 20, /*attention_length=*/4000)[0][0], MicroBatch{0});
+}
+
+TEST(SplitBatch, NeverGivesARankMoreTokensThanThePlanAllowsFor) {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    std::vector<int64_t> lengths(1 + random_key(seed, 0) % 40);
+    for (size_t i = 0; i < lengths.size(); ++i)
+      lengths[i] = random_key(seed, 2 + i) % 2 ? 900 : 300;
+    const auto ranks = static_cast<int>(1 + random_key(seed, 1) % 9);
+    size_t placed = 0;
+    for (const auto& share : split_batch(lengths, ranks, 1 << 20, /*attention_length=*/1)) {
+      int64_t tokens = 0;
+      for (const size_t item : share[0]) tokens += lengths[item];
+      EXPECT_LE(tokens, (std::ssize(lengths) + ranks - 1) / ranks * 900) << seed;
+      placed += share[0].size();
+    }
+    EXPECT_EQ(placed, lengths.size()) << seed;
+  }
+}
+
 }  // namespace
 }  // namespace riata

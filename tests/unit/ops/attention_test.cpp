@@ -3,6 +3,7 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 
+#include "base/error.h"
 #include "ops/attention_kernels.h"
 #include "ops/operator_test.h"
 #include "ops/positions.h"
@@ -94,6 +95,18 @@ TEST_P(Attending, RotatesByExactAnglesAtLargePositions) {
   expect_close(turned, x.flatten(1));
 }
 
+TEST_P(Attending, RotatesHeadsThatSuitPacks) {
+  const at::Tensor x = random({9, 70, 2, 40}).detach();
+  const at::Tensor turns = random({9, 1, 2, 40}).detach();
+  const at::Tensor turned = place(x).flatten(1).clone();
+  rotate(turned, 67, turns.flatten(1).to(device(), at::kFloat), /*backward=*/false);
+  const auto [a, b] = std::pair(x.select(2, 0), x.select(2, 1));
+  const auto [cosine, sine] = std::pair(turns.select(2, 0), turns.select(2, 1));
+  const at::Tensor all =
+      at::cat({a.mul(cosine).sub(b.mul(sine)), b.mul(cosine).add(a.mul(sine))}, 2);
+  expect_close(turned, at::cat({all.slice(1, 0, 67), x.flatten(2).slice(1, 67)}, 1).flatten(1));
+}
+
 // With each token's value a row of the identity, the output shows the probabilities that survived.
 TEST_P(Attending, DrawsTheSameDropoutInBothPasses) {
   constexpr int64_t kSize = 32;
@@ -147,32 +160,60 @@ AttentionResult dense_by_autograd(const AttentionCall& call) {
           }};
 }
 
-TEST(PaddedAttention, GivesWhatUnpaddedAttentionGives) {
+constexpr int64_t kHeads = 3;
+
+AttentionCall uneven_call(bool causal, bool biased) {
   const std::vector<uint64_t> keys(6);
   at::manual_seed(7);
+  AttentionCall call{.query_rows = make_sequences({130, 3, 21, 1, 2, 5}, keys, at::kCPU),
+                     .scale = 0.3,
+                     .causal = causal,
+                     .bias_needs_grad = biased};
+  call.key_rows = causal ? call.query_rows : make_sequences({9, 2, 4, 1, 99, 35}, keys, at::kCPU);
+  call.inputs = {at::randn({162, kHeads, 12}), at::randn({call.key_rows.rows(), kHeads, 12}),
+                 at::randn({call.key_rows.rows(), kHeads, 12}),
+                 biased ? at::randn({kHeads, 130, call.key_rows.longest}) : at::Tensor()};
+  return call;
+}
+
+void expect_as_unpadded(const AttentionResult& padded, const AttentionCall& call) {
+  const AttentionResult blocked = blocked_attention(call);
+  EXPECT_TRUE(padded.out.allclose(blocked.out, 1e-5, 1e-5));
+  const at::Tensor upstream = at::randn(padded.out.sizes());
+  const AttentionTensors actual = padded.backward(upstream);
+  const AttentionTensors expected = blocked.backward(upstream);
+  EXPECT_TRUE(actual.queries.allclose(expected.queries, 1e-5, 1e-5));
+  EXPECT_TRUE(actual.keys.allclose(expected.keys, 1e-5, 1e-5));
+  EXPECT_TRUE(actual.values.allclose(expected.values, 1e-5, 1e-5));
+  EXPECT_TRUE(!call.bias_needs_grad || actual.bias.allclose(expected.bias, 1e-5, 1e-5));
+}
+
+TEST(PaddedAttention, GivesWhatUnpaddedAttentionGives) {
   for (const bool causal : {true, false}) {
     for (const bool biased : {true, false}) {
-      AttentionCall call{.query_rows = make_sequences({130, 3, 21, 1, 2, 5}, keys, at::kCPU),
-                         .scale = 0.3,
-                         .causal = causal,
-                         .bias_needs_grad = biased};
-      call.key_rows =
-          causal ? call.query_rows : make_sequences({9, 2, 4, 1, 99, 35}, keys, at::kCPU);
-      call.inputs = {at::randn({162, 2, 12}), at::randn({call.key_rows.rows(), 2, 12}),
-                     at::randn({call.key_rows.rows(), 2, 12}),
-                     biased ? at::randn({2, 130, call.key_rows.longest}) : at::Tensor()};
-      const AttentionResult padded = padded_attention(call, dense_by_autograd);
-      const AttentionResult blocked = blocked_attention(call);
-      EXPECT_TRUE(padded.out.allclose(blocked.out, 1e-5, 1e-5));
-      const at::Tensor upstream = at::randn({162, 2, 12});
-      const AttentionTensors actual = padded.backward(upstream);
-      const AttentionTensors expected = blocked.backward(upstream);
-      EXPECT_TRUE(actual.queries.allclose(expected.queries, 1e-5, 1e-5));
-      EXPECT_TRUE(actual.keys.allclose(expected.keys, 1e-5, 1e-5));
-      EXPECT_TRUE(actual.values.allclose(expected.values, 1e-5, 1e-5));
-      EXPECT_TRUE(!biased || actual.bias.allclose(expected.bias, 1e-5, 1e-5));
+      const AttentionCall call = uneven_call(causal, biased);
+      expect_as_unpadded(padded_attention(call, dense_by_autograd), call);
     }
   }
+}
+
+TEST(PaddedAttention, SplitsACallWithDropoutThatHasTooManyScores) {
+  constexpr int64_t kLongest = 144 * 144;  // the scores in one head of the first example
+  const AttentionCall call = uneven_call(/*causal=*/true, /*biased=*/true);
+  AttentionCall dropping = call;
+  dropping.dropout.rate = 0.1;  // which the stand-in for the kernel ignores
+  for (const int64_t most : {kLongest, 2 * kLongest, kHeads * kLongest}) {
+    std::vector<uint64_t> seeds;
+    const auto dense = [&](const AttentionCall& part) {
+      EXPECT_LE(part.inputs.bias.numel(), most);
+      EXPECT_EQ(std::ranges::count(seeds, part.query_rows.key), 0);
+      seeds.push_back(part.query_rows.key);
+      return dense_by_autograd(part);
+    };
+    expect_as_unpadded(padded_attention(dropping, dense, most), call);
+  }
+  EXPECT_THROW(padded_attention(dropping, dense_by_autograd, kLongest - 1), InputError);
+  expect_as_unpadded(padded_attention(call, dense_by_autograd, 1), call);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Attending, every_device_and_type(), case_name);

@@ -15,6 +15,7 @@
 
 #include "ops/context.h"
 #include "ops/device.h"
+#include "ops/fast_paths.h"
 
 namespace riata {
 
@@ -25,9 +26,10 @@ class OperatorTest : public testing::TestWithParam<DeviceAndType> {
   void SetUp() override {
     prepare_cpu(1, /*poison=*/true);
     if (device().is_cuda() && !at::hasCUDA()) GTEST_SKIP() << "there is no GPU";
-    if (device().is_cuda() && type() == at::kBFloat16 && !is_ampere_or_later(device())) {
+    if (device().is_cuda() && type() == at::kBFloat16 && gpu_generation(device()) < kAmpere) {
       GTEST_SKIP() << "this GPU has no bf16";
     }
+    for (const FastPath path : kFastPaths) take(path, offers(device(), path));
     at::manual_seed(7);
   }
 

@@ -1,3 +1,5 @@
+#include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
@@ -20,6 +22,9 @@ namespace {
 // Odd, and wider than a block of GPU threads can take in one round.
 constexpr int64_t kRows = 37;
 constexpr int64_t kWidth = 1301;
+// These suit a GPU's packs, and the second is too wide for its registers.
+constexpr int64_t kPacked = 1304;
+constexpr int64_t kWide = 8200;
 
 using Operators = OperatorTest;
 
@@ -49,6 +54,32 @@ TEST_P(Operators, LinearOverwritesAFreshGradientThenAddsToIt) {
   }
 }
 
+TEST_P(Operators, LoraAddsToSomeColumnsAndLeavesASharedGradientAlone) {
+  const at::Tensor x = random({kRows, 24});
+  const at::Tensor weight = random({56, 24}, 0.2);
+  const at::Tensor a = random({8, 24}, 0.2);
+  const std::array b{random({16, 4}), random({8, 4})};
+  const Linear frozen{parameter(weight)};
+  frozen.weight->trained = false;
+  Parameter* stacked = parameter(a);
+  const std::vector<LoraOutput> outputs{{parameter(b[0]), 0}, {parameter(b[1]), 48}};
+  const Value input = value(x);
+  const at::Tensor earlier = random({kRows, 24}).detach();
+  const at::Tensor shared = place(earlier);
+  input.grad.add(shared);
+  const Value base = linear(context_, input, frozen);
+  const Value out = add_lora(context_, base, linear(context_, input, {stacked}), outputs, 0.75);
+
+  const auto narrow = at::linear(x, a).chunk(2, 1);
+  const at::Tensor added = at::cat(
+      {at::constant_pad_nd(at::linear(narrow[0], b[0]), {0, 32}), at::linear(narrow[1], b[1])}, 1);
+  compare_and_run_backward(out, at::linear(x, weight).add(added, 0.75));
+  expect_close(input.grad.take(), x.grad().add(earlier));
+  EXPECT_TRUE(shared.equal(place(earlier)));
+  expect_close(stacked->grad, a.grad());
+  for (const int i : {0, 1}) expect_close(outputs[i].b->grad, b.at(i).grad());
+}
+
 TEST_P(Operators, EmbeddingSumsTheGradientsOfRepeatedIds) {
   const at::Tensor table = random({11, 24});
   const at::Tensor ids = at::randint(9, {kRows}, at::kLong);
@@ -58,12 +89,19 @@ TEST_P(Operators, EmbeddingSumsTheGradientsOfRepeatedIds) {
 }
 
 TEST_P(Operators, AddNormalizeIsLayerNormOrRmsNormOfTheSum) {
-  for (const bool centres : {true, false}) {
-    const at::Tensor x = random({kRows, kWidth});
-    const at::Tensor y = random({kRows, kWidth});
-    const at::Tensor weight = random({kWidth});
-    const at::Tensor bias = random({kWidth});
+  for (const auto& [width, centres, trained] : {std::tuple(kWidth, true, true),
+                                                {kWidth, false, true},
+                                                {kPacked, true, true},
+                                                {kPacked, false, true},
+                                                {kPacked, true, false},
+                                                {kWide, true, true},
+                                                {kWide, false, false}}) {
+    const at::Tensor x = random({kRows, width});
+    const at::Tensor y = random({kRows, width});
+    const at::Tensor weight = random({width});
+    const at::Tensor bias = random({width});
     const Norm norm{parameter(weight), centres ? parameter(bias) : nullptr, 1e-2};
+    norm.weight->trained = trained;
     const Value residual = value(x);
     const Value branch = value(y);
     Value stream = residual;
@@ -71,13 +109,13 @@ TEST_P(Operators, AddNormalizeIsLayerNormOrRmsNormOfTheSum) {
 
     const at::Tensor sum = x.add(y);
     const at::Tensor expected =
-        centres ? at::layer_norm(sum, {kWidth}, weight, bias, 1e-2)
+        centres ? at::layer_norm(sum, {width}, weight, bias, 1e-2)
                 : sum.mul(sum.square().mean(1, true).add(1e-2).rsqrt()).mul(weight);
     compare_and_run_backward(add(context_, stream, normed), sum.add(expected));
     expect_close(residual.grad.take(), x.grad());
     expect_close(branch.grad.take(), y.grad());
-    expect_close(norm.weight->grad, weight.grad());
-    if (centres) expect_close(norm.bias->grad, bias.grad());
+    if (trained) expect_close(norm.weight->grad, weight.grad());
+    if (trained && centres) expect_close(norm.bias->grad, bias.grad());
   }
 }
 
@@ -90,22 +128,24 @@ at::Tensor reference_activation(const at::Tensor& x, Activation function) {
 TEST_P(Operators, ActivationsPlainAndGated) {
   using enum Activation;
   for (const Activation function : {kRelu, kGelu, kGeluTanh, kSilu}) {
-    for (const bool gated : {false, true}) {
-      const at::Tensor x = random({kRows, 2 * kWidth}, 3);
+    for (const auto& [width, gated] :
+         {std::pair(kWidth, false), {kWidth, true}, {kPacked, false}, {kPacked, true}}) {
+      const at::Tensor x = random({kRows, 2 * width}, 3);
       const Value input = value(x);
-      compare_and_run_backward(activate(context_, input, function, gated),
-                               gated ? reference_activation(x.narrow(1, 0, kWidth), function)
-                                           .mul(x.narrow(1, kWidth, kWidth))
-                                     : reference_activation(x, function));
+      compare_and_run_backward(
+          activate(context_, input, function, gated),
+          gated
+              ? reference_activation(x.narrow(1, 0, width), function).mul(x.narrow(1, width, width))
+              : reference_activation(x, function));
       expect_close(input.grad.take(), x.grad());
     }
   }
 }
 
 TEST_P(Operators, DropoutDependsOnTheExampleAndSiteButNotOnTheBatch) {
-  const auto mask_of = [&](const Sequences& rows, size_t unit) {
+  const auto mask_of = [&](const Sequences& rows, size_t unit, int64_t width = kWidth) {
     Context context(&tape_, unit);
-    const Value ones = value(at::ones({rows.rows(), kWidth}));
+    const Value ones = value(at::ones({rows.rows(), width}));
     const Value out = drop(context, ones, context.dropout(0.25, rows));
     out.grad.add(ones.data);
     tape_.run_backward();
@@ -116,6 +156,7 @@ TEST_P(Operators, DropoutDependsOnTheExampleAndSiteButNotOnTheBatch) {
   EXPECT_NEAR(mask.eq(0).to(at::kDouble).mean().item<double>(), 0.25, 0.005);
   EXPECT_NEAR(mask.mean().item<double>(), 1, 0.01);
   EXPECT_TRUE(mask_of(sequences({70}, 1), 0).equal(mask.narrow(0, 30, 70)));
+  EXPECT_TRUE(mask_of(sequences({30, 70}), 0, kPacked).narrow(1, 0, kWidth).equal(mask));
   // Independent masks agree in 10 places of 16.
   const auto agreement = [](const at::Tensor& a, const at::Tensor& b) {
     return a.eq(b).to(at::kDouble).mean().item<double>();
@@ -126,13 +167,18 @@ TEST_P(Operators, DropoutDependsOnTheExampleAndSiteButNotOnTheBatch) {
 }
 
 TEST_P(Operators, HeadLossIsTheSameInOneChunkOrSeveral) {
-  constexpr int64_t kVocabulary = 5003;
-  for (const int64_t chunk_bytes : {int64_t{0}, kVocabulary * 4 * 8}) {
+  constexpr int64_t kVocabulary = 9003;
+  for (const auto& [padding, chunk_bytes] :
+       {std::pair<int64_t, int64_t>(0, 0), {21, 0}, {21, kVocabulary * 4 * 8}}) {
     const at::Tensor x = random({kRows, 24});
     const at::Tensor weight = random({kVocabulary, 24}, 0.2);
     const at::Tensor bias = random({kVocabulary});
     const at::Tensor labels = at::randint(kVocabulary, {kRows}, at::kLong);
-    const Linear head{parameter(weight), parameter(bias)};
+    const auto padded = [&](const at::Tensor& rows) {
+      return at::constant_pad_nd(rows.t(), {0, padding}).t().contiguous();
+    };
+    const Linear head{parameter(padded(weight)), parameter(padded(bias))};
+    head.weight->padding = padding;
     const Value input = value(x);
     const at::Tensor loss = head_loss(context_, input, head, labels.to(device()), 3, chunk_bytes);
 
@@ -141,37 +187,39 @@ TEST_P(Operators, HeadLossIsTheSameInOneChunkOrSeveral) {
     expected.mul(3).backward();
     expect_close(loss, expected);
     expect_close(input.grad.take(), x.grad());
-    expect_close(head.weight->grad, weight.grad());
-    expect_close(head.bias->grad, bias.grad());
+    expect_close(head.weight->grad, padded(weight.grad()));
+    expect_close(head.bias->grad, padded(bias.grad()));
+    EXPECT_FALSE(head.weight->grad.slice(0, kVocabulary).any().item<bool>());
   }
 }
 
 TEST_P(Operators, AdamWKeepsAMasterCopyAndDecaysOnlyTheFirstElements) {
-  constexpr int64_t kCount = 20011;
   constexpr int64_t kDecayed = 9001;
-  const auto on_device = [](const at::Tensor& tensor) { return tensor.to(device(), at::kFloat); };
-  const at::Tensor start = random({kCount}).detach();
-  const at::Tensor weights = start.clone();
-  const at::Tensor mean = start.mul(0);
-  const at::Tensor square = start.mul(0);
-  AdamWTensors tensors{{}, on_device(start), on_device(mean), on_device(square), {}, kDecayed};
-  tensors.weights = tensors.master.to(type());
-  for (int number = 1; number <= 3; ++number) {
-    const at::Tensor grads = random({kCount}).detach();
-    tensors.grads = on_device(grads.mul(4));
-    EXPECT_NEAR(sum_of_squares({tensors.grads, tensors.grads}).item<double>() /
-                    grads.square().sum().item<double>(),
-                32, 1e-4);
-    adamw(tensors, {0.1, 0.9, 0.99, 1e-3, 0.5, number, 0.25});
+  for (const int64_t count : {20011, 20032}) {
+    const auto on_device = [](const at::Tensor& tensor) { return tensor.to(device(), at::kFloat); };
+    const at::Tensor start = random({count}).detach();
+    const at::Tensor weights = start.clone();
+    const at::Tensor mean = start.mul(0);
+    const at::Tensor square = start.mul(0);
+    AdamWTensors tensors{{}, on_device(start), on_device(mean), on_device(square), {}, kDecayed};
+    tensors.weights = tensors.master.to(type());
+    for (int number = 1; number <= 3; ++number) {
+      const at::Tensor grads = random({count}).detach();
+      tensors.grads = on_device(grads.mul(4));
+      EXPECT_NEAR(sum_of_squares({tensors.grads, tensors.grads}).item<double>() /
+                      grads.square().sum().item<double>(),
+                  32, 1e-4);
+      adamw(tensors, {0.1, 0.9, 0.99, 1e-3, 0.5, number, 0.25});
 
-    weights.narrow(0, 0, kDecayed).mul_(1 - 0.1 * 0.5);
-    mean.mul_(0.9).add_(grads, 0.1);
-    square.mul_(0.99).add_(grads.square(), 0.01);
-    weights.addcdiv_(mean.div(1 - std::pow(0.9, number)),
-                     square.div(1 - std::pow(0.99, number)).sqrt().add(1e-3), -0.1);
+      weights.narrow(0, 0, kDecayed).mul_(1 - 0.1 * 0.5);
+      mean.mul_(0.9).add_(grads, 0.1);
+      square.mul_(0.99).add_(grads.square(), 0.01);
+      weights.addcdiv_(mean.div(1 - std::pow(0.9, number)),
+                       square.div(1 - std::pow(0.99, number)).sqrt().add(1e-3), -0.1);
+    }
+    EXPECT_LT(tensors.master.cpu().sub(weights).abs().max().item<double>(), 2e-6);
+    EXPECT_TRUE(tensors.weights.equal(tensors.master.to(type())));
   }
-  EXPECT_LT(tensors.master.cpu().sub(weights).abs().max().item<double>(), 2e-6);
-  EXPECT_TRUE(tensors.weights.equal(tensors.master.to(type())));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Operators, every_device_and_type(), case_name);

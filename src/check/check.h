@@ -1,0 +1,23 @@
+// riata-check: reports what an allocation offers, before a long job depends on it. Each part is
+// collective, and prints its own lines.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include "cluster/world.h"
+#include "options/options.h"
+
+namespace riata {
+
+void check(const Options& options, const World& world);
+
+void describe_nodes(const World& world);
+// Prints a line for each node, which that node's first rank works out.
+void print_by_node(const World& world, const std::function<std::string()>& describe);
+void check_all_reduce(const Options& options, const World& world, at::Device device);
+void check_disks(const Options& options, const World& world);
+// The operators and a tiny model against the CPU, then a short benchmark. Returns whether all
+// agree.
+bool check_arithmetic(const Options& options, const World& world, at::Device device);
+
+}  // namespace riata

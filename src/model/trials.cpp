@@ -1,0 +1,229 @@
+#include "model/trials.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/randn.h>
+#include <c10/util/accumulate.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+
+#include "base/numbers.h"
+#include "model/layers.h"
+#include "ops/fp8.h"
+#include "ops/optimizer.h"
+#include "ops/positions.h"
+
+namespace riata {
+namespace {
+
+constexpr int64_t kRows = 37;
+
+// The tensors of one run. Its results are the outputs, and every input's and weight's gradient.
+class Bench {
+ public:
+  Bench(at::Device device, at::ScalarType type) : device_(device), type_(type) {}
+
+  // Repeats a short list, since drawing a large matrix on the host would take seconds.
+  at::Tensor random(at::IntArrayRef shape, double deviation = 1) {
+    constexpr int64_t kPeriod = 4099;  // a prime, so that no two rows are alike
+    const int64_t count = c10::multiply_integers(shape);
+    const at::Tensor list = at::randn({kPeriod}, generator_).mul(deviation).to(type_).to(device_);
+    return list.repeat({divide_up(count, kPeriod)}).narrow(0, 0, count).view(shape);
+  }
+
+  Value input(int64_t rows, int64_t width) {
+    return {random({rows, width}), input_grads_.emplace_back(Gradient::wanted_if(true))};
+  }
+
+  Parameter* weight(at::IntArrayRef shape, double deviation = 1) {
+    return &weights_.emplace_back(
+        Parameter{random(shape, deviation), at::empty(shape, at::TensorOptions(device_))});
+  }
+
+  [[nodiscard]] at::Tensor ids(const std::vector<int64_t>& values) const {
+    return upload(host_tensor(values, device_), device_);
+  }
+
+  [[nodiscard]] Sequences rows(const std::vector<int64_t>& lengths) const {
+    return make_sequences(lengths, {lengths.begin(), lengths.end()}, device_).to(device_);
+  }
+
+  // Before the backward pass, which may overwrite what it is given.
+  void output(const Value& value) {
+    results.push_back(value.data.clone());
+    if (value.grad.wanted()) value.grad.add(random(value.data.sizes()));
+  }
+
+  TrialResults finish() {
+    tape_.run_backward();
+    for (const Gradient& grad : input_grads_) results.push_back(grad.take());
+    for (const Parameter& weight : weights_) results.push_back(weight.grad);
+    return results;
+  }
+
+  Context context{&tape_, 0};
+  TrialResults results;
+
+ private:
+  at::Device device_;
+  at::ScalarType type_;
+  at::Generator generator_ = at::detail::createCPUGenerator(0);
+  Tape tape_;
+  std::vector<Gradient> input_grads_;
+  std::deque<Parameter> weights_;
+};
+
+class TrialList {
+ public:
+  explicit TrialList(at::ScalarType type) : type_(type) {}
+
+  std::vector<Trial> trials;
+
+  void add_norm(int64_t width, bool centres) {
+    add(fmt::format("{} of {}", centres ? "LayerNorm" : "RMSNorm", width), [=](Bench& bench) {
+      const Norm norm{bench.weight({width}), centres ? bench.weight({width}) : nullptr, 1e-5};
+      Value stream = bench.input(kRows, width);
+      const Dropout dropout = bench.context.dropout(0.1, bench.rows({kRows}));
+      bench.output(add_normalize(bench.context, stream, bench.input(kRows, width), dropout, norm));
+      bench.output(stream);
+    });
+  }
+
+  void add_branch(const FeedForward& layer) {
+    const int64_t width = sizes_of(layer.up.layer).outputs;
+    add(fmt::format("an activation of {}", width),
+        [width, function = layer.activation, gated = layer.gated](Bench& bench) {
+          bench.output(activate(bench.context, bench.input(kRows, width), function, gated));
+        });
+  }
+
+  void add_branch(const SelfAttention& layer) {
+    const Attention shape = layer.shape;
+    const int64_t heads = shape.heads + shape.key_heads;
+    const int64_t width = (heads + shape.key_heads) * shape.head_size;
+    add(fmt::format("rotating {} heads of {}", heads, shape.head_size), [=](Bench& bench) {
+      const at::Tensor rows = bench.random({kRows, width});
+      const at::Tensor turns = bench.random({kRows, shape.head_size / 2 * 2}).to(at::kFloat);
+      rotate(rows, heads, turns, /*backward=*/false);
+      bench.output({rows});
+    });
+    add(
+        fmt::format("{}attention with {} and {} heads of {}", shape.causal ? "causal " : "",
+                    shape.heads, shape.key_heads, shape.head_size),
+        [=](Bench& bench) {
+          const Sequences rows = bench.rows({197, 1, 67});
+          // T5 doesn't scale its scores, which on such inputs would pick single keys.
+          Attention scaled = shape;
+          scaled.scale = 1 / std::sqrt(shape.head_size);
+          bench.output(
+              self_attention(bench.context, bench.input(rows.rows(), width), scaled, rows, {}));
+        },
+        FastPath::kCudnn);
+  }
+
+  // It has no fast path.
+  void add_branch(const CrossAttention& /*layer*/) {}
+
+  void add_loss(int64_t vocabulary) {
+    add(fmt::format("the loss over {} tokens", vocabulary), [=](Bench& bench) {
+      constexpr int64_t kWidth = 16;
+      Parameter* head = bench.weight({padded_vocabulary(vocabulary), kWidth}, 0.5);
+      head->padding = head->value.size(0) - vocabulary;
+      const at::Tensor labels = bench.ids({0, vocabulary / 3, vocabulary - 1});
+      bench.output({head_loss(bench.context, bench.input(3, kWidth), {head}, labels, 1)});
+    });
+  }
+
+  void add_update() {
+    add("AdamW", [](Bench& bench) {
+      constexpr int64_t kCount = 20'032;
+      const auto state = [&] { return bench.random({kCount}).to(at::kFloat); };
+      const AdamWTensors tensors{
+          state(), state(), state(), state().square(), bench.random({kCount}), kCount / 3};
+      bench.output({sum_of_squares({tensors.grads})});
+      adamw(tensors, {0.5, 0.9, 0.99, 1e-3, 0.5, 3, 0.25});
+      bench.results.insert(bench.results.end(),
+                           {tensors.master, tensors.mean, tensors.square, tensors.weights});
+    });
+  }
+
+  void add_projection(const Linear& layer) {
+    const LayerSizes sizes = sizes_of(layer);
+    if (!suits_fp8(sizes.inputs, sizes.outputs)) return;
+    const std::string name = fmt::format("{} to {} in FP8", sizes.inputs, sizes.outputs);
+    add("rounding for " + name, [=](Bench& bench) {
+      for (const at::ScalarType format : {at::kFloat8_e4m3fn, at::kFloat8_e5m2}) {
+        const Fp8Forms forms =
+            to_fp8(bench.random({kRows, sizes.inputs}), format, Fp8Layouts::kBoth);
+        for (const Fp8Matrix& form : {forms.straight, forms.transposed}) {
+          bench.output({form.data.to(at::kFloat).mul(form.scale)});
+        }
+      }
+    });
+    add(
+        name,
+        [=, shape = static_cast<const Weight*>(layer.weight)->shape](Bench& bench) {
+          const Linear own{bench.weight(shape, 1 / std::sqrt(sizes.inputs)),
+                           layer.bias != nullptr ? bench.weight({sizes.outputs}) : nullptr,
+                           layer.transposed};
+          // Twice, so that the second adds to the first's gradients.
+          const Value input = bench.input(kRows, sizes.inputs);
+          for (int i = 0; i < 2; ++i) bench.output(fp8_linear(bench.context, input, own));
+        },
+        FastPath::kFp8);
+  }
+
+ private:
+  void add(std::string name, std::function<void(Bench&)> work, FastPath path = FastPath::kPacks) {
+    if (std::ranges::find(trials, name, &Trial::name) != trials.end()) return;
+    trials.push_back({std::move(name), path, [work = std::move(work), type = type_](auto device) {
+                        Bench bench(device, type);
+                        work(bench);
+                        return bench.finish();
+                      }});
+  }
+
+  at::ScalarType type_;
+};
+
+}  // namespace
+
+std::vector<Trial> trials_of(const Model& model, at::ScalarType type, bool fp8) {
+  TrialList list(type);
+  for (const Unit& unit : model.units) {
+    if (unit.block == nullptr) continue;
+    for (const Sublayer& sublayer : unit.block->sublayers) {
+      list.add_norm(model.width(), sublayer.norm.bias != nullptr);
+      std::visit([&](const auto& branch) { list.add_branch(branch); }, sublayer.branch);
+    }
+    for (const Projection* projection : unit.block->projections()) {
+      if (fp8) list.add_projection(projection->layer);
+    }
+  }
+  list.add_loss(model.vocab_size);
+  list.add_update();
+  return list.trials;
+}
+
+double distance(const TrialResults& actual, const TrialResults& expected) {
+  double largest = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const at::Tensor reference = expected[i].to(actual.at(i).device(), at::kFloat);
+    const at::Tensor error = actual[i].to(at::kFloat).sub(reference);
+    for (const double order : {2.0, double{INFINITY}}) {
+      const auto relative = error.norm(order).div(reference.norm(order)).item<double>();
+      largest = std::isfinite(relative) ? std::max(largest, relative) : INFINITY;
+    }
+  }
+  return largest;
+}
+
+double trial_tolerance(at::ScalarType type) {
+  if (type == at::kFloat) return 1e-4;
+  return type == at::kHalf ? 4e-3 : 3e-2;
+}
+
+}  // namespace riata
