@@ -16,6 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import gpu
 import growth
 import overlap
 import ring
@@ -43,7 +44,7 @@ ROWS = {
     "ring": Row("Allreduce as a blocking call", ring.run, ring.show),
     "overlap": Row("Communication hidden behind compute", overlap.run, overlap.show),
     "startup": Row("Launch to the start of step 1, GPT-2 124M", train.startup, train.show_startup),
-    "gpu": Row("One GPU in bf16, blocks of 1,024", train.gpu, train.show_gpu),
+    "gpu": Row("One GPU in bf16, blocks of 1,024", gpu.run, gpu.show),
     "long": Row("A long run", growth.long_run, growth.show),
     "large": Row("A large dataset", growth.large_dataset, growth.show),
 }

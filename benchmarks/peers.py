@@ -1,6 +1,7 @@
 """One rank of a peer: mpirun python peers.py PEER JOB.json FOLDER. It trains until it is killed.
 
-PEER is a kind, such as ddp, and then nothing for its stock settings, -tuned or -compiled.
+PEER is a kind, such as ddp, and then nothing for its stock settings, -tuned, -liger or
+-compiled.
 """
 
 import functools
@@ -56,8 +57,15 @@ def load_model(job: Job) -> Any:
     if job.from_scratch:
         model = loader.from_config(transformers.AutoConfig.from_pretrained(job.model))
     else:
-        model = loader.from_pretrained(job.model, dtype=torch.float32)
+        frozen = torch.bfloat16 if job.lora and job.precision == "bf16" else torch.float32
+        model = loader.from_pretrained(job.model, dtype=frozen)
     model.config.use_cache = False
+    if job.level and job.device == "cuda" and model.config.model_type != "gpt2":
+        from liger_kernel.transformers import _apply_liger_kernel_to_instance
+
+        # Beside the compiler, only Liger's chunked loss is of use.
+        kernels = dict.fromkeys(("rope", "rms_norm", "swiglu"), job.level == "liger")
+        _apply_liger_kernel_to_instance(model, **kernels)
     if job.lora:
         from peft import LoraConfig, get_peft_model
 
@@ -66,7 +74,9 @@ def load_model(job: Job) -> Any:
         if job.device == "cpu":
             # Cutting the graph at DDP's buckets buys overlap, for which no core is spare.
             torch._dynamo.config.optimize_ddp = False
-        model.compile(dynamic=job.task != "causal")
+        blocks = [each for each in model.modules() if type(each).__name__.endswith("DecoderLayer")]
+        for part in blocks if blocks and job.device == "cuda" else [model]:
+            part.compile(dynamic=job.task != "causal")
     return model.to(job.device).train()
 
 
@@ -89,9 +99,10 @@ def pytorch_step(job: Job) -> Step:
     optimizer = adamw(job, model)
 
     def step(tokens: torch.Tensor) -> None:
-        with torch.autocast(job.device, torch.bfloat16, enabled=job.precision == "bf16"):
-            loss = model(input_ids=tokens, labels=tokens).loss
-        loss.backward()
+        for part in tokens.split(getattr(job, "micro", job.batch) * (2 if job.level else 1)):
+            with torch.autocast(job.device, torch.bfloat16, enabled=job.precision == "bf16"):
+                loss = model(input_ids=part, labels=part).loss
+            loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import workloads
-from harness import GIB, Record, Save, gpu_name, grouped, print_table, spread
-from inputs import GPT2_124M, TINY_GPT2, qwen2
+from harness import GIB, Record, Save, print_table, spread
+from inputs import GPT2_124M, TINY_GPT2
 from turns import Contestant, contestant, riata_command
 from workloads import WARMUP, Workload
 
@@ -39,15 +39,8 @@ GPT2_HEATS: Heats = {
     "deepspeed-tuned": ["riata3"],
 }
 TRAINER_HEATS: Heats = {f"trainer{level}": ["riata"] for level in ("", "-tuned", "-compiled")}
-GPU_PEERS = ["transformers", "transformers-compiled"]
+GPU_PEERS = ["transformers", "transformers-liger", "transformers-compiled"]
 PEERS = [*GPT2_HEATS, *TRAINER_HEATS, *GPU_PEERS]
-
-# With the blocks of 1,024 tokens in a step, which transformers too can fit in 80 GB.
-GPU_MODELS = {
-    "GPT-2 124M": (GPT2_124M, 16),
-    "Qwen2.5 0.5B": (qwen2(24, 896, 4864, 14), 8),
-    "Qwen2.5 1.5B": (qwen2(28, 1536, 8960, 12), 4),
-}
 
 
 def label(name: str) -> str:
@@ -69,8 +62,9 @@ def peer_command(name: str, workload: Workload) -> list[object]:
 def launched(name: str, workload: Workload) -> contextlib.AbstractContextManager[Contestant]:
     if not name.startswith("riata"):
         return contestant(peer_command(name, workload), workload.ranks)
-    stage = name.removeprefix("riata") or "auto"
-    return contestant(riata_command(*workload.flags, "--zero", stage), workload.ranks)
+    stage, _, precision = name.removeprefix("riata").partition("-")
+    layout = ("--zero", stage or "auto", "--precision", precision or workload.precision)
+    return contestant(riata_command(*workload.flags, *layout), workload.ranks)
 
 
 @contextlib.contextmanager
@@ -116,28 +110,6 @@ def recipe(name: str, folder: Path, args: argparse.Namespace, save: Save) -> Non
     run_heats(TRAINER_HEATS, workload, steps, args, save)
 
 
-def gpu(folder: Path, args: argparse.Namespace, save: Save) -> None:
-    """The contestants don't fit on one GPU together, so each turn is a new launch."""
-    if args.device == "cuda" and not gpu_name():
-        print("there is no GPU, so this row is not measured", file=sys.stderr)
-        return
-    tiny = {"tiny GPT-2": (TINY_GPT2, 2), "tiny Qwen2": (qwen2(2, 64, 96, 4, vocabulary=300), 2)}
-    for model, (config, batch) in (tiny if args.tiny else GPU_MODELS).items():
-        if args.models and not any(word.lower() in model.lower() for word in args.models):
-            continue
-        settings = {"ranks": 1, "device": args.device, "precision": "bf16"}
-        workload = workloads.blocks(
-            folder / model, config, 32 if args.tiny else 1024, batch, **settings
-        )
-        for _ in range(args.rounds):
-            turns = {}
-            for name in ("riata0", "products", *(peer for peer in GPU_PEERS if peer in args.peers)):
-                with warmed_up(name, workload, steps=5) as job:
-                    job.turn(2)  # What was queued on the GPU ran while the job slept.
-                    turns[name] = timed_turn(job, args.steps or 20)
-            save({"part": model, "turns": turns})
-
-
 def speed(turn: Record) -> float:
     return float(turn["tokens"] / turn["seconds"])
 
@@ -150,7 +122,9 @@ def ratio(rounds: list[Record], name: str, other: str, form: str) -> str:
 
 def show_training(records: list[Record], title: str = "") -> None:
     rounds = [record["turns"] for record in records]
-    order = [kind + level for kind in LABELS for level in ("", "-tuned", "-compiled")]
+    order = [
+        kind + level for kind in LABELS for level in ("", "-tuned", "-compiled", "-liger", "-fp8")
+    ]
     names = sorted({name for turns in rounds for name in turns}, key=order.index)
     ours = [name for name in names if name.startswith("riata")]
     header = [title, "Turns", "Tokens/s", "Over all turns", "Peak GiB a rank"]
@@ -165,12 +139,6 @@ def show_training(records: list[Record], title: str = "") -> None:
         row += [ratio(rounds, our, name, ".2f") if name != "products" else "" for our in ours]
         rows.append([*row, ratio(rounds, name, "products", ".0%")][: len(header)])
     print_table(header, rows)
-
-
-def show_gpu(records: list[Record]) -> None:
-    for model, rounds in grouped(records, "part").items():
-        show_training(rounds, model)
-        print()
 
 
 def startup(folder: Path, args: argparse.Namespace, save: Save) -> None:

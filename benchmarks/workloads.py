@@ -23,20 +23,39 @@ class Workload:
     job: Path  # for peers.py
     ranks: int
     device: str
+    precision: str
 
 
 def make_workload(folder: Path, flags: list[object], **settings: Any) -> Workload:
     job: Config = {"ranks": 2, "device": "cpu", "precision": "fp32", "lora": None} | settings
     (folder / "job.json").write_text(json.dumps(job))
     flags = [*flags, "--batch-size", job["ranks"] * job["batch"]]
-    flags += ["--device", job["device"], "--precision", job["precision"]]
-    return Workload(flags, folder / "job.json", job["ranks"], job["device"])
+    flags += ["--device", job["device"]]
+    return Workload(flags, folder / "job.json", job["ranks"], job["device"], job["precision"])
 
 
 def blocks(folder: Path, config: Config, length: int, batch: int, **settings: Any) -> Workload:
     """A model from its config, on full blocks of random tokens."""
     flags = block_flags(folder, config, length, settings.get("ranks", 2) * batch)
     settings |= {"model": str(folder / "model"), "from_scratch": True, "task": "causal"}
+    return make_workload(folder, flags, length=length, batch=batch, **settings)
+
+
+def lora_blocks(folder: Path, config: Config, length: int, batch: int, **settings: Any) -> Workload:
+    """The same with LoRA of rank 16 on all linear layers, over random weights in bf16."""
+    import torch
+    import transformers
+
+    flags = block_flags(folder, config, length, settings["ranks"] * batch)
+    flags.remove("--from-scratch")
+    with torch.device(settings["device"]):
+        shape = transformers.AutoConfig.from_pretrained(folder / "model")
+        model = transformers.AutoModelForCausalLM.from_config(shape, dtype=torch.bfloat16)
+    model.cpu().save_pretrained(folder / "model")
+    torch.cuda.empty_cache()
+    flags += ["--lora-r", 16, "--lora-targets", "all-linear"]
+    settings |= {"model": str(folder / "model"), "from_scratch": False, "task": "causal"}
+    settings["lora"] = {"r": 16, "target_modules": "all-linear"}
     return make_workload(folder, flags, length=length, batch=batch, **settings)
 
 
