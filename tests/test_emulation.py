@@ -44,7 +44,8 @@ def test_nccl_passes_the_tests_of_a_back_end(ranks):
 @pytest.mark.parametrize("fault", ["input-event", "output-event"])
 def test_they_notice_a_missing_event(fault):
     cases = ("--gtest_color=no", "--gtest_filter=Nccl.*")
-    result = run("emulated_comm_tests", *cases, ranks=2, env=emulated(fault), expect=1)
+    # A transfer that nothing waits for writes into freed memory, so the ranks may crash afterwards.
+    result = run("emulated_comm_tests", *cases, ranks=2, env=emulated(fault), expect=None)
     assert "[  FAILED  ] Nccl.Follows" in result.output
 
 

@@ -74,11 +74,12 @@ def test_the_bundle_refuses_another_pytorch(tmp_path, version):
     assert f"python3 has PyTorch {version}: this bundle needs PyTorch 2.11.0" in result.stderr
 
 
-# Notes its arguments, and makes an environment of 1,000 files and a CMake that does the same.
+# Notes its arguments, and makes an environment of 1,000 files whose CMake and Python do too.
 MICROMAMBA = """
 echo "$*" >>"$CALLS/micromamba"
 mkdir -p "$4/bin" && cd "$4" && touch {1..1000}
 printf '#!/bin/sh\\necho "$*" >>"$CALLS/cmake"\\n' >bin/cmake && chmod +x bin/cmake
+printf '#!/bin/sh\\necho "$*" >>"$CALLS/python"\\n' >bin/python && chmod +x bin/python
 """
 
 
@@ -114,6 +115,7 @@ def test_installing_uses_the_sites_mpi_and_gpus(login_node, tmp_path):
     (packages,) = packages_asked_for(tmp_path)
     assert {"cuda-nvcc", "libtorch", "nccl", "libparquet"} <= packages
     assert not packages & {"openmpi", "hdf5", "pytorch", "gtest", "transformers", "pytest"}
+    assert "nvidia-cudnn-frontend==" in (tmp_path / "python").read_text()
     configure, build, _ = (tmp_path / "cmake").read_text().splitlines()
     assert f"-DMPI_CXX_COMPILER={tmp_path}/impi/mpicxx " in configure
     assert f"-DHDF5_C_COMPILER_EXECUTABLE={tmp_path}/phdf5/bin/h5pcc " in configure

@@ -69,7 +69,7 @@ def test_tensorboard_reads_each_logged_value_once(restarted, purges):
     assert [line["step"] for line in steps] == list(range(1, 141))
     expected = {
         f"train/{key}": [(line["step"], line[key]) for line in steps]
-        for key in ("loss", "grad_norm", "learning_rate", "epoch")
+        for key in ("loss", "grad_norm", "learning_rate", "epoch", "mfu")
     } | {
         "train/tokens_per_second": [(s["step"], s["tokens"] / s["seconds"]) for s in steps],
         "train/peak_memory_gib": [(s["step"], s["peak_memory_bytes"] / 2**30) for s in steps],

@@ -99,7 +99,7 @@ def outcome(run_dir):
     """The bytes of the gathered weights, and every figure of the log that isn't a measurement."""
     riata("gather", run_dir=run_dir)
     lines = map(json.loads, (run_dir / "metrics.jsonl").read_text().splitlines())
-    log = [line | {"seconds": None, "peak_memory_bytes": None} for line in lines]
+    log = [line | dict.fromkeys(("seconds", "peak_memory_bytes", "mfu")) for line in lines]
     return (run_dir / "model" / "model.safetensors").read_bytes(), log
 
 
