@@ -53,12 +53,27 @@ RIATA_KERNEL Pack<float, N> read(const Held<T, N>* row, int /*i*/) {
   return convert<float>(row->pack);
 }
 
+// nvcc takes an assignment apart, and doesn't always join the elements' stores again.
+template <typename T, int N>
+RIATA_KERNEL void put(T* to, const Pack<T, N> pack) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof pack == kPackBytes) {
+    uint4 words;
+    memcpy(&words, &pack, sizeof words);
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+                 "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+                 : "memory");
+  } else
+#endif
+    *reinterpret_cast<Pack<T, N>*>(to) = pack;
+}
+
 template <int N, typename T>
 RIATA_KERNEL void write(T* row, int i, const Pack<float, N> values) {
   if constexpr (N == 1) {
     row[i] = static_cast<T>(values.at[0]);
   } else {
-    *reinterpret_cast<Pack<T, N>*>(row + i) = convert<T>(values);
+    put(row + i, convert<T>(values));
   }
 }
 template <int N, typename T>
