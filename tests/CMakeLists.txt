@@ -27,7 +27,7 @@ endif()
 
 # The Python tests run as two halves, side by side. Those that depend on timeouts and signals share
 # a half with those that start many ranks, so that the second kind never starves the first.
-set(paced benchmarks checkpoints cluster_faults collectives emulation eval jobs launch parity recipes
+set(paced benchmarks checkpoints cluster_faults collectives emulation eval jobs launch parity recipes scoring
           sites support watching)
 list(TRANSFORM paced REPLACE "(.+)" "tests/test_\\1.py")
 list(TRANSFORM paced PREPEND --ignore= OUTPUT_VARIABLE others)

@@ -217,3 +217,15 @@ def test_a_rank_stuck_on_a_disk_is_named(workload, run_dir):
     stuck, waiting, *_ = report.splitlines()
     assert stuck.startswith("  rank 0 on") and "stuck in the start-up" in stuck
     assert "rank 1 on" in waiting and "rank 2 on" in waiting and "waiting for" in waiting
+
+
+def test_gathering_looks_on_the_local_disks(workload, unbroken, run_dir):
+    options = {"run_dir": run_dir, "local_dir": run_dir.parent / "local"}
+    workload.train(**WITH_DROPOUT | options)
+    rewind(run_dir, 0)
+    riata("gather", ranks=2, **options)
+    identical = (run_dir / "model/model.safetensors").read_bytes() == unbroken[1][0]
+    assert identical
+    earlier = saved_steps(options["local_dir"])[0]
+    named = {"checkpoint": run_dir / f"checkpoints/step-{earlier}", "output": run_dir / "early"}
+    assert f"checkpoint of step {earlier} " in riata("gather", **options | named).stdout

@@ -41,6 +41,10 @@ HUB = {
     "org/sharded": SMALL | INDEX | dict.fromkeys(SHARDS + OTHERS, ""),
     "org/old": SMALL | dict.fromkeys(OTHERS, ""),
     "org/empty": SMALL,
+    "org/adapter": {
+        "adapter_config.json": '{"base_model_name_or_path": "org/old"}',
+        "adapter_model.safetensors": "",
+    },
 }
 
 OFFLINE = {"RIATA_HF": "false"}
@@ -174,3 +178,9 @@ def test_a_gated_models_refusal_is_explained(local_hub):
     refusal = run("riata-fetch", "org/gated", env=local_hub, expect=2).stderr
     assert "org/gated is gated" in refusal
     assert "auth login" in refusal
+
+
+def test_an_adapter_brings_its_base(hub):
+    adapter = Path(run("riata-fetch", "org/adapter", env=hub).stdout.strip())
+    assert (adapter / "adapter_model.safetensors").exists()
+    assert (adapter.parents[2] / "models--org--old/snapshots/abc/pytorch_model.bin").exists()

@@ -350,3 +350,60 @@ def test_28_shards_on_the_own_disks_of_7_nodes(made, tmp_path, cluster):
     short = cluster.sbatch("-N6", *job, "--output", tmp_path / "none", expect=2).stdout
     assert short.count("__27_0.distcp") == 1
     assert not list(tmp_path.glob("none*"))
+
+
+@pytest.mark.parametrize("name", ["safetensors-3", "writer-3"])
+def test_shards_that_are_safetensors(made, tmp_path, name):
+    riata("gather", checkpoint=made / name, model=made / "llama", output=tmp_path / "m", ranks=2)
+    assert_identical(read_weights(tmp_path / "m"), converted(made, name))
+
+
+@pytest.mark.parametrize(("lost", "message"), [(2, "shard-00002"), (3, "in the checkpoint but")])
+def test_a_lost_shard_of_the_hugging_face_writer(made, tmp_path, lost, message):
+    copy = copy_of(made, "writer-3", tmp_path)
+    next(copy.glob(f"shard-{lost:05}-*")).unlink()
+    assert message in refused(copy, tmp_path, model=made / "llama")
+
+
+def test_a_state_dict_among_other_things(made, tmp_path):
+    state = converted(made, "writer-3")
+    halves = {name: tensor / 2 for name, tensor in state.items()}
+    moments = {"state": {0: {"exp_avg": torch.ones(2)}}, "param_groups": [{"lr": 0.1}]}
+    file, base = tmp_path / "last.ckpt", {"model": made / "llama"}
+    for number, saved in enumerate(
+        [
+            state | {"epoch": 3},
+            {"model": state, "optimizer": moments, "step": 7, "rng": torch.ones(3)},
+            {"app": {"net": state}},
+            {"state_dict": state, "ema": halves},
+        ]
+    ):
+        torch.save(saved, file)
+        riata("gather", checkpoint=file, output=tmp_path / str(number), **base)
+        assert_identical(read_weights(tmp_path / str(number)), state)
+    torch.save({"fast": state, "slow": halves}, file)
+    assert "fast, slow; name the model's with --state-key" in refused(file, tmp_path, **base)
+    riata("gather", checkpoint=file, output=tmp_path / "slow", state_key="slow", **base)
+    assert_identical(read_weights(tmp_path / "slow"), halves)
+
+
+@pytest.mark.parametrize("name", ["model.pt", "model.safetensors", "model.gguf"])
+def test_an_unknown_format_is_not_called_damaged(tmp_path, name):
+    (tmp_path / name).write_bytes(b"GGUF\3\0\0\0" + bytes(99))
+    message = refused(tmp_path / name, tmp_path).replace(str(tmp_path), "")
+    assert "unknown" in message and "damaged" not in message
+
+
+def test_an_archive_over_4_gib(tmp_path):
+    """The optimiser's state is a hole in the file, which puts the weights past 32 bits."""
+    weights = {"norm.weight": torch.arange(6.0)}
+    with torch.serialization.skip_data():
+        moments = {"big": torch.empty(2**32 + 64, dtype=torch.uint8)}
+        torch.save({"optimizer": moments, "model": weights}, tmp_path / "large.pt")
+    reader = torch._C.PyTorchFileReader(str(tmp_path / "large.pt"))
+    assert (offset := reader.get_record_offset("data/1")) > 2**32
+    with (tmp_path / "large.pt").open("r+b") as file:
+        file.seek(offset)
+        file.write(raw_bytes(weights["norm.weight"]))
+    riata("gather", checkpoint=tmp_path / "large.pt", output=tmp_path / "out")
+    assert_identical(read_weights(tmp_path / "out"), weights)

@@ -1,12 +1,16 @@
 """LoRA trains as PEFT trains it, and what it writes loads in PEFT."""
 
 import json
+import re
+import shutil
+from dataclasses import fields
 
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from safetensors.torch import load_file
-from support import reference, riata
+from support import ROOT, reference, riata
+from support.gathering import read_weights
 from support.runs import TEN_STEPS, assert_same_training, column
 
 
@@ -107,3 +111,67 @@ def test_mistakes_are_refused_by_name(family, tmp_path):
         ({"adapter": tmp_path / "other"}, "names no linear layer"),
     ]:
         assert message in workload.train(tmp_path, expect=2, **options).output
+
+
+@pytest.fixture(scope="module")
+def adapter(workload, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("adapter")
+    peft_adapter(workload, folder, r=2)
+    return folder
+
+
+def edited(adapter, folder, **changes):
+    path = shutil.copytree(adapter, folder) / "adapter_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    return folder
+
+
+def test_every_key_of_pefts_config_is_known():
+    table = (ROOT / "src/store/lora_config.cpp").read_text()
+    assert [field.name for field in fields(LoraConfig) if f'"{field.name}"' not in table] == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"init_lora_weights": "pissa_niter_4"},
+        {"init_lora_weights": "olora"},
+        {"alora_invocation_tokens": [1]},
+        {"layer_replication": [[0, 2], [1, 2]]},
+        {"use_tomorrows_method": True},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_all_uses_of_an_adapter_refuse_the_same_key(workload, adapter, tmp_path, change):
+    folder = edited(adapter, tmp_path / "adapter", **change)
+    common = {"model": workload.model, "run_dir": tmp_path / "run", "expect": 2}
+    for result in (
+        riata("train", adapter=folder, dataset=workload.dataset, **common),
+        riata("eval", adapter=folder, dataset=workload.dataset, **common),
+        riata("gather", checkpoint=folder, merge=True, **common),
+    ):
+        assert f"adapter_config.json: {next(iter(change))} is" in result.stderr
+
+
+def test_an_adapter_folder_serves_as_a_model(workload, adapter, tmp_path):
+    folder = edited(adapter, tmp_path / "adapter", use_tomorrows_method=False)
+    workload.train(tmp_path / "named", adapter=folder, max_steps=2)
+    workload.train(tmp_path / "alone", model=folder, max_steps=2)
+    assert column(tmp_path / "alone", "loss") == column(tmp_path / "named", "loss")
+
+
+def test_what_rounding_takes_of_a_merge_is_said(workload, tmp_path):
+    model = get_peft_model(workload.load().bfloat16().float(), LoraConfig(r=2))
+    workload.load().bfloat16().save_pretrained(tmp_path / "base")
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=1e-4)
+    model.save_pretrained(tmp_path / "adapter")
+    options = {"checkpoint": tmp_path / "adapter", "model": tmp_path / "base", "merge": True}
+    said = re.search(r"loses (\d+)%", riata("gather", output=tmp_path / "a", **options).stderr)
+    assert not riata("gather", output=tmp_path / "b", dtype="fp32", **options).stderr
+    base, rounded, exact = (
+        torch.cat([t.flatten().float() for _, t in sorted(read_weights(tmp_path / name).items())])
+        for name in ("base", "a", "b")
+    )
+    assert int(said[1]) == round(100 * float((rounded - exact).norm() / (exact - base).norm())) > 5

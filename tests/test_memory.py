@@ -4,9 +4,10 @@ plan's figures against real peaks."""
 import json
 import os
 import re
+import shutil
 
 import pytest
-from support import make_tokenizer, read_metrics, riata, run, sample_lines
+from support import make_tiny_gpt2, make_tokenizer, read_metrics, riata, run, sample_lines
 from support.launch import flags_of
 from support.runs import column
 
@@ -97,3 +98,31 @@ def test_running_out_shows_the_plan_and_the_next_layout(job, tmp_path):
         r"out of memory for .* The plan for --zero 0 .* activations 1\.", result.output
     )
     assert re.search(r"Next, try --zero 0 .*--micro-batch-tokens 2048", result.output)
+
+
+def train_under(limit, options):
+    script = f'ulimit -c 0 {limit}; exec riata-train "$@"'
+    return run("bash", "-c", script, "-", *flags_of(options), expect=None)
+
+
+def test_running_out_while_loading_gives_the_plans_advice(job, tmp_path):
+    """Weights in 16 bits are read through fp32, and so small a table leaves no room for that."""
+    model = tmp_path / "model"
+    shutil.copytree(job["model"], model)
+    wide = {"n_layer": 1, "n_embd": 2048, "vocab_size": 331}
+    (model / "config.json").write_text(json.dumps(CONFIG | wide))
+    options = job | {"model": model, "run_dir": tmp_path / "run", "from_scratch": None}
+    make_tiny_gpt2(model, **wide, n_positions=256)
+    options |= {"lora_r": 1, "precision": "bf16", "batch_size": 1}
+    result = train_under("-d 560000", options)
+    assert result.code == 1 and not (tmp_path / "run/run.json").exists()
+    assert re.search(r"out of memory for 19\d\.\d MiB more\. The plan for --zero 0", result.output)
+
+
+def test_a_higher_limit_on_addresses_never_does_harm(workload, tmp_path):
+    options = {"model": workload.model, "dataset": workload.dataset, "max_steps": 1}
+    codes = [
+        train_under(f"-v {limit}000", options | {"run_dir": tmp_path / str(limit)}).code
+        for limit in range(1500, 4400, 190)
+    ]
+    assert set(codes[codes.index(0) :]) == {0}

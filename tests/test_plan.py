@@ -256,3 +256,27 @@ def test_a_broken_site_and_a_misplaced_flag(plan, site):
     site.write_text(SITE.replace("gpu_memory_gib = 80", 'gpu_memory_gib = "80 GB"'))
     assert "line 9: gpu_memory_gib takes a number" in plan(LLAMA_8B, site=site, expect=2).stderr
     assert "put -N before it" in riata("train", nodes=2, expect=2).stderr
+
+
+def test_a_gpu_keeps_a_margin_of_what_it_offers(plan):
+    options = {"site": "lonestar6", "nodes": 2, "batch_size": 64, "max_length": 512}
+    layouts = plan(FLAN_T5_XXL, json=True, expect=None, **options)["layouts"]
+    assert 30 < max(row["memory"]["device"] for row in layouts if row["fits"]) / GIB <= 38.62
+    assert "so a layout fits in 38.6 GiB" in plan(FLAN_T5_XXL, expect=None, **options).stdout
+
+
+def test_offload_is_not_advised_for_a_slight_gain(plan):
+    large = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80}
+    options = {"site": "lonestar6", "nodes": 8, "lora_r": 16, "lora_targets": "all-linear"}
+    config = LLAMA_8B | large | {"num_attention_heads": 64}
+    found = plan(config, max_length=4096, json=True, **options)
+    assert found["fits"] and "--offload" not in found["command"]
+
+
+@pytest.mark.parametrize("keep", [1, 9])
+def test_the_advice_on_disks_can_be_followed(plan, site, keep):
+    options = {"site": site, "nodes": 2, "json": True}
+    warnings = " ".join(plan(LLAMA_8B, keep=keep, **options)["warnings"])
+    assert re.findall(r"lower --keep to (\d+)", warnings) == ([] if keep == 1 else ["1"])
+    for nodes in re.findall(r"use (\d+) nodes", warnings):
+        assert plan(LLAMA_8B, keep=keep, **options | {"nodes": nodes})["local_disk"]["fits"]

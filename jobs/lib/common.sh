@@ -29,6 +29,9 @@ pass_on() {
   expected_left=$(($2 - 1))
 }
 
+# takes_text WORD: whether it is a flag whose value may be any text, such as -p or --help.
+takes_text() { [[ ${1,,} =~ ^--[a-z_-]*(template|text.field|text.column|prompt|state.key)$ ]]; }
+
 # The loader would say only which file it lacks, once for each rank.
 check_libraries() {
   local missing

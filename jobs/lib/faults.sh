@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs the training step through signals, time limits and lost nodes.
+# Runs training through signals, time limits and lost nodes, and scoring through signals.
 # shellcheck disable=SC2154 # `option`, `launcher`, `nodes` and `cpus` are set in common.sh and launch.sh.
 
 readonly run_again=75
@@ -31,12 +31,11 @@ pass_signal_on() {
   fi
 }
 
-# train_once ARG...: sets `code` to the step's exit code.
-train_once() {
-  local note=${option[run_dir]}/unfinished launcher_pid
-  rm -f -- "$note"
+# run_stoppable EXECUTABLE ARG...: sets `code` to the step's exit code.
+run_stoppable() {
+  local launcher_pid
   # A trap doesn't run while a command is in the foreground.
-  start_step model riata-train "$@" &
+  start_step model "$@" &
   launcher_pid=$!
   trap pass_signal_on USR1 TERM
   trap 'kill -TERM "$launcher_pid" 2>/dev/null; wait; exit 130' INT
@@ -46,9 +45,23 @@ train_once() {
   wait "$launcher_pid" || code=$?
   trap 'stop_requested=true' USR1
   trap - TERM INT
-  # srun kills the slower ranks when the first exits with 75, and then reports their code. A
-  # signal that comes while the ranks start kills them before they have anything to lose.
-  if grep -qs ^stopped -- "$note" || { ((code > 128)) && $stop_requested; }; then
+  # A signal that comes while the ranks start kills them before they have anything to lose.
+  if ((code > 128)) && $stop_requested; then code=$run_again; fi
+}
+
+score() {
+  local code
+  run_stoppable riata-eval "$@"
+  return "$code"
+}
+
+# train_once ARG...: sets `code` likewise.
+train_once() {
+  local note=${option[run_dir]}/unfinished earlier
+  earlier=$(stat -c '%i %y' -- "$note" 2>/dev/null) || true
+  run_stoppable riata-train "$@"
+  # srun kills the slower ranks when the first exits with 75, and then reports their code.
+  if ((code != 2)) && grep -qs ^stopped -- "$note" && [[ $(stat -c '%i %y' -- "$note") != "$earlier" ]]; then
     code=$run_again
   elif ((code == 0)) && [[ -e $note ]]; then
     code=1 # mpirun exits with 0 when it loses a node.

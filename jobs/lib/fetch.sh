@@ -23,7 +23,7 @@ fi
 
 has_weights() {
   local file shard
-  for file in "$1/model.safetensors" "$1/pytorch_model.bin"; do
+  for file in "$1"/{model.safetensors,pytorch_model.bin,adapter_model.safetensors,adapter_model.bin}; do
     [[ -e $file ]] && return
     [[ -e $file.index.json ]] || continue
     while read -r shard; do
@@ -34,10 +34,16 @@ has_weights() {
   return 1
 }
 
+is_adapter() { [[ -e $1/adapter_config.json && ! -e $1/config.json ]]; }
+
 # A snapshot holds links, which dangle once a scratch purge has taken the files.
 is_complete() {
-  [[ -n $1 && -e $1/tokenizer.json && -z $(find "$1/" -maxdepth 1 -xtype l) ]] &&
-    { ! $weights || { [[ -e $1/config.json ]] && has_weights "$1"; }; }
+  [[ -n $1 && -z $(find "$1/" -maxdepth 1 -xtype l) ]] || return 1
+  if is_adapter "$1"; then
+    has_weights "$1"
+  else
+    [[ -e $1/tokenizer.json ]] && { ! $weights || { [[ -e $1/config.json ]] && has_weights "$1"; }; }
+  fi
 }
 
 # download NAME FLAG...: prints the snapshot's folder.
@@ -61,17 +67,23 @@ download() {
 
 fetch_model() {
   local name=$1 folder patterns=(--include={'*.json','*.txt','*.model','*.jinja'})
-  read_options gather --model "$name"
-  folder=${option[model_folder]}
+  # As --model, an adapter would give its base.
+  read_options gather --tokenizer "$name"
+  folder=${option[tokenizer_folder]}
   if ! is_complete "$folder"; then
     echo "riata: downloading $name into ${option[hub_cache]}" >&2
     if $weights; then patterns+=(--include={'model.safetensors','model-*.safetensors'}); fi
     # Subfolders hold other formats.
     folder=$(download "$name" "${patterns[@]}" --exclude='*/*')
+    if is_adapter "$folder"; then folder=$(download "$name" --include='adapter_model.*'); fi
     if $weights && ! has_weights "$folder"; then
       folder=$(download "$name" --include='pytorch_model*.bin' --exclude='*/*')
       has_weights "$folder" || refuse "$name has neither safetensors nor PyTorch weights"
     fi
+  fi
+  if is_adapter "$folder" && (($# == 1)); then
+    read_options gather --model "$folder"
+    (fetch_model "${option[model]}" as-base) >/dev/null
   fi
   echo "$folder"
 }

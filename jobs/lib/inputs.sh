@@ -30,12 +30,13 @@ fetch() {
   [[ -z $name || -d $name ]] && return
   riata-fetch "${@:2}" "$name" >/dev/null && return
   # What the cache has may be enough, and otherwise the step will say what is missing.
-  [[ ${fetch_may_fail:-true} == true && -n ${option[$1_folder]} ]] || exit 2
+  [[ ${fetch_may_fail:-true} == true && -n ${option[$1_folder]:-} ]] || exit 2
 }
 
 fetch_tokenizers() {
   fetch model --tokenizer-only
   fetch tokenizer --tokenizer-only
+  fetch adapter --tokenizer-only
 }
 
 # A run from scratch needs only the config.

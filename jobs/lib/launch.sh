@@ -133,6 +133,21 @@ prepare_launches() {
   if [[ ${site[launcher]:-} == ibrun && ${OMP_NUM_THREADS:-} == 1 ]]; then unset OMP_NUM_THREADS; fi
 }
 
+# pack_awkward_arguments ARG...: launchers fail on a very long command, split one at a lone colon,
+# and may take a value's dashes for their own. Such arguments reach the steps in the file `packed`.
+packed=""
+pack_awkward_arguments() {
+  local word all="$*" is_awkward=false previous=""
+  for word; do
+    if [[ $word == : ]] || { [[ $word == -* ]] && takes_text "$previous"; }; then is_awkward=true; fi
+    previous=$word
+  done
+  $is_awkward || ((${#all} > 16384)) || return 0
+  # Rank 0 reads it, and runs on this machine unless hosts are named.
+  packed=$(mktemp -p "${RIATA_HOSTS:+$PWD}" riata-arguments.XXXXXX)
+  printf '%s\0' "$@" >"$packed"
+}
+
 # launch KIND EXECUTABLE ARG...: runs a step and returns its exit code. KIND is what a rank needs:
 # `text` a CPU, `model` a GPU or a share of a node, and `disk` a node's own disk.
 launch() (start_step "$@")
@@ -144,6 +159,7 @@ start_step() {
   per_node=$(((ranks + nodes - 1) / nodes))
   threads=$((cpus > per_node ? cpus / per_node : 1))
   executable=$(type -P "$2") || refuse "$2 was not found; this build of Riata doesn't include it"
+  if [[ -n $packed ]]; then set -- "$1" "$2" --arguments-from "$packed"; fi
   OMP_NUM_THREADS=${OMP_NUM_THREADS:-$threads} \
     "start_with_$launcher" "$executable" "${@:3}" </dev/null
 }

@@ -36,9 +36,9 @@ part_gather() {
 
 part_evaluate() {
   report_on=("$@")
-  # Training records a held-out loss exactly when there are held-out examples.
-  if grep -qs '"eval_loss"' "${option[run_dir]}/metrics.jsonl"; then
-    launch model riata-eval "$@"
+  if [[ -v option[eval_file] ]] || grep -qs '"held_out": [1-9]' "${option[run_dir]}/run.json" ||
+    grep -qs '"eval_loss"' "${option[run_dir]}/metrics.jsonl"; then
+    score "$@"
   fi
 }
 
@@ -62,8 +62,11 @@ job_evaluate() {
   check_files
   fetch_weights
   fetch tokenizer --tokenizer-only
-  if [[ -v option[train_file] || -v option[eval_file] ]]; then part_preprocess "$@"; fi
-  launch model riata-eval "$@"
+  # riata-eval reads a new test set itself, and leaves the dataset of a run as it is.
+  if [[ -v option[train_file] && ! (-v option[eval_file] && -e ${option[run_dir]}/recipe.toml) ]]; then
+    part_preprocess "$@"
+  fi
+  score "$@"
 }
 
 job_finetune() {
@@ -71,6 +74,8 @@ job_finetune() {
   fetch_tokenizers
   check_fit "$@"
   fetch_weights
+  # What a later step would refuse is refused before an earlier one changes anything.
+  if [[ -e ${option[run_dir]} || -e ${option[output]:-} ]]; then riata-plan "$@" --outputs >/dev/null; fi
   # Without text to read, the tokens are those of an earlier job.
   if [[ -v option[train_file] ]]; then part_preprocess "$@"; fi
   part_train "$@"
@@ -124,6 +129,7 @@ finish() {
   if [[ -v report_on && $code != 2 && -e ${option[run_dir]}/metrics.jsonl ]]; then
     riata-report "${report_on[@]}" </dev/null || echo "riata: warning: no report was written" >&2
   fi
+  if [[ -n $packed ]]; then rm -f -- "$packed"; fi
   if [[ -n ${reminder:-} ]]; then echo "$reminder"; fi
 }
 
@@ -142,7 +148,10 @@ while (($#)); do
       link=$(value_of "$@")
       shift
       ;;
-    *) pass_on "$1" $# ;;
+    *)
+      pass_on "$1" $#
+      if takes_text "$1" && (($# > 1)); then shift && pass_on "$1" $#; fi
+      ;;
   esac
   shift
 done
@@ -159,10 +168,11 @@ set -- "${arguments[@]}"
 enter_site "$site_name"
 check_libraries
 read_options "$job" "$@"
-if [[ $job =~ finetune|check && ! -v option[local_dir] && -n ${site[local_dir]:-} ]] && in_slurm; then
+if [[ $job =~ finetune|gather|check && ! -v option[local_dir] && -n ${site[local_dir]:-} ]] && in_slurm; then
   set -- "$@" --local-dir "${site[local_dir]}"
 fi
 prepare_launches
+pack_awkward_arguments "$@"
 if [[ -z $link ]]; then
   "job_$job" "$@"
 else

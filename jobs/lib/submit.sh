@@ -66,7 +66,10 @@ read_arguments() {
         given[${flag#--}]=$(value_of "$@")
         shift
         ;;
-      *) pass_on "$1" $# ;;
+      *)
+        pass_on "$1" $#
+        if takes_text "$1" && (($# > 1)); then shift && pass_on "$1" $#; fi
+        ;;
     esac
     shift
   done
@@ -124,7 +127,7 @@ submit_link() {
 # cancels counts as failed too, so each waits for all before it, and for the preprocessing.
 submit_chain() {
   local ready="" failed="" finished="" link
-  if [[ -v option[train_file] ]]; then
+  if [[ $parts == *preprocess* ]]; then
     submit_link preprocess "" "${cpu_flags[@]}"
     ready=afterok:$id
   fi
@@ -133,8 +136,12 @@ submit_chain() {
     failed+=:$id
     finished+=${finished:+?}afterok:$id
   done
-  submit_link gather "$finished" "${cpu_flags[@]}"
-  if ((evaluations)); then submit_link evaluate "afterok:$id" "${gpu_flags[@]}"; fi
+  ready=${finished:-$ready}
+  if [[ $parts == *gather* ]]; then
+    submit_link gather "$ready" "${cpu_flags[@]}"
+    ready=afterok:$id
+  fi
+  if ((evaluations)); then submit_link evaluate "$ready" "${gpu_flags[@]}"; fi
 }
 
 submit_finetune() {
@@ -142,11 +149,6 @@ submit_finetune() {
   run_dir=$(realpath -m -- "${option[run_dir]}")
   chain_name=$(basename -- "$run_dir")
   chain_name=riata-${chain_name//[^[:alnum:]_.-]/_}-$(cksum <<<"$run_dir" | cut -d' ' -f1)
-  # A dataset that exists already may have held-out examples.
-  evaluations=1
-  if [[ -v option[train_file] && ! -v option[eval_file] && ${option[eval_fraction]} == 0 ]]; then
-    evaluations=0
-  fi
   cpu_partition=${given[cpu-partition]:-${site[cpu_partition]:-}}
   cpu_minutes=$(to_minutes "${given[cpu-time]:-2:00:00}")
   check_time "$cpu_partition" "$cpu_minutes" --cpu-time
@@ -154,8 +156,16 @@ submit_finetune() {
   # Here, where there is a network, a failed download is the end.
   fetch_may_fail=false
   fetch_tokenizers
+  parts=$(riata-plan "${arguments[@]}" --outputs)
+  if [[ -z $parts ]]; then
+    echo "The run in $run_dir has finished and is up to date, so nothing was submitted."
+    return
+  fi
+  evaluations=0
+  if [[ $parts == *evaluate* ]]; then evaluations=1; fi
   plan
   divide_time
+  if [[ $parts != *train* ]]; then links=0; fi
   check_time "$partition" "$minutes" "-t, and --chain for more jobs"
   check_room "$partition" $((links + evaluations))
   ask_for cpu_flags "$cpu_partition" 1 0 "$cpu_minutes"

@@ -14,11 +14,11 @@ namespace riata {
 namespace {
 
 // Prints key=value, each ended by a NUL, for every option that has a value. hub_cache,
-// model_folder and tokenizer_folder follow; the folders are empty if they can't be found.
+// model_folder and the like follow; the folders are empty if they can't be found.
 void print_settings(const Options& options) {
   Settings settings = options.all_settings();
   settings["hub_cache"] = hub_cache().string();
-  for (const std::string name : {"model", "tokenizer"}) {
+  for (const std::string name : {"model", "tokenizer", "adapter"}) {
     if (!options.given(name)) continue;
     settings[name + "_folder"] = try_find_model(options.text(name)).value_or("").string();
   }
@@ -40,7 +40,14 @@ void run(std::vector<std::string> arguments) {
     std::cout << *help;
     return;
   }
-  print_settings(Options(arguments, job->steps));
+  const Options options(arguments, job->steps);
+  if (job->steps == kFinetune && options.given("checkpoint")) {
+    throw InputError(
+        "--checkpoint would export other weights than this job trains. To start from a checkpoint, "
+        "gather it and give that folder as --model");
+  }
+  for (const std::string& note : options.notes()) log::warning("{}", note);
+  print_settings(options);
 }
 
 }  // namespace

@@ -5,6 +5,6 @@
 
 int main(int argc, char** argv) {
   return riata::run_alone(argc, argv, riata::kReport, [](const riata::Options& options) {
-    riata::write_report(options.run_dir());
+    riata::write_report(options.run_dir(), options.output_folder());
   });
 }

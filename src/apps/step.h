@@ -4,6 +4,7 @@
 #include <functional>
 #include <iostream>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,19 @@ inline bool print_help(const std::vector<std::string>& arguments, Steps step) {
   return help.has_value();
 }
 
+// Launchers choke on a very long list, a lone colon and some dashes, so a job script then passes
+// the arguments in a file, each ended by a NUL. Only rank 0 is sure to see it.
+inline std::vector<std::string> unpack_arguments(std::vector<std::string> arguments,
+                                                 const World& world) {
+  if (arguments.size() != 2 || arguments[0] != "--arguments-from") return arguments;
+  std::string packed;
+  world.on_root([&] { packed = read_file(arguments[1]); });
+  std::istringstream words(world.broadcast(packed));
+  arguments.clear();
+  for (std::string word; std::getline(words, word, '\0');) arguments.push_back(word);
+  return arguments;
+}
+
 // The main function of a step. It takes the options of every step, since a job has one list.
 inline int run_step(int argc, char** argv, Steps step,
                     const std::function<void(const Options&, const World&)>& work) {
@@ -30,7 +44,8 @@ inline int run_step(int argc, char** argv, Steps step,
   if (print_help(arguments, step)) return 0;
   return run_in_world([&](const World& world) {
     std::optional<Options> options;
-    world.together([&] { options.emplace(arguments, kEveryStep & ~kPlan); });
+    const std::vector<std::string> words = unpack_arguments(arguments, world);
+    world.together([&] { options.emplace(words, kEveryStep & ~kPlan); });
     work(options.value(), world);
   });
 }

@@ -25,6 +25,12 @@ class InputError : public Error {
   using Error::Error;
 };
 
+// Keeps its kind when it passes between ranks, so that the step can add the plan's advice.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 inline int exit_code(const std::exception& error) {
   return dynamic_cast<const InputError*>(&error) != nullptr ? kExitBadInput : kExitFailure;
 }

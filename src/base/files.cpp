@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -108,9 +109,26 @@ std::string read_file(const fs::path& path, uint64_t limit) {
 
 void write_file_atomically(const fs::path& path, std::string_view content) {
   const File file(partial_path(path), File::Mode::kCreate);
-  file.write_at(0, content.data(), content.size());
-  file.sync();
+  try {
+    file.write_at(0, content.data(), content.size());
+    file.sync();
+  } catch (const Error&) {
+    std::error_code ignored;
+    fs::remove(file.path(), ignored);
+    throw;
+  }
   publish(file.path(), path);
+}
+
+fs::path resolved(const fs::path& path) {
+  const fs::path full = fs::weakly_canonical(fs::absolute(path));
+  return full.has_filename() ? full : full.parent_path();
+}
+
+bool lies_within(const fs::path& path, const fs::path& folder) {
+  const fs::path outer = resolved(folder);
+  const fs::path inner = resolved(path);
+  return std::ranges::mismatch(outer, inner).in1 == outer.end();
 }
 
 fs::path partial_path(const fs::path& path) { return with_suffix(path, ".partial"); }

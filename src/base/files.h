@@ -44,6 +44,11 @@ std::string read_file(const fs::path& path, uint64_t limit = uint64_t{256} << 20
 // After a crash, `path` holds either what it held before or all of `content`.
 void write_file_atomically(const fs::path& path, std::string_view content);
 
+// Absolute, without links, dots or a closing slash. The path needn't exist.
+fs::path resolved(const fs::path& path);
+// Whether `path` is `folder`, or somewhere under it.
+bool lies_within(const fs::path& path, const fs::path& folder);
+
 // Where a file or folder is built before `publish` gives it its name.
 fs::path partial_path(const fs::path& path);
 

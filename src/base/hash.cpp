@@ -2,6 +2,9 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
+#include <vector>
+
 #include "base/error.h"
 
 namespace riata {
@@ -16,6 +19,18 @@ Hasher::Hasher() : state_(XXH3_createState()) {
 
 Hasher& Hasher::add_bytes(const void* data, size_t size) {
   if (XXH3_64bits_update(state_.get(), data, size) != XXH_OK) throw Error("a checksum failed");
+  return *this;
+}
+
+Hasher& Hasher::add_file(const fs::path& path) {
+  const File file(path);
+  const uint64_t size = file.size();
+  std::vector<char> block(size_t{1} << 20);
+  for (uint64_t offset = 0; offset < size; offset += block.size()) {
+    const size_t count = std::min<uint64_t>(block.size(), size - offset);
+    file.read_at(offset, block.data(), count);
+    add_bytes(block.data(), count);
+  }
   return *this;
 }
 

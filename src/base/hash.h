@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/files.h"
+
 struct XXH3_state_s;
 
 namespace riata {
@@ -24,6 +26,7 @@ class Hasher {
   Hasher& add_text(std::string_view text) {
     return add_number(text.size()).add_bytes(text.data(), text.size());
   }
+  Hasher& add_file(const fs::path& path);
   [[nodiscard]] uint64_t value() const;
 
  private:

@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cmath>
@@ -9,6 +10,7 @@ namespace riata::log {
 namespace {
 
 std::atomic<bool> silent = false;
+std::vector<std::string> all_losses;
 
 // One write a line keeps lines whole. A log that can't be written must not end a run.
 void write_line(std::FILE* stream, std::string_view prefix, std::string_view line) {
@@ -29,6 +31,14 @@ void write_warning(std::string_view line) {
 }
 
 void write_error(std::string_view line) { write_line(stderr, "riata: error: ", line); }
+
+void write_loss(std::string line) {
+  if (std::ranges::count(all_losses, line) > 0) return;
+  write_warning(line);
+  all_losses.push_back(std::move(line));
+}
+
+const std::vector<std::string>& losses() { return all_losses; }
 
 std::string bytes(double count) {
   constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace riata::log {
 
@@ -24,6 +25,16 @@ void info(fmt::format_string<Args...> format, Args&&... args) {
 template <typename... Args>
 void warning(fmt::format_string<Args...> format, Args&&... args) {
   write_warning(fmt::format(format, std::forward<Args>(args)...));
+}
+
+// A warning that part of the input went unused. Each step keeps these in the record of its output,
+// from which the report and the end of the job's log repeat them. For the main thread only.
+void write_loss(std::string line);
+const std::vector<std::string>& losses();
+
+template <typename... Args>
+void loss(fmt::format_string<Args...> format, Args&&... args) {
+  write_loss(fmt::format(format, std::forward<Args>(args)...));
 }
 
 std::string bytes(double count);       // "1.5 GiB"

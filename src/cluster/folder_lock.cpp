@@ -57,7 +57,7 @@ FolderLock::FolderLock(const fs::path& folder, const std::string& host)
     owner_ = fmt::format("job {} ({})", *job, owner_);
   }
   std::error_code error;
-  fs::create_directories(folder, error);
+  made_folder_ = fs::create_directories(folder, error);
   if (error)
     throw InputError("cannot make {}: {}; check --run-dir", folder.string(), error.message());
   while (!create()) remove_if_abandoned();
@@ -70,6 +70,7 @@ FolderLock::~FolderLock() {
   // The next job takes over a file that couldn't be removed.
   std::error_code ignored;
   if (read_record(path_).owner == owner_) fs::remove(path_, ignored);
+  if (made_folder_) fs::remove(path_.parent_path(), ignored);
 }
 
 bool FolderLock::create() {
@@ -134,6 +135,15 @@ void FolderLock::write_beat(int64_t number) const {
   const std::string text = fmt::format("{}\n{}\n{}\n", host_, owner_, number);
   file_->write_at(0, text.data(), text.size());
   file_->sync();
+}
+
+std::unique_ptr<FolderLock> lock_folder(const fs::path& folder, const World& world) {
+  std::unique_ptr<FolderLock> lock;
+  world.on_root([&] {
+    if (fs::is_directory(folder) && access(folder.c_str(), W_OK) != 0) return;
+    lock = std::make_unique<FolderLock>(folder, World::host_name());
+  });
+  return lock;
 }
 
 }  // namespace riata

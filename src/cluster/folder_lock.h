@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <thread>
 
 #include "base/files.h"
+#include "cluster/world.h"
 
 namespace riata {
 
@@ -14,7 +16,8 @@ namespace riata {
 // may ignore it, or hold it long after a node died, so the owner also keeps rewriting the file.
 class FolderLock {
  public:
-  // Makes the folder if needed. Throws an InputError that names the owner, if one lives.
+  // Makes the folder if needed, and removes it again if it stays empty. Throws an InputError that
+  // names the owner, if one lives.
   FolderLock(const fs::path& folder, const std::string& host);
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
@@ -29,8 +32,14 @@ class FolderLock {
   fs::path path_;
   std::string host_;
   std::string owner_;
+  bool made_folder_ = false;
   std::optional<File> file_;
   std::jthread heart_;
 };
+
+// Collective; rank 0 holds the lock. A folder that can't be written needs none.
+std::unique_ptr<FolderLock> lock_folder(const fs::path& folder, const World& world);
+
+inline bool is_locked(const fs::path& folder) { return fs::exists(folder / "lock"); }
 
 }  // namespace riata

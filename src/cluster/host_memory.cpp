@@ -1,6 +1,11 @@
 #include "cluster/host_memory.h"
 
+#include <malloc.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <limits>
 #include <optional>
@@ -84,6 +89,24 @@ int64_t job_memory() {
   const int64_t granted = std::max(number("SLURM_MEM_PER_NODE"),
                                    number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE"));
   return std::min(spare_host_memory(), granted > 0 ? granted << 20 : kUnlimited);
+}
+
+int64_t address_space_left() {
+  std::array<int64_t, 6> pages{};
+  std::ifstream statm("/proc/self/statm");
+  for (int64_t& count : pages) statm >> count;
+  int64_t left = INT64_MAX;
+  for (const auto& [resource, used] : {std::pair(RLIMIT_AS, pages[0]), {RLIMIT_DATA, pages[5]}}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) continue;
+    left = std::min(left, static_cast<int64_t>(limit.rlim_cur) - used * sysconf(_SC_PAGESIZE));
+  }
+  return std::max<int64_t>(left, 0);
+}
+
+void spare_address_space() {
+  // It is only advice.
+  if (address_space_left() < INT64_MAX) static_cast<void>(mallopt(M_ARENA_MAX, 1));
 }
 
 }  // namespace riata

@@ -14,4 +14,11 @@ int64_t spare_host_memory(const fs::path& root = "/");
 // it is less.
 int64_t job_memory();
 
+// What ulimit -v and -d still let this process map.
+int64_t address_space_left();
+
+// Under such a limit, keeps malloc from reserving 64 MiB for each thread. Call it before any
+// starts.
+void spare_address_space();
+
 }  // namespace riata

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/places.h"
+#include "cluster/host_memory.h"
 
 namespace riata {
 namespace {
@@ -151,6 +152,7 @@ void end_job(int code) {
 
 int run_in_world(const std::function<void(const World&)>& work) {
   try {
+    spare_address_space();
     int thread_level = 0;
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &thread_level), "MPI_Init");
     const int code = run_and_report(work, thread_level);

@@ -168,11 +168,13 @@ std::vector<std::string> World::all_gather(const std::string& text) const {
 
 void World::together(const std::function<void()>& work) const {
   int code = 0;
+  bool lacks_memory = false;
   std::string message;
   try {
     work();
   } catch (const std::exception& error) {
     code = exit_code(error);
+    lacks_memory = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
     message = error.what();
   }
   if (waits_ == Waits::kNapping) static_cast<void>(meet_within(INFINITY));
@@ -180,6 +182,7 @@ void World::together(const std::function<void()>& work) const {
   if (first == size()) return;
   message = broadcast(std::move(message), first);
   if (any(rank() == first && code == kExitBadInput)) throw InputError("{}", message);
+  if (any(rank() == first && lacks_memory)) throw OutOfMemory("{}", message);
   throw Error("{}", message);
 }
 

@@ -1,14 +1,13 @@
 #include "data/corpus.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <map>
 
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/random.h"
+#include "data/token_columns.h"
 
 namespace riata {
 namespace {
@@ -59,28 +58,24 @@ Datum usual_message(const Datum& message, size_t number) {
   return Datum::object(std::move(keys), std::move(items));
 }
 
-// Rank 0 alone searches the folders, and tells the others what it found.
-std::vector<InputFile> list_files(const std::vector<std::string>& names, const World& world) {
-  using Facts = std::array<uint64_t, 5>;
-  std::string packed;
-  world.on_root([&] {
-    for (const InputFile& file : find_input_files(names)) {
-      const Facts facts{file.path.native().size(), static_cast<uint64_t>(file.format),
-                        static_cast<uint64_t>(file.compression), file.size, file.stamp};
-      packed.append(reinterpret_cast<const char*>(facts.data()), sizeof facts);
-      packed += file.path.native();
-    }
-  });
-  packed = world.broadcast(std::move(packed));
-  std::vector<InputFile> files;
-  for (size_t at = 0; at < packed.size();) {
-    Facts facts{};
-    at += packed.copy(reinterpret_cast<char*>(facts.data()), sizeof facts, at);
-    files.push_back({packed.substr(at, facts[0]), static_cast<FileFormat>(facts[1]),
-                     static_cast<Compression>(facts[2]), facts[3], facts[4]});
-    at += facts[0];
+// A table's cell holds a chat as JSON.
+Datum chat_or_text(const Datum& field) {
+  const std::string_view text = trim(field.as_string());
+  const auto has_key = [&](const std::string& quote) {
+    return text.find(quote + "role" + quote + ":") != std::string_view::npos ||
+           text.find(quote + "from" + quote + ":") != std::string_view::npos;
+  };
+  if (!text.starts_with('[') || !text.ends_with(']')) return field;
+  if (text.starts_with("[{'") && has_key("'")) {
+    throw BadRecord("the chat is written as Python prints it; write it with json.dumps");
   }
-  return files;
+  return has_key("\"") && trim(text.substr(1)).starts_with('{') ? from_json(text) : field;
+}
+
+bool is_yes_or_no(const Datum& value) {
+  const std::string word = lower_case(trim(to_text(value)));
+  return word == "true" || word == "false" || word == "0" || word == "1" || word == "0.0" ||
+         word == "1.0";
 }
 
 }  // namespace
@@ -109,8 +104,11 @@ RecordLayout::RecordLayout(const Options& options)
 
 std::vector<std::string> RecordLayout::columns() const {
   if (source_.empty() && target_.empty()) {
-    return {"text",   "prompt", "completion", "messages", "conversations",
-            "system", "tools",  "input_ids",  "labels",   "attention_mask"};
+    return {"text",          "prompt",         "completion",      "messages",
+            "conversations", "system",         "tools",           "input_ids",
+            "labels",        "attention_mask", "completion_mask", "assistant_masks",
+            "seq_lengths",   "position_ids",   "label",           "chosen",
+            "rejected"};
   }
   std::vector<std::string> names = source_.columns();
   for (const std::string& name : target_.columns()) names.push_back(name);
@@ -120,7 +118,7 @@ std::vector<std::string> RecordLayout::columns() const {
 }
 
 Datum RecordLayout::chat_field(const Record& record) const {
-  if (!text_field_.empty()) return record.fields.field(text_field_);
+  if (!text_field_.empty()) return chat_or_text(record.fields.field(text_field_));
   return list_field(record.fields, has(record, "messages") ? "messages" : "conversations");
 }
 
@@ -138,6 +136,30 @@ RecordLayout::Form RecordLayout::form_of(const Record& record) const {
                                                                                 : Form::kText;
 }
 
+bool RecordLayout::has_answer(const Record& record) const {
+  const Form form = form_of(record);
+  return form == Form::kTokens ? marks_answers(record.fields) : form != Form::kText;
+}
+
+bool RecordLayout::is_judged(const Record& record) const {
+  if (!source_.empty() || !target_.empty() || !record.fields.is_defined()) return false;
+  const bool is_ranked = has(record, "chosen") || has(record, "rejected");
+  if (!is_ranked && !has(record, "label")) return false;
+  const Form form = form_of(record);
+  if (is_ranked && form == Form::kText && !has(record, "text")) {
+    throw WrongKind(
+        "the record has a chosen and a rejected answer, and no task learns from preferences; to "
+        "learn the chosen ones alone, give --target-template '{{chosen}}' or --text-field chosen");
+  }
+  if (has_answer(record) && is_yes_or_no(record.fields.field("label"))) {
+    throw WrongKind(
+        "the record's label says whether its answer is good, as for KTO, and no task reads that. "
+        "Keep only the good answers and drop the column; if it means something else, name the "
+        "fields with --text-field or the templates");
+  }
+  return true;
+}
+
 void RecordLayout::fill_source(const Record& record, FilledText& out) const {
   if (!record.fields.is_defined() && !has_template_) {
     out.fields.push_back({out.text.size(), out.text.size() + record.text.size()});
@@ -145,7 +167,10 @@ void RecordLayout::fill_source(const Record& record, FilledText& out) const {
   } else if (!source_.empty()) {
     source_.fill(fields_of(record), out);
   } else {
-    const bool is_prompt = has(record, "prompt") && form_of(record) == Form::kPair;
+    // A null is an empty prompt.
+    const bool may_be_prompt = target_.empty() || record.fields.field("prompt").is_defined();
+    const bool is_prompt = form_of(record) == Form::kPair &&
+                           (has(record, "prompt") || (may_be_prompt && !has(record, "text")));
     (is_prompt ? prompt_ : text_).fill(fields_of(record), out);
   }
 }
@@ -168,23 +193,6 @@ Datum RecordLayout::messages(const Record& record) const {
                     Datum::object({"role", "content"}, {Datum::string("system"), system}));
   }
   return Datum::list(std::move(messages));
-}
-
-Corpus::Corpus(const Options& options, std::string_view option, const World& world)
-    : world_(world) {
-  if (options.given(option)) files_ = list_files(options.list(option), world);
-}
-
-uint64_t Corpus::bytes() const {
-  uint64_t total = 0;
-  for (const InputFile& file : files_) total += file.size;
-  return total;
-}
-
-uint64_t Corpus::stamp() const {
-  uint64_t stamp = 0;
-  for (const InputFile& file : files_) stamp = random_key(stamp, file.stamp, file.format);
-  return stamp;
 }
 
 std::string Corpus::fingerprint() const {
@@ -211,7 +219,7 @@ int64_t Corpus::read(const ReadOptions& options,
     });
     if (!world_.any(has_more)) break;
     const auto done = static_cast<double>(world_.sum(static_cast<int64_t>(reader.bytes_read())));
-    const auto total = static_cast<double>(bytes());
+    const auto total = static_cast<double>(total_bytes(files_));
     const double seconds = seconds_since(start);
     log::info("read {:.0f}% of {}, {} left", 100 * done / total, log::bytes(total),
               done > 0 ? log::duration(seconds * (total - done) / done) : "some time");
@@ -219,22 +227,21 @@ int64_t Corpus::read(const ReadOptions& options,
   const int64_t skipped = world_.sum(reader.skipped());
   if (skipped > 0) {
     const auto first = world_.min(reader.skipped() > 0 ? world_.rank() : world_.size());
-    log::warning("skipped {} bad record{}; the first is {}", log::count(skipped),
-                 skipped == 1 ? "" : "s",
-                 world_.broadcast(reader.first_skipped(), static_cast<int>(first)));
+    log::loss("skipped {} bad record{}; the first is {}", log::count(skipped),
+              skipped == 1 ? "" : "s",
+              world_.broadcast(reader.first_skipped(), static_cast<int>(first)));
   }
   return skipped;
 }
 
-void for_each_text(const Options& options, const World& world,
+void for_each_text(const Corpus& corpus, const Options& options,
                    const std::function<void(std::string_view)>& use) {
   using Form = RecordLayout::Form;
   const RecordLayout layout(options);
-  if (!options.given("train_file")) throw InputError("--train-file is needed: the text to read");
   const ReadOptions reading{.columns = layout.columns(),
                             .passages = !layout.has_template(),
                             .skip_bad_records = options.flag("skip_bad_records")};
-  Corpus(options, "train_file", world).read(reading, [&](const Record& record) {
+  corpus.read(reading, [&](const Record& record) {
     const Form form = layout.form_of(record);
     if (form == Form::kChat) {
       const Datum messages = layout.messages(record);
@@ -248,10 +255,6 @@ void for_each_text(const Options& options, const World& world,
     use(source.text);
     if (form == Form::kPair) use(target.text);
   });
-}
-
-std::string corpus_fingerprint(const Options& options, const World& world) {
-  return Corpus(options, "train_file", world).fingerprint();
 }
 
 }  // namespace riata

@@ -30,6 +30,11 @@ class RecordLayout {
   // The fields that may be read.
   [[nodiscard]] std::vector<std::string> columns() const;
   [[nodiscard]] bool has_template() const { return has_template_; }
+  // Whether it has a prompt and an answer, in any form.
+  [[nodiscard]] bool has_answer(const Record& record) const;
+  // Whether it has a label, or a chosen and a rejected answer, which no task reads. Throws
+  // WrongKind where passing them over would teach the wrong thing.
+  [[nodiscard]] bool is_judged(const Record& record) const;
 
   // Each appends to `out`, and throws BadRecord for a missing field.
   void fill_source(const Record& record, FilledText& out) const;
@@ -52,16 +57,12 @@ class RecordLayout {
 // A field that should hold a list. In CSV that is a cell with JSON in it.
 Datum list_field(const Datum& record, std::string_view name);
 
-// The files that one option names. Every method is collective.
+// Some files, the same on every rank. Every method is collective.
 class Corpus {
  public:
-  // Empty if the option isn't given.
-  Corpus(const Options& options, std::string_view option, const World& world);
+  Corpus(std::vector<InputFile> files, const World& world)
+      : world_(world), files_(std::move(files)) {}
 
-  [[nodiscard]] const std::vector<InputFile>& files() const { return files_; }
-  [[nodiscard]] uint64_t bytes() const;
-  // Changes whenever a file is touched. Reads nothing.
-  [[nodiscard]] uint64_t stamp() const;
   // A hash, in hex, of the files' formats and contents, wherever they lie.
   [[nodiscard]] std::string fingerprint() const;
 
@@ -74,11 +75,8 @@ class Corpus {
   std::vector<InputFile> files_;
 };
 
-// Calls `use` with this rank's share of the texts in --train-file. Collective.
-void for_each_text(const Options& options, const World& world,
+// Calls `use` with this rank's share of the texts. Collective.
+void for_each_text(const Corpus& corpus, const Options& options,
                    const std::function<void(std::string_view)>& use);
-
-// The fingerprint of --train-file. Collective.
-std::string corpus_fingerprint(const Options& options, const World& world);
 
 }  // namespace riata

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "data/h5.h"
-#include "text/templates/datum.h"
+#include "data/checksums.h"
+#include "data/dataset_attributes.h"
 
 namespace riata {
 namespace {
@@ -22,29 +22,6 @@ File open_existing(const fs::path& path) {
                    file.path().string(), reason);
 }
 
-DatasetInfo read_info(const h5::Handle& file, const fs::path& path) {
-  if (const int64_t version = h5::read_integer(file, "format_version"); version > kDatasetVersion) {
-    throw NewerDataset(
-        "{} has format version {}, and this release reads up to {}; upgrade Riata, or make the "
-        "dataset again with --overwrite",
-        path.string(), version, kDatasetVersion);
-  }
-  if (!h5::has_attribute(file, "complete") || h5::read_integer(file, "complete") != 1) {
-    throw Error("it is not marked complete");
-  }
-  const std::optional<Task> task = find_task(h5::read_text(file, "task"));
-  if (!task) throw Error("its task is unknown");
-  DatasetInfo info{.task = *task,
-                   .tokenizer_fingerprint = h5::read_text(file, "tokenizer_fingerprint"),
-                   .fingerprint = h5::read_text(file, "fingerprint"),
-                   .max_token_id = static_cast<int32_t>(h5::read_integer(file, "max_token_id")),
-                   .longest_example = h5::read_integer(file, "longest_example"),
-                   .inputs_stamp = h5::read_text(file, "inputs_stamp")};
-  const Datum settings = from_json(h5::read_text(file, "settings"));
-  for (const std::string& name : settings.keys()) info.settings[name] = to_text(settings[name]);
-  return info;
-}
-
 }  // namespace
 
 std::string_view task_name(Task task) { return kTaskNames.at(static_cast<size_t>(task)); }
@@ -60,7 +37,12 @@ Dataset::Dataset(const fs::path& path) : file_(open_existing(path)) {
   try {
     const h5::Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, h5::unlocked_access().get()),
                           H5Fclose, "opening it");
-    info_ = read_info(file, path);
+    version_ = h5::read_integer(file, "format_version");
+    if (version_ > kDatasetVersion) {
+      throw NewerDataset("{} has format version {}, and this release reads up to {}; upgrade Riata",
+                         path.string(), version_, kDatasetVersion);
+    }
+    info_ = read_info(file, version_);
     for (const Split split : {Split::kTrain, Split::kEval}) {
       const auto find = [&](std::string_view array, hid_t type) {
         const std::string name = fmt::format("{}/{}", split_name(split), array);
@@ -77,12 +59,20 @@ Dataset::Dataset(const fs::path& path) : file_(open_existing(path)) {
       found.tokens = find("tokens", H5T_NATIVE_INT32);
       found.offsets = find("offsets", H5T_NATIVE_INT64);
       if (found.offsets.size == 0) throw Error("it has no offsets");
+      const auto find_checksums = [&](std::string_view array) {
+        if (version_ == 1) return Array();
+        const Array sums = find(array, H5T_NATIVE_UINT64);
+        if (sums.size != found.offsets.size - 1) throw Error("{} has the wrong size", array);
+        return sums;
+      };
+      found.checksums = find_checksums("checksums");
       if (!has_targets(info_.task)) continue;
       found.is_target = find("is_target", H5T_NATIVE_UINT8);
       if (found.is_target.size != found.tokens.size) throw Error("is_target has the wrong size");
       if (split != Split::kEval) continue;
       found.references = find("references", H5T_NATIVE_UINT8);
       found.reference_offsets = find("reference_offsets", H5T_NATIVE_INT64);
+      found.reference_checksums = find_checksums("reference_checksums");
     }
   } catch (const NewerDataset&) {
     throw;
@@ -108,6 +98,18 @@ std::array<int64_t, 2> Dataset::locate(const Array& offsets, const Array& data,
   return {ends[0], ends[1] - ends[0]};
 }
 
+template <typename T>
+std::vector<T> Dataset::elements(const Array& array, int64_t first, int64_t count) const {
+  std::vector<T> values(count);
+  file_.read_at(array.start + first * sizeof(T), values.data(), count * sizeof(T));
+  return values;
+}
+
+void Dataset::require_checksum(const Array& checksums, int64_t index, uint64_t sum) const {
+  if (version_ == 1 || elements<uint64_t>(checksums, index, 1).front() == sum) return;
+  refuse_damaged(file_, fmt::format("example {} fails its checksum", index));
+}
+
 int64_t Dataset::length(Split split, int64_t index) const {
   const int64_t count = locate(arrays(split).offsets, arrays(split).tokens, index)[1];
   if (count == 0 || count > info_.longest_example) refuse_damaged(file_, "its offsets are wrong");
@@ -123,18 +125,63 @@ void Dataset::read(Split split, int64_t index, Example& example) const {
   const auto is_valid = [&](int32_t id) { return id >= 0 && id <= info_.max_token_id; };
   if (!std::ranges::all_of(example.tokens, is_valid)) refuse_damaged(file_, "an id is too large");
   example.is_target.assign(count, 1);
+  uint64_t sum = checksum_of_tokens(example.tokens);
   if (has_targets(info_.task)) {
     file_.read_at(stored.is_target.start + first, example.is_target.data(), count);
+    sum += checksum_of_bytes(example.is_target);
   }
+  require_checksum(stored.checksums, index, sum);
 }
 
 std::string Dataset::reference(int64_t index) const {
   if (!has_targets(info_.task)) return "";
   const Arrays& stored = arrays(Split::kEval);
   const auto [first, count] = locate(stored.reference_offsets, stored.references, index);
-  std::string text(count, '\0');
-  file_.read_at(stored.references.start + first, text.data(), text.size());
-  return text;
+  const std::vector<uint8_t> text = elements<uint8_t>(stored.references, first, count);
+  require_checksum(stored.reference_checksums, index, checksum_of_bytes(text));
+  return {text.begin(), text.end()};
+}
+
+void Dataset::verify(Split split, int64_t first, int64_t count) const {
+  const Arrays& stored = arrays(split);
+  const auto offsets = elements<int64_t>(stored.offsets, first, count + 1);
+  const int64_t total = offsets.back() - offsets.front();
+  if (!std::ranges::is_sorted(offsets) || offsets.front() < 0 ||
+      offsets.back() > stored.tokens.size || total > count * info_.longest_example) {
+    refuse_damaged(file_, "its offsets are wrong");
+  }
+  const auto tokens = elements<int32_t>(stored.tokens, offsets.front(), total);
+  const bool has_flags = has_targets(info_.task);
+  const auto flags = elements<uint8_t>(stored.is_target, offsets.front(), has_flags ? total : 0);
+  const auto sums = elements<uint64_t>(stored.checksums, first, count);
+  for (int64_t i = 0; i < count; ++i) {
+    const auto part = [&](const auto& all) {
+      return std::span(all).subspan(offsets[i] - offsets.front(), offsets[i + 1] - offsets[i]);
+    };
+    const uint64_t sum =
+        checksum_of_tokens(part(tokens)) + (has_flags ? checksum_of_bytes(part(flags)) : 0);
+    if (sum != sums[i] || part(tokens).empty()) refuse_damaged(file_, "a checksum fails");
+    if (split == Split::kEval) static_cast<void>(reference(first + i));
+  }
+}
+
+bool Dataset::is_whole(Portion part) const {
+  if (version_ == 1) return true;
+  const int64_t at_once = std::max<int64_t>((1 << 22) / (info_.longest_example + 4), 1);
+  try {
+    for (const Split split : {Split::kTrain, Split::kEval}) {
+      const auto bound = [&](int index) {
+        return static_cast<int64_t>(scaled(size(split), index, part.count));
+      };
+      const int64_t end = bound(part.index + 1);
+      for (int64_t first = bound(part.index); first < end; first += at_once) {
+        verify(split, first, std::min(at_once, end - first));
+      }
+    }
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 fs::path dataset_path(const Options& options) {

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "data/input_files.h"
 #include "options/options.h"
 
 namespace riata {
@@ -27,7 +28,9 @@ enum class Split { kTrain, kEval };
 #pragma GCC diagnostic pop
 constexpr const char* split_name(Split split) { return split == Split::kTrain ? "train" : "eval"; }
 
-inline constexpr int64_t kDatasetVersion = 1;
+inline constexpr int64_t kDatasetVersion = 2;
+// Starts a setting that was too long to store.
+inline constexpr const char* kShortenedSetting = "a text with the hash ";
 
 struct Example {
   std::vector<int32_t> tokens;
@@ -46,6 +49,7 @@ struct DatasetInfo {
   // What it was made from, by which riata-preprocess knows that its work is done.
   Settings settings;         // options, and hashes of the input files' contents
   std::string inputs_stamp;  // a hash of the input files' sizes and times
+  std::vector<std::string> losses;
 };
 
 // Refused by name, and never taken for a damaged file that may be replaced.
@@ -61,16 +65,20 @@ class Dataset {
   explicit Dataset(const fs::path& path);
 
   [[nodiscard]] const DatasetInfo& info() const { return info_; }
+  // Version 1 has no checksums.
+  [[nodiscard]] int64_t version() const { return version_; }
 
   // The number of examples, which may be 0.
   [[nodiscard]] int64_t size(Split split) const;
   [[nodiscard]] int64_t total_tokens(Split split) const;
   // The tokens in an example, from one small read.
   [[nodiscard]] int64_t length(Split split, int64_t index) const;
-  // Replaces the contents of `example`.
+  // Replaces the contents of `example`. Throws InputError if it fails its checksum.
   void read(Split split, int64_t index, Example& example) const;
   // The original text of a held-out example's target; empty for causal and mlm.
   [[nodiscard]] std::string reference(int64_t index) const;
+  // Reads a part of all the examples, and says whether they pass their checksums.
+  [[nodiscard]] bool is_whole(Portion part) const;
 
  private:
   // An array's place in the file, in bytes, and its number of elements.
@@ -79,7 +87,7 @@ class Dataset {
     int64_t size = 0;
   };
   struct Arrays {
-    Array tokens, offsets, is_target, references, reference_offsets;
+    Array tokens, offsets, is_target, checksums, references, reference_offsets, reference_checksums;
   };
 
   [[nodiscard]] const Arrays& arrays(Split split) const {
@@ -88,8 +96,13 @@ class Dataset {
   // The first element and the number of elements that `offsets` give an example within `data`.
   [[nodiscard]] std::array<int64_t, 2> locate(const Array& offsets, const Array& data,
                                               int64_t index) const;
+  template <typename T>
+  [[nodiscard]] std::vector<T> elements(const Array& array, int64_t first, int64_t count) const;
+  void require_checksum(const Array& checksums, int64_t index, uint64_t sum) const;
+  void verify(Split split, int64_t first, int64_t count) const;
 
   File file_;
+  int64_t version_ = 0;
   DatasetInfo info_;
   std::array<Arrays, 2> splits_;
 };

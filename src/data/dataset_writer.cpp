@@ -1,16 +1,24 @@
 #include "data/dataset_writer.h"
 
+#include <fcntl.h>
+
+#include <cerrno>
 #include <chrono>
 #include <cmath>
 #include <numeric>
 #include <optional>
 #include <random>
+#include <thread>
 
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/random.h"
-#include "data/h5.h"
+#include "cluster/session.h"
+#include "data/array_writer.h"
+#include "data/dataset_attributes.h"
+#include "data/example_sums.h"
 #include "data/input_files.h"
-#include "text/templates/datum.h"
+#include "text/utf8.h"
 
 namespace riata {
 namespace {
@@ -20,14 +28,10 @@ struct Fragment {
   Split split = Split::kTrain;
   ExampleSize size;
   int64_t example_length = 0;
-  bool opens = true;
+  int64_t first = 0;  // the place in the block
   bool closes = true;
-};
 
-// How many elements of an array the lower ranks hold, and all ranks.
-struct Place {
-  int64_t first = 0;
-  int64_t total = 0;
+  [[nodiscard]] bool opens() const { return first == 0; }
 };
 
 Place place_of(int64_t own, const World& world) {
@@ -78,7 +82,7 @@ class Fragments {
       use(Fragment{split_of(block),
                    {static_cast<uint32_t>(count)},
                    end - begin + wrapping_,
-                   at == begin,
+                   at - begin,
                    at + count == end});
       at += count;
     }
@@ -96,75 +100,6 @@ class Fragments {
   Place place_;
   Blocks blocks_;
   HeldOut held_out_;
-};
-
-// One array of the file, and this rank's place in it. Each rank writes its own stretch, alone.
-template <typename T>
-class ArrayWriter {
- public:
-  // Collective.
-  ArrayWriter(const h5::Handle& group, const char* name, hid_t type, Place place)
-      : name_(name),
-        type_(type),
-        next_(place.first),
-        space_(make_space(place.total)),
-        data_(H5Dcreate2(group.get(), name, type, space_.get(), H5P_DEFAULT, unfilled().get(),
-                         H5P_DEFAULT),
-              H5Dclose, name) {}
-
-  // Room for `count` more elements, to be filled before the next call.
-  std::span<T> extend(size_t count) {
-    if (buffer_.size() * sizeof(T) >= kBufferBytes) flush();
-    buffer_.resize(buffer_.size() + count);
-    return std::span(buffer_).last(count);
-  }
-  void append(std::span<const T> values) {
-    std::ranges::copy(values, extend(values.size()).begin());
-  }
-  [[nodiscard]] int64_t end() const { return next_ + std::ssize(buffer_); }
-
-  // Returns a sum over the elements and their places, which doesn't depend on who wrote which.
-  uint64_t finish() {
-    flush();
-    return hash_;
-  }
-
- private:
-  static constexpr size_t kBufferBytes = size_t{2} << 20;
-
-  static h5::Handle make_space(hsize_t size) {
-    return {H5Screate_simple(1, &size, nullptr), H5Sclose, "describing an array"};
-  }
-
-  static h5::Handle unfilled() {
-    h5::Handle creation(H5Pcreate(H5P_DATASET_CREATE), H5Pclose, "making array properties");
-    h5::check(H5Pset_fill_time(creation.get(), H5D_FILL_TIME_NEVER), "turning filling off");
-    return creation;
-  }
-
-  void flush() {
-    if (buffer_.empty()) return;
-    const hsize_t first = next_;
-    const hsize_t count = buffer_.size();
-    h5::check(H5Sselect_hyperslab(space_.get(), H5S_SELECT_SET, &first, nullptr, &count, nullptr),
-              name_);
-    h5::check(H5Dwrite(data_.get(), type_, make_space(count).get(), space_.get(), H5P_DEFAULT,
-                       buffer_.data()),
-              name_);
-    for (const T value : buffer_) {
-      hash_ += scramble(static_cast<uint64_t>(next_++) * 0xd1342543de82ef95 +
-                        static_cast<uint64_t>(value));
-    }
-    buffer_.clear();
-  }
-
-  const char* name_;
-  hid_t type_;
-  int64_t next_;
-  h5::Handle space_;
-  h5::Handle data_;
-  std::vector<T> buffer_;
-  uint64_t hash_ = 0;
 };
 
 // The sizes of what one rank puts into one split.
@@ -186,7 +121,8 @@ class SplitWriter {
         token_place_(place_of(load.tokens, world)),
         offset_place_(place_of(load.examples + (world.is_root() ? 1 : 0), world)),
         tokens_(group_, "tokens", H5T_NATIVE_INT32, token_place_),
-        offsets_(group_, "offsets", H5T_NATIVE_INT64, offset_place_) {
+        offsets_(group_, "offsets", H5T_NATIVE_INT64, offset_place_),
+        checksums_(group_, "checksums", H5T_NATIVE_UINT64, place_of(load.examples, world)) {
     if (world.is_root()) offsets_.extend(1)[0] = 0;
     if (!has_targets(plan.info.task)) return;
     is_target_.emplace(group_, "is_target", H5T_NATIVE_UINT8, token_place_);
@@ -194,24 +130,36 @@ class SplitWriter {
     references_.emplace(group_, "references", H5T_NATIVE_UINT8,
                         place_of(load.reference_bytes, world));
     reference_offsets_.emplace(group_, "reference_offsets", H5T_NATIVE_INT64, offset_place_);
+    reference_checksums_.emplace(group_, "reference_checksums", H5T_NATIVE_UINT64,
+                                 place_of(load.examples, world));
     if (world.is_root()) reference_offsets_->extend(1)[0] = 0;
   }
 
-  void copy(const Fragment& fragment, ScratchFile& from) {
-    if (fragment.opens) tokens_.append(plan_.block_prefix);
+  // Returns the fragment's part of its example's checksum.
+  uint64_t copy(const Fragment& fragment, ScratchFile& from) {
+    if (fragment.opens()) tokens_.append(plan_.block_prefix);
     const std::span<int32_t> ids = tokens_.extend(fragment.size.tokens);
     from.read(ids);
     for (const int32_t id : ids) max_token_id_ = std::max(max_token_id_, id);
-    if (!fragment.closes) return;
+    if (plan_.unknown_id) summary_.unknown += std::ranges::count(ids, *plan_.unknown_id);
+    const int64_t first = std::ssize(plan_.block_prefix) + fragment.first;
+    uint64_t sum = checksum_of_tokens(ids, first);
+    if (!fragment.closes) return sum;
+    sum += checksum_of_tokens(plan_.block_prefix) +
+           checksum_of_tokens(plan_.block_suffix, first + fragment.size.tokens);
     tokens_.append(plan_.block_suffix);
     offsets_.extend(1)[0] = tokens_.end();
     auto& by_length = summary_.examples_by_length;
     by_length.resize(std::max<size_t>(by_length.size(), fragment.example_length + 1));
     ++by_length[fragment.example_length];
-    if (is_target_) copy_targets(fragment.size, from);
+    return is_target_ ? sum + copy_targets(fragment.size, from) : sum;
   }
 
+  void add_checksum(uint64_t sum) { checksums_.extend(1)[0] = sum; }
+
   void flush() {
+    checksums_.finish();
+    if (reference_checksums_) reference_checksums_->finish();
     hashes_ = {tokens_.finish(), offsets_.finish(), is_target_ ? is_target_->finish() : 0,
                references_ ? references_->finish() : 0,
                reference_offsets_ ? reference_offsets_->finish() : 0};
@@ -228,6 +176,7 @@ class SplitWriter {
     by_length.resize(std::max<int64_t>(world_.max(std::ssize(by_length)), 1));
     world_.sum(by_length);
     summary_.targets = world_.sum(summary_.targets);
+    summary_.unknown = world_.sum(summary_.unknown);
     info.longest_example = std::max<int64_t>(info.longest_example, std::ssize(by_length) - 1);
     info.max_token_id =
         std::max(info.max_token_id, static_cast<int32_t>(world_.max(max_token_id_)));
@@ -235,17 +184,20 @@ class SplitWriter {
   }
 
  private:
-  void copy_targets(ExampleSize size, ScratchFile& from) {
+  uint64_t copy_targets(ExampleSize size, ScratchFile& from) {
     const std::span<uint8_t> flags = is_target_->extend(size.tokens);
     from.read(flags);
     summary_.targets += std::ranges::count(flags, 1);
     if (references_) {
-      from.read(references_->extend(size.reference_bytes));
+      const std::span<uint8_t> reference = references_->extend(size.reference_bytes);
+      from.read(reference);
+      reference_checksums_->extend(1)[0] = checksum_of_bytes(reference);
       reference_offsets_->extend(1)[0] = references_->end();
     } else {
       unused_reference_.resize(size.reference_bytes);
       from.read(std::span(unused_reference_));
     }
+    return checksum_of_bytes(flags);
   }
 
   const DatasetPlan& plan_;
@@ -255,30 +207,90 @@ class SplitWriter {
   Place offset_place_;
   ArrayWriter<int32_t> tokens_;
   ArrayWriter<int64_t> offsets_;
+  ArrayWriter<uint64_t> checksums_;
   std::optional<ArrayWriter<uint8_t>> is_target_;
   std::optional<ArrayWriter<uint8_t>> references_;
   std::optional<ArrayWriter<int64_t>> reference_offsets_;
+  std::optional<ArrayWriter<uint64_t>> reference_checksums_;
   std::string unused_reference_;
   std::array<uint64_t, 5> hashes_{};
   SplitSummary summary_;
   int32_t max_token_id_ = 0;
 };
 
-void write_info(const h5::Handle& file, const DatasetInfo& info) {
-  std::vector<std::string> names;
-  std::vector<Datum> values;
-  for (const auto& [name, value] : info.settings) {
-    names.push_back(name);
-    values.push_back(Datum::string(value));
+// Collective. A disk that fills later would fail inside HDF5's collectives.
+void reserve(const fs::path& path, const std::array<Load, 2>& loads, Task task,
+             const World& world) {
+  constexpr int64_t kMetadataBytes = 64 << 10;
+  const Load& eval = loads[1];
+  const int64_t own = (loads[0].tokens + eval.tokens) * (has_targets(task) ? 5 : 4) +
+                      16 * (loads[0].examples + 2 * eval.examples) + eval.reference_bytes;
+  const int64_t bytes = world.sum(own) + kMetadataBytes;
+  world.on_root([&] {
+    const File file(path, File::Mode::kUpdate);
+    // Not every file system can reserve.
+    if (fallocate(file.descriptor(), FALLOC_FL_KEEP_SIZE, 0, bytes) == 0) return;
+    if (errno != ENOSPC && errno != EDQUOT) return;
+    throw Error("no space for its {}", log::bytes(static_cast<double>(bytes)));
+  });
+}
+
+// After a failed write HDF5 may never close the file, since its ranks no longer make the same
+// calls. So the job ends without unwinding. A lower rank that failed too speaks first.
+template <typename Work>
+void or_end_job(const fs::path& partial, const World& world, const Work& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (!world.is_root()) std::this_thread::sleep_for(std::chrono::seconds(5));
+    std::error_code ignored;
+    fs::remove(partial, ignored);
+    log::write_error(fmt::format("cannot write {} ({}); check the free space and quota",
+                                 partial.string(), error.what()));
+    end_job();
   }
-  h5::write_attribute(file, "task", task_name(info.task));
-  h5::write_attribute(file, "tokenizer_fingerprint", info.tokenizer_fingerprint);
-  h5::write_attribute(file, "fingerprint", info.fingerprint);
-  h5::write_attribute(file, "max_token_id", info.max_token_id);
-  h5::write_attribute(file, "longest_example", info.longest_example);
-  h5::write_attribute(file, "settings", to_json(Datum::object(names, values)));
-  h5::write_attribute(file, "inputs_stamp", info.inputs_stamp);
-  h5::write_attribute(file, "complete", 1);
+}
+
+// Collective.
+void copy_examples(const std::array<Fragments, 2>& sources, std::array<SplitWriter, 2>& writers,
+                   ExampleSums& sums, const World& world) {
+  const auto writer = [&](Split split) -> SplitWriter& {
+    return writers.at(static_cast<size_t>(split));
+  };
+  for (const Fragments& source : sources) {
+    world.together([&] {
+      source.contents().rewind();
+      source.for_each([&](const Fragment& fragment) {
+        sums.add(writer(fragment.split).copy(fragment, source.contents()));
+        if (fragment.closes) sums.close(fragment.split);
+      });
+    });
+    sums.join_ranks(world);
+  }
+  world.together([&] {
+    sums.for_each([&](Split split, uint64_t sum) { writer(split).add_checksum(sum); });
+    for (SplitWriter& each : writers) each.flush();
+  });
+}
+
+// Collective. Rank 0's, with those that only the whole dataset shows.
+std::vector<std::string> all_losses(const std::array<SplitSummary, 2>& summaries, ExampleSums& sums,
+                                    const World& world) {
+  if (const int64_t unknown = summaries[0].unknown + summaries[1].unknown; unknown > 0) {
+    log::loss("{} of {} tokens are the unknown token, since the tokenizer can't spell that text",
+              log::count(unknown), log::count(summaries[0].tokens() + summaries[1].tokens()));
+  }
+  if (const int64_t twins = sums.count_held_out_in_training(world); twins > 0) {
+    log::loss("{} held-out example{} also in the training data, which flatters the scores",
+              log::count(twins), twins == 1 ? " is" : "s are");
+  }
+  constexpr size_t kLongest = 2000;
+  std::vector<std::string> losses = log::losses();
+  losses.resize(world.max(world.is_root() ? std::ssize(losses) : 0));
+  for (std::string& loss : losses) {
+    loss = replace_invalid_utf8(world.broadcast(loss.substr(0, kLongest)));
+  }
+  return losses;
 }
 
 std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetPlan& plan,
@@ -290,18 +302,22 @@ std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetPlan& 
       source.for_each([&](const Fragment& fragment) {
         Load& load = loads.at(static_cast<size_t>(fragment.split));
         load.examples += fragment.closes ? 1 : 0;
-        load.tokens += fragment.size.tokens + (fragment.opens ? std::ssize(plan.block_prefix) : 0) +
+        load.tokens += fragment.size.tokens +
+                       (fragment.opens() ? std::ssize(plan.block_prefix) : 0) +
                        (fragment.closes ? std::ssize(plan.block_suffix) : 0);
         load.reference_bytes += fragment.size.reference_bytes;
       });
     }
   });
 
+  reserve(path, loads, plan.info.task, world);
   h5::silence();
   const h5::Handle access = h5::unlocked_access();
   h5::check(H5Pset_fapl_mpio(access.get(), world.communicator(), MPI_INFO_NULL), "choosing MPI-IO");
   h5::Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get()), H5Fclose,
                   "creating the file");
+  // Creating the file has given the room back.
+  or_end_job(path, world, [&] { reserve(path, loads, plan.info.task, world); });
   h5::write_attribute(file, "format_version", kDatasetVersion);
   DatasetInfo info = plan.info;
   for (const int32_t id : plan.block_prefix) info.max_token_id = std::max(info.max_token_id, id);
@@ -310,24 +326,20 @@ std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetPlan& 
   {
     std::array writers{SplitWriter(file, Split::kTrain, plan, loads[0], world),
                        SplitWriter(file, Split::kEval, plan, loads[1], world)};
-    world.together([&] {
-      for (const Fragments& source : sources) {
-        source.contents().rewind();
-        source.for_each([&](const Fragment& fragment) {
-          writers.at(static_cast<size_t>(fragment.split)).copy(fragment, source.contents());
-        });
-      }
-      for (SplitWriter& writer : writers) writer.flush();
-    });
+    ExampleSums sums(fs::absolute(path).parent_path());
+    or_end_job(path, world, [&] { copy_examples(sources, writers, sums, world); });
     Hasher fingerprint;
     fingerprint.add_text(task_name(info.task));
     summaries = {writers[0].summarise(info, fingerprint), writers[1].summarise(info, fingerprint)};
     info.fingerprint = to_hex(fingerprint.value());
+    info.losses = all_losses(summaries, sums, world);
   }
-  // Every rank's arrays reach the disk before the mark that they are complete.
-  h5::check(H5Fflush(file.get(), H5F_SCOPE_GLOBAL), "flushing the file");
-  write_info(file, info);
-  file.close();
+  or_end_job(path, world, [&] {
+    // Every rank's arrays reach the disk before the mark that they are complete.
+    h5::check(H5Fflush(file.get(), H5F_SCOPE_GLOBAL), "flushing the file");
+    write_info(file, info);
+    file.close();
+  });
   return summaries;
 }
 
@@ -349,6 +361,12 @@ fs::path create_partial(const fs::path& path) {
 }
 
 }  // namespace
+
+int64_t SplitSummary::tokens() const {
+  int64_t total = 0;
+  for (int64_t length = 0; const int64_t count : examples_by_length) total += count * length++;
+  return total;
+}
 
 bool HeldOut::contains(int64_t example) const {
   if (count == 0) return false;

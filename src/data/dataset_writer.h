@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "cluster/world.h"
@@ -30,11 +31,15 @@ struct DatasetPlan {
   // between the prefix and the suffix.
   int64_t block_width = 0;
   std::vector<int32_t> block_prefix, block_suffix;
+  std::optional<int32_t> unknown_id;  // to be counted
 };
 
 struct SplitSummary {
   std::vector<int64_t> examples_by_length;
   int64_t targets = 0;
+  int64_t unknown = 0;
+
+  [[nodiscard]] int64_t tokens() const;
 };
 
 // Collective. The file takes its name only once it is complete.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "options/model_head.h"
+
 namespace riata {
 namespace {
 
@@ -39,20 +41,13 @@ std::optional<int64_t> position_limit(const Datum& config) {
 }
 
 bool first_record_has_answer(const RecordLayout& layout, const std::vector<InputFile>& files) {
-  using Form = RecordLayout::Form;
   // Plain text has no answers, and a bad record is reported when all of them are read.
   if (files.empty() || files.front().format == FileFormat::kText) return false;
   constexpr int64_t kFirstBytes = int64_t{16} << 20;
-  uint64_t total = 0;
-  for (const InputFile& file : files) total += file.size;
-  const Portion first_part{0, static_cast<int>(total / kFirstBytes + 1)};
+  const Portion first_part{0, static_cast<int>(total_bytes(files) / kFirstBytes + 1)};
   RecordReader reader(files, first_part, {.columns = layout.columns(), .skip_bad_records = true});
   bool has_answer = false;
-  reader.read_next([&](const Record& record) {
-    const Form form = layout.form_of(record);
-    has_answer =
-        form == Form::kTokens ? list_field(record.fields, "labels").is_list() : form != Form::kText;
-  });
+  reader.read_next([&](const Record& record) { has_answer = layout.has_answer(record); });
   return has_answer;
 }
 
@@ -74,8 +69,10 @@ Task choose_task(const Options& options, const Datum& config, const RecordLayout
 ExampleRules choose_rules(const Options& options, const RecordLayout& layout,
                           const std::vector<InputFile>& files) {
   const Datum config = read_config(options);
+  for (const Datum& name : config["architectures"].items()) require_language_head(name.as_string());
   ExampleRules rules{.task = choose_task(options, config, layout, files),
-                     .concatenate = options.flag("concatenate")};
+                     .concatenate = options.flag("concatenate"),
+                     .is_guessed = !options.given("task")};
   const std::optional<int64_t> limit = position_limit(config);
   rules.max_length = options.given("max_length")
                          ? options.integer("max_length")

@@ -11,6 +11,7 @@ struct ExampleRules {
   size_t max_length = 0;
   size_t max_target_length = 0;
   bool concatenate = false;
+  bool is_guessed = false;  // the task, from the first record; the others must bear it out
 };
 
 // Throws InputError for options that don't go together, or don't suit the model.

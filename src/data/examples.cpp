@@ -11,8 +11,6 @@ namespace {
 using Form = RecordLayout::Form;
 using Ids = std::span<const int32_t>;
 
-constexpr int32_t kNoLabel = -100;
-
 void append(std::vector<int32_t>& ids, Ids more) {
   ids.insert(ids.end(), more.begin(), more.end());
 }
@@ -24,6 +22,11 @@ bool starts_with(Ids ids, Ids start) {
 }
 bool ends_with(Ids ids, Ids end) {
   return ids.size() >= end.size() && std::ranges::equal(ids.last(end.size()), end);
+}
+
+void strip_ends(std::vector<int32_t>& ids, Ids start, Ids end) {
+  if (ends_with(ids, end)) ids.resize(ids.size() - end.size());
+  if (starts_with(ids, start)) ids.erase(ids.begin(), ids.begin() + std::ssize(start));
 }
 
 size_t sum(std::span<const size_t> values) {
@@ -82,8 +85,17 @@ void ExampleMaker::add(const Record& record) {
   text_.fields.clear();
   ids_.clear();
   const Form form = layout_.form_of(record);
+  const bool is_judged = layout_.is_judged(record);
+  if (rules_.is_guessed && rules_.task == Task::kCausal && form != Form::kTokens &&
+      form != Form::kText) {
+    throw WrongKind(
+        "this record has an answer and the first has none, so they suit different tasks. Train "
+        "on each kind apart, or give --task causal to learn every token of both");
+  }
   if (form == Form::kTokens) {
-    add_tokens(record);
+    for (TokenRow& row : read_token_rows(record.fields, rules_.task, tokenizer_.vocab_size())) {
+      add_tokens(std::move(row));
+    }
   } else if (form == Form::kChat) {
     add_chat(record);
   } else if (rules_.concatenate && !record.fields.is_defined() && !layout_.has_template()) {
@@ -102,13 +114,28 @@ void ExampleMaker::add(const Record& record) {
     add_translation(record);
   }
   if (!record.continues) ++tally_.records;
+  if (is_judged) ++tally_.judged;
+}
+
+// A chat template ends its last turn with EOS and a newline.
+bool ExampleMaker::is_closed(std::string_view text) const {
+  return ends_with(ids_, closing_) || (closing_.size() == 1 && trim(text).size() < text.size() &&
+                                       trim(text).ends_with(tokenizer_.token(closing_.front())) &&
+                                       std::ranges::count(ids_, closing_.front()) > 0);
 }
 
 void ExampleMaker::add_text(const Record& record, bool with_target) {
   layout_.fill_source(record, text_);
   if (with_target) layout_.fill_target(record, text_);
   if (!is_empty(text_)) tokenizer_.encode(text_.text, SpecialTokens::kWithout, ids_);
-  add_document(/*add_ends=*/true);
+  if (!ids_.empty() && rules_.task == Task::kCausal) {
+    if (!is_closed(text_.text)) append(ids_, closing_);
+    if (!starts_with(ids_, tokenizer_.prefix())) prepend(ids_, tokenizer_.prefix());
+  } else if (!ids_.empty()) {
+    strip_ends(ids_, tokenizer_.prefix(), closing_);
+    if (rules_.concatenate && !ids_.empty()) append(ids_, closing_);
+  }
+  add_document();
 }
 
 void ExampleMaker::add_passage(const Record& record) {
@@ -126,26 +153,24 @@ void ExampleMaker::add_passage(const Record& record) {
   } else if (!record.is_continued && trim(record.text).empty()) {
     ++tally_.empty;
     return;
-  } else if (rules_.task == Task::kCausal) {
-    spool_.add_to_stream(tokenizer_.prefix());
   }
   if (ids_.empty()) {
     tokenizer_.encode(record.text, SpecialTokens::kWithout, ids_);
+    if (!record.continues && rules_.task == Task::kCausal &&
+        !starts_with(ids_, tokenizer_.prefix())) {
+      spool_.add_to_stream(tokenizer_.prefix());
+    }
     spool_.add_to_stream(ids_);
   }
-  if (!record.is_continued) spool_.add_to_stream(closing_);
+  if (!record.is_continued && !is_closed(record.text)) spool_.add_to_stream(closing_);
 }
 
 // Adds ids_ whole, for causal or mlm. An mlm example gets its prefix and suffix after the cutting.
-void ExampleMaker::add_document(bool add_ends) {
+void ExampleMaker::add_document() {
   const bool is_mlm = rules_.task == Task::kMlm;
-  if (ids_.size() < (is_mlm || add_ends || rules_.concatenate ? 1 : 2)) {
+  if (ids_.size() < (is_mlm || rules_.concatenate ? 1 : 2)) {
     ++tally_.empty;
     return;
-  }
-  if (add_ends && !is_mlm) prepend(ids_, tokenizer_.prefix());
-  if (add_ends ? !is_mlm || rules_.concatenate : rules_.concatenate && !ends_with(ids_, closing_)) {
-    append(ids_, closing_);
   }
   if (rules_.concatenate) {
     spool_.add_to_stream(ids_);
@@ -220,16 +245,16 @@ void ExampleMaker::add_translation(const Record& record) {
   const auto add_side = [&](const FilledText& side, size_t limit) {
     std::vector<int32_t> ids;
     tokenizer_.encode(side.text, SpecialTokens::kWithout, ids);
+    const Ids prefix = starts_with(ids, tokenizer_.prefix()) ? Ids() : tokenizer_.prefix();
     const Ids closing = ends_with(ids, closing_) ? Ids() : closing_;
-    if (const size_t over =
-            excess(tokenizer_.prefix().size() + ids.size() + closing.size(), limit)) {
+    if (const size_t over = excess(prefix.size() + ids.size() + closing.size(), limit)) {
       TokenLocator locator(tokenizer_, side.text, ids);
       Fields fields(locator, side.fields);
       if (!shorten_longest(fields.kept, over) || sum(fields.kept) == 0) return false;
       cut_fields(ids, fields.tokens, fields.kept);
       is_cut = true;
     }
-    for (const Ids part : {tokenizer_.prefix(), Ids(ids), closing}) append(ids_, part);
+    for (const Ids part : {prefix, Ids(ids), closing}) append(ids_, part);
     return true;
   };
   const bool has_source = add_side(text_, rules_.max_length);
@@ -260,7 +285,8 @@ void ExampleMaker::add_chat(const Record& record) {
   // The template writes its own BOS and EOS.
   tokenizer_.encode(chat.text, SpecialTokens::kWithout, ids_);
   if (rules_.task == Task::kCausal) {
-    add_document(/*add_ends=*/false);
+    if (rules_.concatenate && !ids_.empty() && !ends_with(ids_, closing_)) append(ids_, closing_);
+    add_document();
     return;
   }
   flags_.assign(ids_.size(), 0);
@@ -288,59 +314,18 @@ void ExampleMaker::add_head(std::string_view reference, bool is_cut) {
   spool_.add_example(Ids(ids_).first(length), std::span(flags_).first(length), reference);
 }
 
-std::vector<int32_t> ExampleMaker::read_ids(const Datum& list, std::string_view name) const {
-  if (!list.is_list()) throw BadRecord("{} is {}, not a list of token ids", name, describe(list));
-  std::vector<int32_t> ids;
-  for (const Datum& item : list.items()) {
-    const int64_t id = item.as_integer();
-    const bool is_known = id >= 0 && id < tokenizer_.vocab_size();
-    if (!item.is_integer() || !(is_known || (id == kNoLabel && name == "labels"))) {
-      throw BadRecord(
-          "{} holds {:.40}, and the tokenizer's ids run from 0 to {}; name the "
-          "tokenizer that made them",
-          name, to_json(item), tokenizer_.vocab_size() - 1);
-    }
-    ids.push_back(static_cast<int32_t>(id));
-  }
-  return ids;
-}
-
-void ExampleMaker::add_tokens(const Record& record) {
-  const std::vector<int32_t> padded = read_ids(list_field(record.fields, "input_ids"), "input_ids");
-  const Datum mask = list_field(record.fields, "attention_mask");
-  const Datum given_labels = list_field(record.fields, "labels");
-  // For mlm the masks are drawn in training, and a single number is a class.
-  const bool is_labelled = rules_.task != Task::kMlm && given_labels.is_list();
-  std::vector<int32_t> labels = is_labelled ? read_ids(given_labels, "labels") : padded;
-  const bool is_aligned = rules_.task != Task::kSeq2Seq;
-  if (!is_aligned && !is_labelled)
-    throw BadRecord("the task seq2seq needs labels beside input_ids");
-  if ((is_aligned && labels.size() != padded.size()) ||
-      (mask.is_list() && mask.items().size() != padded.size())) {
-    throw BadRecord("labels and attention_mask must be as long as input_ids ({})", padded.size());
-  }
-  flags_.clear();
-  for (size_t i = 0; i < padded.size(); ++i) {
-    if (mask.is_list() && mask.items()[i].as_float() == 0) continue;
-    if (is_aligned && labels[i] != padded[i] && labels[i] != kNoLabel) {
-      throw BadRecord("label {} is neither its input id nor -100; don't shift the labels", i + 1);
-    }
-    if (rules_.task == Task::kCausal && labels[i] == kNoLabel && !ids_.empty()) {
-      throw BadRecord("labels leaves out some tokens, which needs --task sft");
-    }
-    ids_.push_back(padded[i]);
-    flags_.push_back(is_aligned && labels[i] != kNoLabel ? 1 : 0);
-  }
-  if (rules_.task == Task::kMlm) {
-    if (ends_with(ids_, closing_)) ids_.resize(ids_.size() - closing_.size());
-    if (starts_with(ids_, tokenizer_.prefix())) {
-      ids_.erase(ids_.begin(), ids_.begin() + std::ssize(tokenizer_.prefix()));
-    }
-  }
+void ExampleMaker::add_tokens(TokenRow row) {
+  ids_ = std::move(row.ids);
   if (!has_targets(rules_.task)) {
-    add_document(/*add_ends=*/rules_.task == Task::kMlm);
+    if (rules_.task == Task::kMlm) strip_ends(ids_, tokenizer_.prefix(), closing_);
+    if (rules_.concatenate && !ids_.empty() && !ends_with(ids_, closing_)) append(ids_, closing_);
+    add_document();
     return;
   }
+  std::vector<int32_t>& labels = row.labels;
+  const bool is_aligned = rules_.task == Task::kSft;
+  flags_.clear();
+  for (const int32_t label : labels) flags_.push_back(label != kNoLabel ? 1 : 0);
   std::erase(labels, kNoLabel);
   const std::string reference = tokenizer_.decode(labels, SpecialTokens::kWithout);
   if (is_aligned) {
@@ -355,7 +340,7 @@ void ExampleMaker::add_tokens(const Record& record) {
     };
     fit(ids_, rules_.max_length);
     fit(labels, rules_.max_target_length);
-    flags_.resize(ids_.size());
+    flags_.assign(ids_.size(), 0);
     append(ids_, labels);
     flags_.resize(ids_.size(), 1);
     spool_.add_example(ids_, flags_, reference);

@@ -9,6 +9,7 @@
 #include "data/corpus.h"
 #include "data/example_rules.h"
 #include "data/spool.h"
+#include "data/token_columns.h"
 #include "text/templates/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -21,6 +22,7 @@ struct Tally {
   int64_t cut = 0;      // too long, so shortened
   int64_t emptied = 0;  // too long, and dropped since no answer was left
   int64_t empty = 0;    // dropped, with no text or no answer to begin with
+  int64_t judged = 0;   // with a label or a preference that isn't read
 };
 
 class ExampleMaker {
@@ -36,15 +38,16 @@ class ExampleMaker {
  private:
   void add_text(const Record& record, bool with_target);
   void add_passage(const Record& record);
-  void add_document(bool add_ends);
+  void add_document();
   void add_answer(const Record& record);
   void add_translation(const Record& record);
   void add_chat(const Record& record);
-  void add_tokens(const Record& record);
+  void add_tokens(TokenRow row);
   // Keeps the first max_length of ids_ and flags_.
   void add_head(std::string_view reference, bool is_cut);
 
-  [[nodiscard]] std::vector<int32_t> read_ids(const Datum& list, std::string_view name) const;
+  // Whether a text, whose ids are ids_, spells out its own end.
+  [[nodiscard]] bool is_closed(std::string_view text) const;
 
   const Tokenizer& tokenizer_;
   fs::path tokenizer_folder_;

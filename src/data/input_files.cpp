@@ -8,12 +8,13 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string_view>
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/log.h"
 #include "base/random.h"
+#include "data/formats/formats.h"
 #include "options/table.h"
 #include "text/templates/datum.h"
 
@@ -59,7 +60,22 @@ void refuse_other_kinds(const fs::path& path, std::string_view head) {
   }
 }
 
-InputFile inspect(const fs::path& path) {
+// Whether it starts with an object's first key, perhaps within a list.
+bool looks_like_json(const InputFile& file) {
+  ByteSource source(file, {0, file.size});
+  if (file.size == 0 || !source.grow()) return false;
+  std::string_view rest = source.window();
+  const auto take = [&](std::string_view mark) {
+    const bool is_there = trim(rest).starts_with(mark);
+    if (is_there) rest = trim(rest).substr(mark.size());
+    return is_there;
+  };
+  take(kByteOrderMark);
+  take("[");
+  return take("{") && take("\"");
+}
+
+InputFile inspect(const fs::path& path, const Listing& listing) {
   struct stat status{};
   if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     throw InputError("{} is not a regular file; save the data to one first", path.string());
@@ -78,7 +94,10 @@ InputFile inspect(const fs::path& path) {
   if (head.starts_with("\x28\xb5\x2f\xfd") || head.starts_with("\x50\x2a\x4d\x18")) {
     found.compression = Compression::kZstd;
   }
-  if (!format_by_name(path) && head.starts_with("{\"")) found.format = FileFormat::kJson;
+  if (!format_by_name(path) &&
+      (listing.as_in_first_release ? head.starts_with("{\"") : looks_like_json(found))) {
+    found.format = FileFormat::kJson;
+  }
   if (head.starts_with("PAR1\x15")) found.format = FileFormat::kParquet;
   if (head.starts_with("ARROW1\0\0"sv)) found.format = FileFormat::kArrow;
   return found;
@@ -99,30 +118,36 @@ std::vector<fs::path> saved_dataset_files(const fs::path& folder) {
   return paths;
 }
 
-void add_folder(const fs::path& folder, std::vector<fs::path>& paths, int64_t& passed_over) {
-  if (fs::exists(folder / "dataset_dict.json")) {
-    throw InputError("{} holds several splits; name one, such as {}", folder.string(),
-                     (folder / "train").string());
-  }
-  if (fs::exists(folder / "state.json") && fs::exists(folder / "dataset_info.json")) {
-    for (const fs::path& path : saved_dataset_files(folder)) paths.push_back(path);
-    return;
-  }
-  std::vector<fs::path> entries{fs::directory_iterator(folder), fs::directory_iterator()};
-  std::ranges::sort(entries);
-  for (const fs::path& entry : entries) {
-    const std::string name = lower_case(entry.stem().string());
-    if (name.starts_with('.') || name == "__macosx") continue;
-    // A link to a folder might lead in a circle.
-    if (fs::is_directory(fs::symlink_status(entry))) {
-      add_folder(entry, paths, passed_over);
-    } else if (format_by_name(entry) && name != "readme" && name != "license") {
-      paths.push_back(entry);
-    } else {
-      ++passed_over;
+struct FolderWalk {
+  void add(const fs::path& folder) {
+    // A link may lead in a circle, or to a folder that has been read.
+    if (!seen.insert(fs::canonical(folder)).second) return;
+    if (fs::exists(folder / "state.json") && fs::exists(folder / "dataset_info.json")) {
+      for (const fs::path& path : saved_dataset_files(folder)) paths.push_back(path);
+      return;
+    }
+    std::vector<fs::path> entries{fs::directory_iterator(folder), fs::directory_iterator()};
+    std::ranges::sort(entries);
+    for (const fs::path& entry : entries) {
+      const std::string name = lower_case(entry.stem().string());
+      if (name.starts_with('.') || name == "__macosx" || name == "dataset_dict") continue;
+      if (fs::is_directory(follows_links ? fs::status(entry) : fs::symlink_status(entry))) {
+        add(entry);
+      } else if (format_by_name(entry) && name != "readme" && name != "license") {
+        paths.push_back(entry);
+      } else if (follows_links && !fs::exists(entry)) {
+        throw InputError("{} is a link to nothing; mend or remove it", entry.string());
+      } else {
+        ++passed_over;
+      }
     }
   }
-}
+
+  bool follows_links = true;
+  std::set<fs::path> seen;
+  std::vector<fs::path> paths;
+  int64_t passed_over = 0;
+};
 
 std::vector<fs::path> expand(const std::string& name) {
   if (fs::exists(name)) return {name};
@@ -138,7 +163,8 @@ std::vector<fs::path> expand(const std::string& name) {
 
 }  // namespace
 
-std::vector<InputFile> find_input_files(const std::vector<std::string>& names) {
+std::vector<InputFile> find_input_files(const std::vector<std::string>& names,
+                                        const Listing& listing) {
   std::vector<fs::path> paths;
   try {
     for (const std::string& name : names) {
@@ -147,19 +173,16 @@ std::vector<InputFile> find_input_files(const std::vector<std::string>& names) {
           paths.push_back(match);
           continue;
         }
-        const size_t before = paths.size();
-        int64_t passed_over = 0;
-        add_folder(match, paths, passed_over);
-        if (paths.size() == before) {
+        FolderWalk walk{.follows_links = !listing.as_in_first_release};
+        walk.add(match);
+        if (walk.paths.empty()) {
           throw InputError(
               "{} holds no .txt, .json, .jsonl, .csv, .tsv, .parquet or .arrow file; "
               "name other text files with a glob",
               match.string());
         }
-        if (passed_over > 0) {
-          log::info("{}: passing over {} entries that aren't named like data files", match.string(),
-                    passed_over);
-        }
+        if (listing.in_folder) listing.in_folder(match, walk.paths, walk.passed_over);
+        paths.insert(paths.end(), walk.paths.begin(), walk.paths.end());
       }
     }
   } catch (const fs::filesystem_error& error) {
@@ -167,13 +190,18 @@ std::vector<InputFile> find_input_files(const std::vector<std::string>& names) {
   }
   std::vector<InputFile> files;
   files.reserve(paths.size());
-  for (const fs::path& path : paths) files.push_back(inspect(path));
+  for (const fs::path& path : paths) files.push_back(inspect(path, listing));
   return files;
 }
 
-std::vector<ByteRange> share_of(const std::vector<InputFile>& files, Portion part) {
+uint64_t total_bytes(const std::vector<InputFile>& files) {
   uint64_t total = 0;
   for (const InputFile& file : files) total += file.size;
+  return total;
+}
+
+std::vector<ByteRange> share_of(const std::vector<InputFile>& files, Portion part) {
+  const uint64_t total = total_bytes(files);
   const uint64_t begin = scaled(total, part.index, part.count);
   const uint64_t end = scaled(total, part.index + 1, part.count);
   std::vector<ByteRange> ranges;

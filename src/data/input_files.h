@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -32,9 +33,19 @@ struct ByteRange {
   uint64_t end = 0;
 };
 
+struct Listing {
+  // Passes over linked folders, and knows JSON only by its name or a first {".
+  bool as_in_first_release = false;
+  // May change what a folder gives. Is also told how many of its entries were passed over.
+  std::function<void(const fs::path&, std::vector<fs::path>&, int64_t)> in_folder;
+};
+
 // Expands globs and folders, each in the order of its names. Throws InputError for a name that
 // matches nothing.
-std::vector<InputFile> find_input_files(const std::vector<std::string>& names);
+std::vector<InputFile> find_input_files(const std::vector<std::string>& names,
+                                        const Listing& listing = {});
+
+uint64_t total_bytes(const std::vector<InputFile>& files);
 
 // With the files laid end to end, the range of each that falls to `part`.
 std::vector<ByteRange> share_of(const std::vector<InputFile>& files, Portion part);

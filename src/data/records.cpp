@@ -14,7 +14,7 @@ std::unique_ptr<FileRecords> open_records(const InputFile& file, ByteRange range
     case FileFormat::kText:
       return options.passages ? open_passages(file, range) : open_lines(file, range);
     case FileFormat::kJson:
-      return open_json(file, range);
+      return open_json(file, range, options.columns);
     case FileFormat::kCsv:
     case FileFormat::kTsv:
       return open_table(file, range, options.columns);
@@ -44,6 +44,8 @@ bool RecordReader::read_next(const std::function<void(const Record&)>& use) {
       records_.reset();
       bytes_in_earlier_files_ += range.end - range.begin;
       ++file_;
+    } catch (const WrongKind& fault) {
+      throw InputError("{}, {}: {}", files_[file_].path.string(), records_->place(0), fault.what());
     } catch (const BadRecord& fault) {
       // Finding the line means reading the file again, so only the first fault gets one.
       if (skipped_++ > 0) continue;

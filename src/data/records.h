@@ -24,6 +24,12 @@ struct Record {
   bool is_continued = false;
 };
 
+// A record that shows the whole input to be of another kind, so it is never skipped.
+class WrongKind : public BadRecord {
+ public:
+  using BadRecord::BadRecord;
+};
+
 struct ReadOptions {
   // The fields that may be used. They identify a table's header, and other columns may read as
   // null.

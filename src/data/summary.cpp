@@ -22,22 +22,35 @@ std::string describe_losses(const Tally& tally, int64_t skipped) {
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 
+void warn_of_losses(const Tally& tally, std::string_view option, const ExampleRules& rules) {
+  const auto warn = [&](int64_t count, const std::string& fate) {
+    if (count == 0) return;
+    log::loss("{} of the {} records of {} {}", log::count(count), log::count(tally.records), option,
+              fate);
+  };
+  const std::string limits =
+      fmt::format("--max-length {}{}", rules.max_length,
+                  rules.max_target_length == rules.max_length
+                      ? ""
+                      : fmt::format(" or --max-target-length {}", rules.max_target_length));
+  warn(tally.cut, "lost tokens to " + limits);
+  warn(tally.emptied, "were dropped, since " + limits + " left no answer");
+  warn(tally.empty, "were dropped, since they are empty or have no answer");
+  warn(tally.judged, "have a label, chosen or rejected column, which no task reads");
+}
+
 void log_split(Split split, const SplitSummary& summary, Task task) {
   // The number of examples of each length or less.
   std::vector<int64_t> up_to;
   int64_t examples = 0;
-  int64_t tokens = 0;
-  for (const int64_t count : summary.examples_by_length) {
-    tokens += count * std::ssize(up_to);
-    up_to.push_back(examples += count);
-  }
+  for (const int64_t count : summary.examples_by_length) up_to.push_back(examples += count);
   if (examples == 0) return;
   const auto percentile = [&](int64_t percent) {
     const int64_t place = std::max<int64_t>((examples * percent + 99) / 100, 1);
     return log::count(std::ranges::lower_bound(up_to, place) - up_to.begin());
   };
   log::info("{}: {} examples, {} tokens{}; lengths: min {}, p50 {}, p90 {}, p99 {}, max {}",
-            split_name(split), log::count(examples), log::count(tokens),
+            split_name(split), log::count(examples), log::count(summary.tokens()),
             has_targets(task) ? fmt::format(" ({} labelled)", log::count(summary.targets)) : "",
             percentile(0), percentile(50), percentile(90), percentile(99), percentile(100));
 }

@@ -11,6 +11,9 @@ namespace riata {
 // "cut 12, dropped 3 with no answer left", or nothing if every record went in as it was.
 std::string describe_losses(const Tally& tally, int64_t skipped);
 
+// `option` names the files.
+void warn_of_losses(const Tally& tally, std::string_view option, const ExampleRules& rules);
+
 void log_split(Split split, const SplitSummary& summary, Task task);
 
 // Decoded, with its targets between double brackets.

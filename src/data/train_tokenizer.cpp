@@ -3,11 +3,16 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "cluster/folder_lock.h"
 #include "data/corpus.h"
-#include "data/preprocess.h"
+#include "data/splits.h"
+#include "options/provenance.h"
+#include "options/run_record.h"
 #include "text/bpe_trainer.h"
+#include "text/tokenizer.h"
 
 namespace riata {
 namespace {
@@ -28,36 +33,41 @@ std::optional<Settings> recorded_settings(const fs::path& folder) {
   }
 }
 
-// Throws if training would replace something that the user may still need.
-bool needs_training(const Options& options, const Settings& settings) {
+Settings settings_for(const Options& options, const std::string& fingerprint) {
+  Settings settings = options.result_settings(kTokenizer);
+  settings["the content of train_file"] = fingerprint;
+  return settings;
+}
+
+bool can_be_loaded(const fs::path& folder) {
+  try {
+    static_cast<void>(Tokenizer(folder));
+    return fs::exists(folder / "tokenizer_config.json");
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+Comparison judge_tokenizer(const Options& options, const Settings& settings) {
   const fs::path folder = options.tokenizer_folder();
-  if (!fs::exists(folder) || fs::is_empty(folder)) return true;
-  const std::optional<Settings> before = recorded_settings(folder);
-  if (!before) {
-    if (options.flag("overwrite")) return true;
-    throw InputError(
-        "{0} was not made by this riata-tokenizer; use it with --tokenizer {0} in place of "
-        "--vocab-size, or replace it with --overwrite",
-        folder.string());
+  if (!fs::exists(folder) || fs::is_empty(folder)) return {};
+  Output output{.made_from = recorded_settings(folder), .is_whole = can_be_loaded(folder)};
+  if (!output.made_from) {
+    output.claim = folder.string() + " was not made by this riata-tokenizer";
+    output.way_out =
+        fmt::format("Use it with --tokenizer {} in place of --vocab-size", folder.string());
+  } else if (holds_run(options.run_dir())) {
+    output.claim = options.run_dir().string() +
+                   " holds checkpoints or a model trained with its tokenizer, which would change";
+    output.way_out = "Give another --run-dir";
   }
-  const std::string changes = describe_changes(*before, settings);
-  if (changes.empty()) {
-    return !fs::exists(folder / "tokenizer.json") || !fs::exists(folder / "tokenizer_config.json");
-  }
-  if (holds_checkpoints(options.run_dir()) && !options.flag("overwrite")) {
-    throw InputError(
-        "{} holds checkpoints that were trained with its tokenizer, which would change: {}. Give "
-        "another --run-dir, or start again with --overwrite",
-        options.run_dir().string(), changes);
-  }
-  log::info("making {} again: {}", folder.string(), changes);
-  return true;
+  return judge(output, settings, options.flag("overwrite"));
 }
 
 // The sum is on rank 0. It takes one rank's words at a time, so memory doesn't grow with the ranks.
-WordCounts count_words(const Options& options, const World& world) {
+WordCounts count_words(const Corpus& corpus, const Options& options, const World& world) {
   WordCounts words;
-  for_each_text(options, world, [&](std::string_view text) { words.add_text(text); });
+  for_each_text(corpus, options, [&](std::string_view text) { words.add_text(text); });
   for (int from = 1; from < world.size(); ++from) {
     const std::string packed = world.broadcast(world.rank() == from ? words.pack() : "", from);
     if (world.is_root()) words.add_packed(packed);
@@ -91,19 +101,30 @@ void train_and_save(const Options& options, const WordCounts& words, const Setti
 
 }  // namespace
 
+bool tokenizer_is_up_to_date(const Options& options) {
+  if (!fs::exists(options.tokenizer_folder())) return false;
+  const std::string fingerprint = to_hex(hash_contents(find_inputs(options).train, {}));
+  return judge_tokenizer(options, settings_for(options, fingerprint)).verdict == Verdict::kUpToDate;
+}
+
 void train_tokenizer(const Options& options, const World& world) {
   if (!options.given("vocab_size")) {
     throw InputError("--vocab-size is needed: the number of tokens to learn, such as 32000");
   }
-  Settings settings = options.result_settings(kTokenizer);
-  settings["the content of train_file"] = corpus_fingerprint(options, world);
-  bool needed = false;
-  world.on_root([&] { needed = needs_training(options, settings); });
-  if (!world.any(needed)) {
+  if (!options.given("train_file")) throw InputError("--train-file is needed: the text to read");
+  const Corpus corpus(find_inputs(options, world).train, world);
+  const auto lock = lock_folder(options.run_dir(), world);
+  const Settings settings = settings_for(options, corpus.fingerprint());
+  Comparison found;
+  world.on_root([&] { found = judge_tokenizer(options, settings); });
+  if (world.any(found.verdict == Verdict::kUpToDate)) {
     log::info("{} is up to date", options.tokenizer_folder().string());
     return;
   }
-  const WordCounts words = count_words(options, world);
+  if (!found.changes.empty()) {
+    log::info("making {} again: {}", options.tokenizer_folder().string(), found.changes);
+  }
+  const WordCounts words = count_words(corpus, options, world);
   world.on_root([&] { train_and_save(options, words, settings); });
 }
 

@@ -9,4 +9,7 @@ namespace riata {
 // unless the same inputs already made it. Collective.
 void train_tokenizer(const Options& options, const World& world);
 
+// What it would find, without MPI. Throws the InputError that it would.
+bool tokenizer_is_up_to_date(const Options& options);
+
 }  // namespace riata

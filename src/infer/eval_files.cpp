@@ -8,6 +8,8 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "data/sampler.h"
+#include "options/run_record.h"
 #include "text/rouge.h"
 #include "text/utf8.h"
 
@@ -17,27 +19,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScoredBatch, examples, loss_sum, labels, answ
 
 namespace {
 
-constexpr int kVersion = 1;
-constexpr const char* kScores = "eval.json";
-constexpr const char* kPredictions = "predictions.jsonl";
-constexpr const char* kBatches = "eval.partial";
-
-// Nothing unless the file is one that riata-eval wrote.
-std::optional<Json> read_scores(const fs::path& path) {
-  try {
-    Json scores = read_json(path);
-    scores.at("settings").get<Settings>();
-    scores.at("is_result_of_run").get<bool>();
-    scores.at("examples").get<int64_t>();
-    return scores.at("version") <= kVersion ? std::optional(scores) : std::nullopt;
-  } catch (const Json::exception&) {
-    return std::nullopt;
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
-
 void print_scores(const Json& scores) {
+  if (scores.contains("weights"))
+    log::info("the scores of {}:", scores["weights"].get<std::string>());
   std::string line = log::count(scores["examples"]) + " held-out examples";
   for (const std::string key : {"loss", "perplexity", "rouge1", "rouge2", "rougeL", "rougeLsum"}) {
     if (!scores.contains(key) || !scores[key].is_number()) continue;
@@ -76,37 +60,58 @@ std::string pack(const std::vector<ScoredBatch>& batches) { return Json(batches)
 
 std::vector<ScoredBatch> unpack(const std::string& text) { return Json::parse(text); }
 
-EvalFiles::EvalFiles(fs::path run_dir, FoundModel model, Settings settings)
+Settings score_settings(const Options& options, Task task, const std::string& dataset,
+                        int64_t held_out, const std::string& model) {
+  Settings settings = options.result_settings(kEvaluate);
+  // The seed draws masks and nothing else.
+  if (task != Task::kMlm) settings.erase("seed");
+  settings[kModelSetting] = model;
+  settings[kDatasetSetting] = dataset;
+  settings["the number of examples"] = std::to_string(held_out_count(options, held_out));
+  settings["precision"] = options.text("precision");
+  return settings;
+}
+
+ScoreVerdict judge_scores(const fs::path& run_dir, const Scored& wanted, bool overwrite) {
+  Output output{.way_out = "Give another --run-dir, with --model naming the weights to score"};
+  for (const ScoreFiles& files : list_score_files(run_dir)) {
+    const std::optional<Scored> scored = files.read();
+    if (!scored && files.name.empty()) {
+      output.claim = files.scores().string() + " is damaged, or not of this release";
+      judge(output, wanted.settings, overwrite);
+    }
+    if (!scored || files.name == kUntunedName || !scored->has_test_set_of(wanted)) continue;
+    output.made_from = scored->settings;
+    output.is_whole = files.are_whole();
+    // Training has moved on, and whatever replaced its model had the user's consent.
+    const bool is_outgrown =
+        wanted.is_result_of_run && scored->setting(kModelSetting) != wanted.setting(kModelSetting);
+    output.claim = is_outgrown ? "" : files.scores().string() + " holds another evaluation";
+    return {judge(output, wanted.settings, overwrite).verdict, files};
+  }
+  return {};
+}
+
+EvalFiles::EvalFiles(fs::path run_dir, Scored scored)
     : run_dir_(std::move(run_dir)),
-      model_(std::move(model)),
-      settings_(std::move(settings)),
-      stamp_(to_hex(hash_text(Json{kVersion, settings_}.dump())) + "-") {}
+      scored_(std::move(scored)),
+      stamp_(to_hex(hash_text(Json{1, scored_.settings}.dump())) + "-") {}
 
 bool EvalFiles::is_done(bool overwrite) const {
-  const fs::path path = run_dir_ / kScores;
-  if (!fs::exists(path)) return false;
-  std::string holds = "is damaged, or not of this release";
-  if (const std::optional<Json> scores = read_scores(path)) {
-    Settings before = scores->at("settings");
-    const std::string changes = describe_changes(before, settings_);
-    if (changes.empty()) {
-      if (scores->contains("rouge1") && !fs::exists(run_dir_ / kPredictions)) return false;
-      log::info("{} already holds these scores; nothing to do", path.string());
-      print_scores(*scores);
-      return true;
-    }
-    // Training has moved on, and whatever replaced its model had the user's consent.
-    if (model_.is_result_of_run && before[kModelSetting] != settings_.at(kModelSetting))
-      return false;
-    holds = "holds another evaluation: " + changes;
+  const ScoreVerdict found = judge_scores(run_dir_, scored_, overwrite);
+  if (!found.files || found.verdict != Verdict::kUpToDate) return false;
+  const ScoreFiles latest{run_dir_};
+  if (!found.files->name.empty()) {
+    make_room();
+    found.files->move_to(latest);
   }
-  if (overwrite) return false;
-  throw InputError("{} {}. Replace it with --overwrite, or give another --run-dir and --dataset",
-                   path.string(), holds);
+  log::info("{} already holds these scores; nothing to do", latest.scores().string());
+  print_scores(read_json(latest.scores()));
+  return true;
 }
 
 std::vector<ScoredBatch> EvalFiles::resume(int64_t examples) const {
-  const fs::path folder = run_dir_ / kBatches;
+  const fs::path folder = run_dir_ / kScoredBatchesName;
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) throw InputError("cannot create {}: {}", folder.string(), error.message());
@@ -131,21 +136,22 @@ std::vector<ScoredBatch> EvalFiles::resume(int64_t examples) const {
 
 void EvalFiles::keep(const ScoredBatch& batch) const {
   const std::string name = fmt::format("{}{}.json", stamp_, batch.examples.front());
-  write_file_atomically(run_dir_ / kBatches / name, Json(batch).dump());
+  write_file_atomically(run_dir_ / kScoredBatchesName / name, Json(batch).dump());
 }
 
-// An untuned model's scores are what a run's are compared with, so they stay under other names.
-void EvalFiles::move_earlier_scores_away() const {
-  const std::optional<Json> earlier = read_scores(run_dir_ / kScores);
-  if (earlier && model_.is_result_of_run && earlier->at("is_result_of_run") == false) {
-    if (fs::exists(run_dir_ / kPredictions)) {
-      fs::rename(run_dir_ / kPredictions, run_dir_ / "predictions-before.jsonl");
-    }
-    fs::rename(run_dir_ / kScores, run_dir_ / "eval-before.json");
-    log::info("the earlier scores, of another model, are now in eval-before.json");
+void EvalFiles::make_room() const {
+  const ScoreFiles latest{run_dir_};
+  const std::optional<Scored> earlier = latest.read();
+  if (!earlier || earlier->has_test_set_of(scored_)) return;
+  // The name comes from a file, and becomes part of a path.
+  const std::string stem = fs::path(earlier->test_set_name).filename();
+  ScoreFiles aside{run_dir_, stem};
+  for (int n = 2; aside.name.empty() || aside.name == kUntunedName || fs::exists(aside.scores());
+       ++n) {
+    aside.name = fmt::format("{}-{}", stem, n);
   }
-  fs::remove(run_dir_ / kScores);
-  fs::remove(run_dir_ / kPredictions);
+  latest.move_to(aside);
+  log::info("the earlier scores, of another test set, are now in {}", aside.scores().string());
 }
 
 void EvalFiles::finish(const std::vector<ScoredBatch>& batches, const Dataset& dataset,
@@ -166,28 +172,31 @@ void EvalFiles::finish(const std::vector<ScoredBatch>& batches, const Dataset& d
   // With no labels, as when no token of a very small set is masked, JSON has null for both.
   loss /= static_cast<double>(labels);
   if (labels == 0) log::warning("no held-out token has a label, so there is no loss");
-  Json scores{{"format", "riata-eval"},
-              {"version", kVersion},
-              {"model", describe(model_.choice)},
-              {"is_result_of_run", model_.is_result_of_run},
-              {"settings", settings_},
-              {"examples", examples},
-              {"labels", labels},
-              {"loss", loss},
-              {"perplexity", std::exp(loss)}};
-  const std::string lines = generation ? score_answers(answers, dataset, tokenizer, scores) : "";
-  // eval.json goes first and comes last, so it never stands beside another's predictions.
-  move_earlier_scores_away();
+  Json scores{
+      {"examples", examples}, {"labels", labels}, {"loss", loss}, {"perplexity", std::exp(loss)}};
+  std::optional<std::string> lines;
   if (generation) {
+    lines = score_answers(answers, dataset, tokenizer, scores);
     scores.update(
         {{"num_beams", generation->num_beams}, {"max_new_tokens", generation->max_new_tokens}});
-    write_file_atomically(run_dir_ / kPredictions, lines);
   }
-  write_json(run_dir_ / kScores, scores);
-  fs::remove_all(run_dir_ / kBatches);
-  print_scores(scores);
-  log::info("wrote {}{}", (run_dir_ / kScores).string(),
-            generation ? " and predictions.jsonl" : "");
+  // An untuned model's scores are what a run's are compared with, so they stay under other names.
+  if (const auto replaced = judge_scores(run_dir_, scored_, /*overwrite=*/true).files) {
+    if (scored_.is_result_of_run && !replaced->read().value().is_result_of_run) {
+      replaced->move_to({run_dir_, kUntunedName});
+      log::info("the earlier scores, of another model, are now in eval-before.json");
+    }
+    replaced->remove();
+  }
+  make_room();
+  const ScoreFiles latest{run_dir_};
+  Scored scored = scored_;
+  scored.losses = log::losses();
+  latest.write(scored, scores, lines);
+  fs::remove_all(run_dir_ / kScoredBatchesName);
+  print_scores(read_json(latest.scores()));
+  log::info("wrote {}{}", latest.scores().string(), generation ? " and predictions.jsonl" : "");
+  for (const std::string& line : scored.losses) log::write_warning(line);
 }
 
 }  // namespace riata

@@ -9,6 +9,8 @@
 #include "data/dataset.h"
 #include "infer/find_model.h"
 #include "infer/generation_settings.h"
+#include "options/provenance.h"
+#include "report/score_files.h"
 #include "text/tokenizer.h"
 
 namespace riata {
@@ -25,11 +27,22 @@ struct ScoredBatch {
 std::string pack(const std::vector<ScoredBatch>& batches);
 std::vector<ScoredBatch> unpack(const std::string& text);
 
+// All that scores depend on. `dataset` and `model` are fingerprints.
+Settings score_settings(const Options& options, Task task, const std::string& dataset,
+                        int64_t held_out, const std::string& model);
+
+struct ScoreVerdict {
+  Verdict verdict = Verdict::kToBeMade;
+  std::optional<ScoreFiles> files;  // those of this test set, of whatever model
+};
+
+// Throws if other scores of this test set are in the way.
+ScoreVerdict judge_scores(const fs::path& run_dir, const Scored& wanted, bool overwrite);
+
 // Any rank may call `keep`; the rest is for one.
 class EvalFiles {
  public:
-  // `settings` is all that the scores depend on.
-  EvalFiles(fs::path run_dir, FoundModel model, Settings settings);
+  EvalFiles(fs::path run_dir, Scored scored);
 
   // True, after printing them, if these scores are there. Throws if others are in the way.
   [[nodiscard]] bool is_done(bool overwrite) const;
@@ -44,15 +57,12 @@ class EvalFiles {
               const std::optional<GenerationSettings>& generation) const;
 
  private:
-  void move_earlier_scores_away() const;
+  // Moves the latest scores to a name of their own, if they are of another test set.
+  void make_room() const;
 
   fs::path run_dir_;
-  FoundModel model_;
-  Settings settings_;
+  Scored scored_;
   std::string stamp_;  // a hash of the settings, in the name of each batch
 };
-
-// The key in the settings that tells models apart.
-inline constexpr const char* kModelSetting = "the model";
 
 }  // namespace riata

@@ -8,9 +8,13 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "cluster/folder_lock.h"
+#include "cluster/session.h"
+#include "cluster/signals.h"
 #include "data/sampler.h"
 #include "infer/eval_files.h"
 #include "infer/generate.h"
+#include "infer/test_set.h"
 
 namespace riata {
 namespace {
@@ -32,21 +36,18 @@ std::span<const int32_t> last_target(const Example& example) {
 
 class Evaluation {
  public:
-  Evaluation(const Options& options, const World& world)
+  Evaluation(const Options& options, const FoundModel& model, const TestSet& test_set,
+             const World& world)
       : options_(options),
         world_(world),
-        model_(find_model_to_run(options, kEvaluate)),
-        dataset_(dataset_path(options)),
+        model_(model),
+        test_set_(test_set),
+        dataset_(test_set.dataset()),
         tokenizer_(model_.choice.tokenizer_folder),
-        count_(held_out_count(options, dataset_.size(Split::kEval))) {
-    if (count_ == 0) {
-      throw InputError("{} has no held-out examples; make it with --eval-file or --eval-fraction",
-                       dataset_path(options).string());
-    }
-  }
+        count_(held_out_count(options, dataset_.size(Split::kEval))) {}
 
   void run() {
-    const EvalFiles files(options_.run_dir(), model_, settings());
+    const EvalFiles files(options_.run_dir(), describe_scores());
     bool is_done = false;
     world_.on_root([&] { is_done = files.is_done(options_.flag("overwrite")); });
     if (world_.any(is_done)) return;
@@ -59,8 +60,9 @@ class Evaluation {
     world_.on_root([&] { batches = files.resume(count_); });
     batches = unpack(world_.broadcast(pack(batches)));
 
-    std::vector<ScoredBatch> own;
-    world_.together([&] { own = score_share(predictor, own_share(batches), files); });
+    Indices share;
+    world_.together([&] { share = own_share(batches); });
+    const std::vector<ScoredBatch> own = score_share(predictor, share, files);
     for (const std::string& packed : world_.all_gather(pack(own))) {
       if (world_.is_root()) std::ranges::move(unpack(packed), std::back_inserter(batches));
     }
@@ -68,17 +70,21 @@ class Evaluation {
   }
 
  private:
-  [[nodiscard]] Settings settings() const {
+  [[nodiscard]] Scored describe_scores() const {
     std::string model;
-    world_.on_root([&] { model = fingerprint_model(model_.choice); });
-    Settings settings = options_.result_settings(kEvaluate);
-    // The seed draws masks and nothing else.
-    if (dataset_.info().task != Task::kMlm) settings.erase("seed");
-    settings[kModelSetting] = world_.broadcast(model);
-    settings["the dataset"] = dataset_.info().fingerprint;
-    settings["the number of examples"] = std::to_string(count_);
-    settings["precision"] = options_.text("precision");
-    return settings;
+    std::string weights;
+    world_.on_root([&] {
+      model = fingerprint_model(model_.choice);
+      weights = describe_weights(model_.choice);
+    });
+    const DatasetInfo& info = dataset_.info();
+    return {.settings = score_settings(options_, info.task, info.fingerprint, count_,
+                                       world_.broadcast(model)),
+            .model = describe(model_.choice),
+            .weights = weights,
+            .is_result_of_run = model_.is_result_of_run,
+            .test_set = identify_test_set(info.settings, info.fingerprint),
+            .test_set_name = test_set_.name()};
   }
 
   void choose_search() {
@@ -123,24 +129,30 @@ class Evaluation {
     return own;
   }
 
+  // Collective. The ranks meet by the clock, so that an error or a signal on one soon stops all.
   std::vector<ScoredBatch> score_share(Predictor& predictor, const Indices& share,
                                        const EvalFiles& files) const {
     std::vector<ScoredBatch> batches;
-    auto last_report = Clock::now();
-    for (size_t next = 0; next < share.size();) {
-      const int64_t room = generation_ ? options_.integer("eval_batch_size") : kTokensBetweenSaves;
-      Indices examples;
-      for (int64_t used = 0; used < room && next < share.size(); ++next) {
-        examples.push_back(share[next]);
-        used += generation_ ? 1 : dataset_.length(Split::kEval, share[next]);
-      }
-      files.keep(batches.emplace_back(score_batch(predictor, examples)));
-      if (Clock::now() - last_report >= kTimeBetweenReports) {
-        log::info("scored {}%", 100 * next / share.size());
-        last_report = Clock::now();
-      }
+    const int64_t room = generation_ ? options_.integer("eval_batch_size") : kTokensBetweenSaves;
+    for (size_t next = 0;;) {
+      world_.together([&] {
+        const auto end = Clock::now() + kTimeBetweenReports;
+        while (next < share.size() && Clock::now() < end && stop_signal() == 0) {
+          Indices examples;
+          for (int64_t used = 0; used < room && next < share.size(); ++next) {
+            examples.push_back(share[next]);
+            used += generation_ ? 1 : dataset_.length(Split::kEval, share[next]);
+          }
+          files.keep(batches.emplace_back(score_batch(predictor, examples)));
+        }
+      });
+      if (!world_.any(next < share.size())) return batches;
+      const int64_t left = world_.sum(static_cast<int64_t>(share.size() - next));
+      log::info("scored {}%", 100 * (count_ - left) / count_);
+      if (!world_.any(stop_signal() != 0)) continue;
+      log::info("stopped, since a signal came; the same command carries on");
+      throw StoppedEarly();
     }
-    return batches;
   }
 
   ScoredBatch score_batch(Predictor& predictor, const Indices& examples) const {
@@ -162,8 +174,9 @@ class Evaluation {
 
   const Options& options_;
   const World& world_;
-  FoundModel model_;
-  Dataset dataset_;
+  const FoundModel& model_;
+  const TestSet& test_set_;
+  const Dataset& dataset_;
   Tokenizer tokenizer_;
   int64_t count_;
   std::optional<GenerationSettings> generation_;
@@ -172,8 +185,17 @@ class Evaluation {
 }  // namespace
 
 void evaluate(const Options& options, const World& world) {
+  catch_stop_signals();
+  const auto lock = lock_folder(options.run_dir(), world);
+  FoundModel model;
+  world.together([&] { model = find_model_to_run(options, kEvaluate); });
+  if (!model.is_result_of_run && options.given("train_file")) {
+    log::warning("{} holds no run of this model, so --model {} itself is scored, untuned",
+                 options.run_dir().string(), describe(model.choice));
+  }
+  const TestSet test_set(options, model.choice, world);
   std::optional<Evaluation> evaluation;
-  world.together([&] { evaluation.emplace(options, world); });
+  world.together([&] { evaluation.emplace(options, model, test_set, world); });
   evaluation.value().run();
 }
 

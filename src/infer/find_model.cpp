@@ -1,43 +1,24 @@
 #include "infer/find_model.h"
 
-#include <algorithm>
 #include <optional>
-#include <vector>
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "base/places.h"
 #include "infer/generation_settings.h"
+#include "options/adapter_folder.h"
+#include "options/run_record.h"
+#include "store/export_record.h"
 #include "store/model_folder.h"
-#include "text/templates/datum.h"
 
 namespace riata {
 namespace {
 
-bool is_adapter(const fs::path& folder) {
-  return fs::exists(folder / "adapter_config.json") && !has_weights(folder);
-}
-
-std::string base_named_by(const fs::path& adapter) {
-  const fs::path path = adapter / "adapter_config.json";
-  std::string name;
-  try {
-    name = from_json(read_file(path))["base_model_name_or_path"].as_string();
-  } catch (const BadRecord& fault) {
-    throw InputError("{}: {}", path.string(), fault.what());
-  }
-  if (name.empty() || !try_find_model(name)) {
-    throw InputError(
-        "the base model '{}' of the adapter {} was not found; download it with riata-fetch, or "
-        "give it as --model and the adapter as --adapter",
-        name, adapter.string());
-  }
-  return name;
-}
-
 // Without a `base`, it is the one that the adapter names.
 ModelChoice combine(const std::optional<std::string>& base,
                     const std::optional<fs::path>& adapter) {
-  ModelChoice choice{.name = base ? *base : base_named_by(adapter.value()), .adapter = adapter};
+  ModelChoice choice{.name = base ? *base : base_of_adapter(adapter.value()), .adapter = adapter};
+  if (adapter && !try_find_model(choice.name)) refuse_missing_base(choice.name, *adapter);
   choice.folder = find_model(choice.name);
   const bool adapter_has_tokenizer = adapter && fs::exists(*adapter / "tokenizer.json");
   choice.tokenizer_folder = adapter_has_tokenizer ? *adapter : choice.folder;
@@ -45,15 +26,10 @@ ModelChoice combine(const std::optional<std::string>& base,
 }
 
 ModelChoice named_model(const Options& options) {
-  std::optional<std::string> base;
   std::optional<fs::path> adapter;
   if (options.given("adapter")) adapter = find_model(options.text("adapter"));
-  if (!adapter && is_adapter(options.model_folder())) {
-    adapter = options.model_folder();
-  } else if (options.given("model")) {
-    base = options.text("model");
-  }
-  ModelChoice choice = combine(base, adapter);
+  ModelChoice choice =
+      combine(adapter ? options.if_given<std::string>("model") : options.text("model"), adapter);
   if (options.given("tokenizer")) choice.tokenizer_folder = options.tokenizer_folder();
   return choice;
 }
@@ -68,18 +44,22 @@ bool departs_from(const Options& run, const Options& options, std::string_view n
 }
 
 std::optional<ModelChoice> result_of_run(const Options& options) {
-  const fs::path recipe = options.run_dir() / "recipe.toml";
-  const fs::path result =
-      options.given("output") ? options.path("output") : options.run_dir() / "model";
-  if (!fs::exists(recipe)) {
-    // riata-gather also makes a model of other trainers' checkpoints.
-    if (!fs::exists(result / "riata-gather.json")) return std::nullopt;
+  const fs::path result = options.output_folder();
+  const std::optional<Options> started = options_of_run(options.run_dir());
+  // riata-gather also makes a model of other trainers' checkpoints.
+  if (!started && !ExportRecord::read(result)) return std::nullopt;
+  const Options& run = started ? *started : options;
+  const auto is_result = [&](std::string_view name) {
+    return options.given(name) && resolved(options.path(name)) == resolved(result);
+  };
+  const bool names_result = is_result("model") || is_result("adapter");
+  if (!names_result &&
+      (departs_from(run, options, "adapter") || departs_from(run, options, "model"))) {
+    return std::nullopt;
   }
-  const Options run = fs::exists(recipe) ? Options({recipe.string()}) : options;
-  const bool names_result = options.given("model") && fs::exists(result) &&
-                            fs::equivalent(options.model_folder(), result);
-  if (departs_from(run, options, "adapter") ||
-      (!names_result && departs_from(run, options, "model"))) {
+  if (is_result("model") && departs_from(run, options, "adapter")) return std::nullopt;
+  if (is_result("adapter") && try_find_model(options.if_given<std::string>("model").value_or("")) &&
+      departs_from(run, options, "model")) {
     return std::nullopt;
   }
   if (!fs::exists(result)) {
@@ -88,23 +68,16 @@ std::optional<ModelChoice> result_of_run(const Options& options) {
         "the untuned model",
         options.run_dir().string());
   }
-  if (!is_adapter(result)) return combine(result.string(), std::nullopt);
-  const Options& namer = options.given("model") && !names_result ? options : run;
-  const bool knows_base = namer.given("model") && try_find_model(namer.text("model")) &&
-                          !is_adapter(namer.model_folder());
-  return combine(knows_base ? std::optional(namer.text("model")) : std::nullopt, result);
+  if (!is_adapter_folder(result)) return combine(result.string(), std::nullopt);
+  for (const Options* namer : {&options, &run}) {
+    const auto base = namer->if_given<std::string>("model");
+    if (base && try_find_model(*base)) return combine(base, result);
+  }
+  return combine(std::nullopt, result);
 }
 
 void add_file(Hasher& hasher, const fs::path& path) {
-  if (!fs::exists(path)) return;
-  const File file(path);
-  const uint64_t size = file.size();
-  std::vector<char> block(size_t{1} << 20);
-  for (uint64_t offset = 0; offset < size; offset += block.size()) {
-    const size_t count = std::min<uint64_t>(block.size(), size - offset);
-    file.read_at(offset, block.data(), count);
-    hasher.add_bytes(block.data(), count);
-  }
+  if (fs::exists(path)) hasher.add_file(path);
 }
 
 }  // namespace
@@ -120,6 +93,12 @@ FoundModel find_model_to_run(const Options& options, Steps step) {
 
 std::string describe(const ModelChoice& model) {
   return model.adapter ? model.name + " with the adapter " + model.adapter->string() : model.name;
+}
+
+std::string describe_weights(const ModelChoice& model) {
+  const auto record = ExportRecord::read(model.adapter.value_or(model.folder));
+  if (!record || record->run.empty()) return describe(model);
+  return fmt::format("{}, gathered at step {}", describe(model), record->step);
 }
 
 std::string fingerprint_model(const ModelChoice& model) {

@@ -19,6 +19,9 @@ FoundModel find_model_to_run(const Options& options, Steps step);
 // "base", or "base with the adapter folder".
 std::string describe(const ModelChoice& model);
 
+// The same, with the step at which they were gathered, if Riata trained them.
+std::string describe_weights(const ModelChoice& model);
+
 // Changes with the weights, the adapter and their configs, but not with their place.
 std::string fingerprint_model(const ModelChoice& model);
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "options/model_head.h"
 #include "text/tokenizer.h"
 
 namespace riata {
@@ -17,6 +18,9 @@ constexpr int64_t kMaxLayers = 4096;
 ModelConfig::ModelConfig(fs::path path, std::optional<double> dropout)
     : path_(std::move(path)), json_(std::make_shared<Json>(read_json(path_))), dropout_(dropout) {
   if (!json_->is_object()) throw InputError("{} must hold a JSON object", path_.string());
+  for (const Json& name : json_->value("architectures", Json())) {
+    if (name.is_string()) require_language_head(name.get<std::string>());
+  }
 }
 
 ModelConfig ModelConfig::of(const Json& json) {

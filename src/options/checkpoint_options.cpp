@@ -31,7 +31,7 @@ OptionGroup checkpoint_options() {
            .help = "also keep the checkpoint with the lowest held-out loss"},
           {.name = "local_dir",
            .kind = Kind::kPath,
-           .steps = kTrain | kCheck,
+           .steps = kTrain | kGather | kCheck,
            .help = "a folder on each node's own disk; checkpoints go there first, with a copy on "
                    "the next node, and drain to the run folder"},
           {.name = "save_buffer",

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "options/sources.h"
+#include "options/trainer_arguments.h"
 
 namespace riata {
 namespace {
@@ -28,6 +29,11 @@ po::options_description describe_flags() {
       for (const Alias& alias : option.aliases) {
         add(alias.name, option, is_flag || !alias.implies.empty());
       }
+    }
+  }
+  for (const TrainerArgument& argument : trainer_arguments()) {
+    for (const std::string_view name : argument.names) {
+      add(name, {.kind = name == "report_to" ? Kind::kTexts : Kind::kText}, /*is_flag=*/true);
     }
   }
   return flags;
@@ -63,8 +69,16 @@ void refuse_if_for_sbatch(const std::string& flag) {
     throw InputError("write {} as {}", flag, flag[1] == 'N' ? "--nodes" : "--partition");
   }
   const size_t name = std::min(flag.find_first_not_of('-'), flag.size());
-  throw InputError("there is no option {}; the nearest is {}, and --help lists all", flag,
-                   flag_name(nearest_option(flag.substr(name))));
+  const std::string_view nearest = nearest_option(flag.substr(name));
+  throw InputError("there is no option {}; {}--help lists all", flag,
+                   nearest.empty() ? "" : "the nearest is " + flag_name(nearest) + ", and ");
+}
+
+// Unlike "--- {title}" or "--", which are values.
+bool looks_like_flag(std::string_view word) {
+  const std::string name = lower_case(word.substr(0, word.find('=')));
+  return name.starts_with("--") && name.find_first_not_of('-') == 2 &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") == std::string::npos;
 }
 
 std::vector<po::option> split(const std::vector<std::string>& arguments) {
@@ -85,9 +99,25 @@ std::vector<po::option> split(const std::vector<std::string>& arguments) {
 
 }  // namespace
 
+// The library takes "--" for the end of the flags, and "--x y" for a flag, even as a value.
+std::vector<std::string> join_texts_to_flags(const std::vector<std::string>& arguments) {
+  std::vector<std::string> joined;
+  for (const std::string& word : arguments) {
+    const bool is_value = !joined.empty() && looks_like_flag(joined.back()) &&
+                          word.starts_with('-') && !looks_like_flag(word);
+    const Option* option = is_value ? find_option(joined.back().substr(2)).option : nullptr;
+    if (option != nullptr && option->kind == Kind::kText) {
+      joined.back() += "=" + word;
+    } else {
+      joined.push_back(word);
+    }
+  }
+  return joined;
+}
+
 CommandLine read_command_line(const std::vector<std::string>& arguments, Steps accepted) {
   CommandLine line;
-  for (const po::option& parsed : split(arguments)) {
+  for (const po::option& parsed : split(join_texts_to_flags(arguments))) {
     if (parsed.string_key.empty()) {
       const std::string& word = parsed.value.at(0);
       if (word.starts_with('-')) refuse_unknown(word, accepted);
@@ -101,13 +131,16 @@ CommandLine read_command_line(const std::vector<std::string>& arguments, Steps a
     }
     const std::string flag = "--" + parsed.string_key;
     const Spelling spelling = find_option(parsed.string_key);
-    if (parsed.unregistered || spelling.option == nullptr) refuse_unknown(flag, accepted);
-    if ((spelling.option->steps & accepted) == 0) {
+    if (parsed.unregistered) refuse_unknown(flag, accepted);
+    if (spelling.option != nullptr && (spelling.option->steps & accepted) == 0) {
       refuse_if_for_sbatch(flag);
       throw InputError("no step of this job reads {}; leave it out", flag);
     }
-    if (!parsed.value.empty() && parsed.value[0].starts_with("--")) {
-      throw InputError("{} needs a value before {}", flag, parsed.value[0]);
+    if (parsed.original_tokens.size() > 1 &&
+        parsed.original_tokens[0].find('=') == std::string::npos &&
+        looks_like_flag(parsed.value.at(0))) {
+      throw InputError("{0} needs a value before {1}; if that is the value, write {0}={1}", flag,
+                       parsed.value[0]);
     }
     line.flags.push_back({spelling, parsed.value, flag});
   }

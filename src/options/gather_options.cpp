@@ -37,8 +37,7 @@ OptionGroup gather_options() {
               {.name = "state_key",
                .kind = Kind::kText,
                .steps = kGather,
-               .help = "the model's key, such as app.ema, in a PyTorch distributed checkpoint "
-                       "that holds several",
+               .help = "the model's key, such as app.ema, in a checkpoint that holds several",
                .changes_result = true},
               {.name = "list",
                .kind = Kind::kFlag,

@@ -5,6 +5,9 @@
 
 #include <sstream>
 
+#include "options/sources.h"
+#include "options/trainer_arguments.h"
+
 namespace riata {
 namespace {
 
@@ -71,11 +74,25 @@ std::string help_text(std::string_view command, const Job& job) {
   return text;
 }
 
+std::string trainer_reference() {
+  std::string page =
+      "\n## Trainer's other arguments\n\nThose that change nothing here are accepted with a note. "
+      "The rest are refused.\n\n| Arguments | Accepted | Otherwise |\n|---|---|---|\n";
+  for (const TrainerArgument& argument : trainer_arguments()) {
+    page += fmt::format("| `{}` | {} | {} |\n", fmt::join(argument.names, "`, `"),
+                        argument.instead.empty()
+                            ? "any value"
+                            : fmt::format("{}", fmt::join(argument.harmless, ", ")),
+                        argument.instead);
+  }
+  return page;
+}
+
 }  // namespace
 
 std::optional<std::string> requested_help(const std::vector<std::string>& arguments,
                                           std::string_view command, const Job& job) {
-  for (const std::string& argument : arguments) {
+  for (const std::string& argument : join_texts_to_flags(arguments)) {
     if (argument == "--help" || argument == "-h") return help_text(command, job);
     if (argument == "--version") return "Riata " RIATA_VERSION "\n";
   }
@@ -98,7 +115,7 @@ std::string options_reference() {
                           option.help);
     }
   }
-  return page;
+  return page + trainer_reference();
 }
 
 }  // namespace riata

@@ -2,15 +2,38 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <array>
+
 #include "base/error.h"
 #include "base/places.h"
+#include "options/adapter_folder.h"
 #include "options/deepspeed.h"
 #include "options/sources.h"
+#include "options/trainer_arguments.h"
 
 namespace riata {
 namespace {
 
-constexpr std::string_view kUnset = "unset";
+// Of options that exclude each other, one that is given nearer rules the other out.
+constexpr std::array<std::array<std::string_view, 2>, 7> kRivals{{
+    {"epochs", "max_steps"},
+    {"batch_size", "per_device_train_batch_size"},
+    {"batch_size", "gradient_accumulation_steps"},
+    {"warmup_steps", "warmup_ratio"},
+    {"eval_file", "eval_fraction"},
+    {"text_field", "source_template"},
+    {"vocab_size", "tokenizer"},
+}};
+
+template <typename Map>
+bool is_ruled_out(std::string_view name, const Map& nearer) {
+  // A max_steps overrides epochs by itself, or with -1 hands over to it.
+  return name != "epochs" && std::ranges::any_of(kRivals, [&](const auto& pair) {
+           return (name == pair[0] && nearer.contains(pair[1])) ||
+                  (name == pair[1] && nearer.contains(pair[0]));
+         });
+}
 
 const Option& declared(std::string_view name) {
   const Option* option = find_option(name).option;
@@ -40,9 +63,14 @@ std::string to_text(const OptionValue& value) {
 }
 
 // A repeated flag extends a list or replaces a value. Two names for one option must agree.
-Choices resolve(const std::vector<Assignment>& assignments) {
+Choices resolve(const std::vector<Assignment>& assignments, std::vector<std::string>& idle) {
   Choices choices;
   for (const auto& [spelling, typed, origin] : assignments) {
+    if (spelling.of_trainer != nullptr) {
+      require_harmless(*spelling.of_trainer, typed, origin);
+      idle.push_back(origin.substr(origin.rfind(' ') + 1));
+      continue;
+    }
     std::vector<std::string> words = typed;
     if (!spelling.implies.empty()) {
       if (!std::get<bool>(parse_value({.kind = Kind::kFlag}, words, origin))) continue;
@@ -74,14 +102,46 @@ void require_agreement(const Choice& first, const Choice& second) {
 
 Options::Options(const std::vector<std::string>& arguments, Steps accepted) {
   const CommandLine line = read_command_line(arguments, accepted);
-  Choices choices = resolve(line.flags);
-  if (!line.recipe.empty()) choices.merge(resolve(read_recipe(line.recipe, choices)));
+  std::vector<std::string> idle;
+  Choices choices = resolve(line.flags, idle);
+  if (!line.recipe.empty()) {
+    Choices recipe = resolve(read_recipe(line.recipe, choices), idle);
+    std::erase_if(recipe, [&](const auto& key) { return is_ruled_out(key.first, choices); });
+    choices.merge(recipe);
+  }
   if (choices.contains("deepspeed")) {
     apply_deepspeed(std::get<std::string>(choices["deepspeed"].value), choices);
   }
   for (const auto& [name, choice] : choices) given_.emplace(name, choice.value);
   default_run_dir_ = scratch_folder().value_or("") / "runs" /
                      (line.recipe.empty() ? fs::path("default") : line.recipe.stem());
+  look_through_adapter();
+  if (!idle.empty()) {
+    notes_.push_back(
+        fmt::format("these arguments of Trainer's change nothing here: {}", fmt::join(idle, ", ")));
+  }
+  if (given("epochs") && integer("max_steps") >= 0) {
+    notes_.push_back(
+        fmt::format("{} overrides {}", choices["max_steps"].origin, choices["epochs"].origin));
+  }
+}
+
+// So no step has to know that --model may name an adapter.
+void Options::look_through_adapter() {
+  const auto folder = given("model") ? try_find_model(text("model")) : std::nullopt;
+  if (!folder || !is_adapter_folder(*folder)) return;
+  if (given("adapter")) {
+    throw InputError("--model {} is an adapter itself; give its base model, or leave --adapter out",
+                     text("model"));
+  }
+  if (fs::exists(*folder / "tokenizer.json")) fall_back_on("tokenizer", text("model"));
+  set("adapter", text("model"));
+  set("model", base_of_adapter(*folder));
+}
+
+void Options::fall_back_on(const std::string& name, const std::string& setting) {
+  if (given(name) || setting == kUnset || is_ruled_out(name, given_)) return;
+  set(name, parse_value(declared(name), {setting}, name));
 }
 
 bool Options::has_value(const Option& option) const {
@@ -105,7 +165,12 @@ std::vector<std::string> Options::list(std::string_view name) const {
   return std::get<std::vector<std::string>>(value(name));
 }
 
-fs::path Options::model_folder() const { return find_model(text("model")); }
+fs::path Options::model_folder() const {
+  if (given("adapter") && !try_find_model(text("model"))) {
+    refuse_missing_base(text("model"), path("adapter"));
+  }
+  return find_model(text("model"));
+}
 
 fs::path Options::tokenizer_folder() const {
   if (!given("vocab_size")) return find_model(text(given("tokenizer") ? "tokenizer" : "model"));
@@ -154,19 +219,10 @@ std::string Options::to_recipe() const {
   return write_recipe(chosen) + "\n# Left at their defaults:\n" + defaults;
 }
 
-std::string describe_changes(const Settings& before, const Settings& now) {
-  std::vector<std::string> changes;
-  for (const auto& [name, value] : now) {
-    std::string old(kUnset);
-    if (const auto found = before.find(name); found != before.end()) {
-      old = found->second;
-    } else if (const Option* option = find_option(name).option;
-               option != nullptr && has_default(*option)) {
-      old = to_text(default_value(*option));
-    }
-    if (old != value) changes.push_back(fmt::format("{} was {} and is now {}", name, old, value));
-  }
-  return fmt::format("{}", fmt::join(changes, "; "));
+std::string default_setting(std::string_view name) {
+  const Option* option = find_option(name).option;
+  return option != nullptr && has_default(*option) ? to_text(default_value(*option))
+                                                   : std::string(kUnset);
 }
 
 }  // namespace riata

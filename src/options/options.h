@@ -43,6 +43,10 @@ class Options {
 
   [[nodiscard]] fs::path run_dir() const { return path("run_dir"); }
   [[nodiscard]] fs::path model_folder() const;
+  // Where the tuned model goes.
+  [[nodiscard]] fs::path output_folder() const {
+    return given("output") ? path("output") : run_dir() / "model";
+  }
   // The one that the run trains if vocab_size is given, else --tokenizer, else the model's.
   [[nodiscard]] fs::path tokenizer_folder() const;
 
@@ -52,17 +56,27 @@ class Options {
   [[nodiscard]] Settings all_settings() const;
   // A recipe that gives these options from any folder.
   [[nodiscard]] std::string to_recipe() const;
+  // On what was given and changes nothing.
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+
+  // For a step that does part of another's work.
+  void set(const std::string& name, OptionValue value) { given_[name] = std::move(value); }
+  void unset(const std::string& name) { given_.erase(name); }
+  // Takes on a setting, as it would a recipe's key, unless something given rules it out.
+  void fall_back_on(const std::string& name, const std::string& setting);
 
  private:
+  void look_through_adapter();
   [[nodiscard]] OptionValue value(std::string_view name) const;
   [[nodiscard]] bool has_value(const Option& option) const;
 
   std::map<std::string, OptionValue, std::less<>> given_;
   fs::path default_run_dir_;
+  std::vector<std::string> notes_;
 };
 
-// "learning_rate was 5e-05 and is now 0.001; ...", or nothing if the two agree. A name that
-// `before` lacks comes from a later release, and agrees if it has its default.
-std::string describe_changes(const Settings& before, const Settings& now);
+// How an option's default stands in Settings.
+std::string default_setting(std::string_view name);
+inline constexpr std::string_view kUnset = "unset";
 
 }  // namespace riata

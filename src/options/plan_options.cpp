@@ -56,6 +56,11 @@ OptionGroup plan_options() {
            .steps = kPlan,
            .help = "what a node costs for an hour, in any currency",
            .min = 0},
+          {.name = "outputs",
+           .kind = Kind::kFlag,
+           .steps = kPlan,
+           .help = "in place of the plan, print the parts of the job that have work left in the "
+                   "run folder, or refuse as one of them would"},
           {.name = "json", .kind = Kind::kFlag, .steps = kPlan, .help = "print the plan as JSON"},
       }};
 }

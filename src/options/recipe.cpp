@@ -13,6 +13,19 @@ bool names_a_place(const Option& option) {
   return option.kind == Kind::kPath || option.kind == Kind::kPaths || option.kind == Kind::kModel;
 }
 
+// The folder's own name is no part of a pattern.
+std::string under(const fs::path& folder, const std::string& word, const Option& option) {
+  constexpr std::string_view kSpecial = "*?[]{}\\";
+  const bool is_pattern = option.name.ends_with("_file") && !fs::exists(folder / word) &&
+                          word.find_first_of(kSpecial) != std::string::npos;
+  std::string escaped;
+  for (const char c : folder.string()) {
+    if (is_pattern && kSpecial.find(c) != std::string_view::npos) escaped += '\\';
+    escaped += c;
+  }
+  return fs::path(escaped) / word;
+}
+
 // Replaces $NAME, ${NAME} and a leading ~/. $$ is a dollar sign.
 std::string expand_variables(std::string text, const std::string& origin) {
   if (text.starts_with("~/")) text.replace(0, 1, "$HOME");
@@ -50,23 +63,25 @@ Assignment read_key(const toml::key& key, const toml::node& node, const fs::path
   const std::string line = fmt::format("{}, line {}", path.string(), key.source().begin.line);
   Assignment assignment{find_option(key.str()), {}, fmt::format("{}: {}", line, key.str())};
   const Option* option = assignment.spelling.option;
-  if (option == nullptr) {
-    throw InputError("{}: there is no key {}; the nearest is {}", line, key.str(),
-                     nearest_option(key.str()));
+  if (option == nullptr && assignment.spelling.of_trainer == nullptr) {
+    const std::string_view nearest = nearest_option(key.str());
+    throw InputError("{}: there is no key {}; {}{}", line, key.str(),
+                     nearest.empty() ? "--help lists all" : "the nearest is ", nearest);
   }
   if (const auto* items = node.as_array()) {
     for (const auto& item : *items) assignment.words.push_back(to_word(item, assignment.origin));
   } else {
     assignment.words.push_back(to_word(node, assignment.origin));
   }
-  if (!names_a_place(*option) || flags.contains(option->name)) return assignment;
+  if (option == nullptr || !names_a_place(*option) || flags.contains(option->name))
+    return assignment;
   for (std::string& word : assignment.words) {
     if (word.empty()) continue;
     word = expand_variables(word, assignment.origin);
     const fs::path beside = path.parent_path() / word;
     const bool hub_name =
         option->kind == Kind::kModel && !word.starts_with('.') && !fs::exists(beside);
-    if (!hub_name) word = beside.string();
+    if (!hub_name) word = under(path.parent_path(), word, *option);
   }
   return assignment;
 }
@@ -75,7 +90,7 @@ Assignment read_key(const toml::key& key, const toml::node& node, const fs::path
 std::string pin_place(const Option& option, const std::string& word) {
   if (!names_a_place(option) || (option.kind == Kind::kModel && !fs::exists(word))) return word;
   std::string pinned;
-  for (const char c : fs::absolute(word).string()) pinned.append(c == '$' ? 2 : 1, c);
+  for (const char c : under(fs::current_path(), word, option)) pinned.append(c == '$' ? 2 : 1, c);
   return pinned;
 }
 

@@ -30,6 +30,8 @@ struct CommandLine {
   std::vector<Assignment> flags;
 };
 
+// "--prompt", "-x" becomes "--prompt=-x", which nothing takes for a flag.
+std::vector<std::string> join_texts_to_flags(const std::vector<std::string>& arguments);
 CommandLine read_command_line(const std::vector<std::string>& arguments, Steps accepted);
 // A path that one of `flags` replaces may name a variable that isn't set.
 std::vector<Assignment> read_recipe(const fs::path& path, const Choices& flags);

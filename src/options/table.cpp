@@ -6,6 +6,7 @@
 
 #include "options/deepspeed.h"
 #include "options/plan_options.h"
+#include "options/trainer_arguments.h"
 
 namespace riata {
 namespace {
@@ -34,7 +35,8 @@ OptionGroup run_options() {
               {.name = "model",
                .kind = Kind::kModel,
                .steps = kPreprocess | kTrain | kGather | kEvaluate | kGenerate,
-               .help = "a Hugging Face folder, or a hub name such as openai-community/gpt2",
+               .help = "a Hugging Face folder or a PEFT adapter's, or a hub name such as "
+                       "openai-community/gpt2",
                .aliases = {{"model_name_or_path"}}},
               {.name = "from_scratch",
                .kind = Kind::kFlag,
@@ -122,7 +124,7 @@ Spelling find_option(std::string_view spelling) {
       }
     }
   }
-  return {};
+  return {.of_trainer = find_trainer_argument(name)};
 }
 
 std::string_view nearest_option(std::string_view spelling) {
@@ -134,8 +136,9 @@ std::string_view nearest_option(std::string_view spelling) {
       for (const Alias& alias : option.aliases) names.push_back(alias.name);
     }
   }
-  return std::ranges::min(names, {},
-                          [&](std::string_view other) { return edit_distance(name, other); });
+  const auto distance = [&](std::string_view other) { return edit_distance(name, other); };
+  const std::string_view nearest = std::ranges::min(names, {}, distance);
+  return 3 * distance(nearest) <= std::max(name.size(), nearest.size()) ? nearest : "";
 }
 
 std::string flag_name(std::string_view name) {

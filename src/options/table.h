@@ -81,12 +81,16 @@ OptionGroup checkpoint_options();
 OptionGroup gather_options();
 OptionGroup generation_options();
 
+struct TrainerArgument;
+
 // Finds an option by its name or an alias, in any letter case and with dashes or underscores.
 struct Spelling {
   const Option* option = nullptr;
   std::string_view implies;
+  const TrainerArgument* of_trainer = nullptr;  // in place of an option
 };
 Spelling find_option(std::string_view spelling);
+// Empty unless a slip of the hand could explain the difference.
 std::string_view nearest_option(std::string_view spelling);
 
 // "learning_rate" gives "--learning-rate".

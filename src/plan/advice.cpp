@@ -68,6 +68,29 @@ void check_batch(Forecast& forecast) {
   }
 }
 
+// Only what would be enough, and is allowed.
+std::string advise_on(const Disk& disk, const Forecast& forecast, const Options& options) {
+  const auto count = static_cast<double>(disk.checkpoints);
+  const auto too_many =
+      disk.checkpoints - static_cast<int64_t>(count * disk.room.value_or(0) / disk.needed);
+  const int64_t keep = options.integer("keep") - too_many;
+  std::vector<std::string> ways;
+  if (keep >= 1) ways.push_back(fmt::format("lower --keep to {}", keep));
+  if (!disk.is_local) {
+    ways.emplace_back("give a --run-dir with more room");
+    return fmt::format("the checkpoints don't fit in the run folder; {}", fmt::join(ways, ", or "));
+  }
+  const double nodes =
+      std::ceil(std::max(forecast.machines.nodes, 2) * disk.needed / disk.room.value_or(0));
+  if (nodes <= forecast.machines.node.max_nodes.value_or(kMostRanksTried)) {
+    ways.push_back(fmt::format("use {:.0f} nodes", nodes));
+  }
+  return fmt::format(
+      "the checkpoints don't fit on a node's disk, so some saves will go straight to the run "
+      "folder, which is slower{}{}",
+      ways.empty() ? "" : "; ", fmt::join(ways, ", or "));
+}
+
 }  // namespace
 
 std::string what_would_fit(const Forecast& forecast, const Model& model, const ModelChoice& choice,
@@ -95,19 +118,14 @@ std::string what_would_fit(const Forecast& forecast, const Model& model, const M
   return fmt::format("It would fit {}", fmt::join(ways, ", or "));
 }
 
-void add_warnings(Forecast& forecast) {
+void add_warnings(Forecast& forecast, const Options& options) {
   check_batch(forecast);
   if (forecast.scoring && !forecast.scoring->fits) {
     forecast.warnings.push_back("evaluation doesn't fit; " + forecast.scoring->mend);
   }
   for (const Disk& disk : forecast.disks) {
     if (disk.fits()) continue;
-    forecast.warnings.emplace_back(
-        disk.is_local
-            ? "the checkpoints don't fit on a node's disk, so some saves will go straight to the "
-              "run folder, which is slower; lower --keep, or use more nodes"
-            : "the checkpoints don't fit in the run folder; lower --keep, or give a --run-dir with "
-              "more room");
+    forecast.warnings.push_back(advise_on(disk, forecast, options));
   }
 }
 

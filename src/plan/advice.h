@@ -12,6 +12,6 @@ std::string what_would_fit(const Forecast& forecast, const Model& model, const M
                            const LayoutWishes& wishes);
 
 // Of the batch, the evaluation and the disks.
-void add_warnings(Forecast& forecast);
+void add_warnings(Forecast& forecast, const Options& options);
 
 }  // namespace riata

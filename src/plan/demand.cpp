@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/log.h"
-#include "data/input_files.h"
+#include "data/dataset_request.h"
 #include "data/sampler.h"
 #include "plan/text_sample.h"
 #include "train/run_plan.h"
@@ -25,15 +25,10 @@ std::optional<Dataset> open_dataset(const Options& options) {
   try {
     Dataset dataset(path);
     // The size stands in for the hash that follows it, which would take reading every file.
-    uint64_t bytes = 0;
-    for (const InputFile& file : find_input_files(options.list("train_file"))) bytes += file.size;
+    const uint64_t bytes = total_bytes(find_inputs(options).train);
     Settings made_with = dataset.info().settings;
     if (!made_with["train_file"].starts_with(fmt::format("{} bytes", bytes))) return std::nullopt;
-    Settings asked = options.result_settings(kPreprocess);
-    std::erase_if(asked, [&](const auto& setting) {
-      return !options.given(setting.first) || !made_with.contains(setting.first);
-    });
-    if (describe_changes(made_with, asked).empty()) return dataset;
+    if (options_unlike(options, dataset.info()).empty()) return dataset;
     return std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;

@@ -20,6 +20,10 @@ constexpr double kTimeMargin = 1.5;
 constexpr int64_t kMinutesForOtherSteps = 30;
 constexpr int64_t kMinutesRoundedTo = 15;
 
+// Offload leans on the host's speed, which is the roughest part of the estimate. So it has to be a
+// tenth faster, beside the tenth that a roomier layout may already be let off.
+constexpr double kWorthOffloading = 1.1 * 1.1;
+
 // Only the weights tell for sure whether the head is tied, and only the tokenizer the vocabulary.
 Model load_shapes(const ModelChoice& choice) {
   if (fs::exists(choice.tokenizer_folder / "tokenizer.json") &&
@@ -54,9 +58,15 @@ std::vector<Plan> list_layouts(const Planner& planner, const LayoutWishes& wishe
   return layouts;
 }
 
-std::optional<size_t> find_fastest(const Planner& planner, const std::vector<Plan>& layouts) {
-  const auto best = std::ranges::min_element(
-      layouts, [&](const Plan& a, const Plan& b) { return planner.is_better(a, b); });
+std::optional<size_t> find_fastest(const Planner& planner, const std::vector<Plan>& layouts,
+                                   const LayoutWishes& wishes) {
+  const auto weighed = [&](Plan plan) {
+    if (plan.layout.offload != wishes.offload) plan.time.total *= kWorthOffloading;
+    return plan;
+  };
+  const auto best = std::ranges::min_element(layouts, [&](const Plan& a, const Plan& b) {
+    return planner.is_better(weighed(a), weighed(b));
+  });
   return best->fits() ? std::optional<size_t>(best - layouts.begin()) : std::nullopt;
 }
 
@@ -99,7 +109,7 @@ void explain_shortfall(Forecast& forecast, const Planner& planner, const Model& 
                        const Options& options) {
   const std::string mends = what_would_fit(forecast, model, choice, wishes);
   const std::optional<Workload>& if_short = forecast.demand.if_short;
-  if (training_starts(planner, wishes, options)) {
+  if (training_starts(planner.with_memory(forecast.machines.offered), wishes, options)) {
     forecast.warnings.push_back("training would start, but may run out of memory. " + mends);
   } else if (if_short && Planner(model, *if_short, planner.allocation()).best(wishes).fits()) {
     forecast.warnings.push_back(fmt::format(
@@ -134,7 +144,7 @@ Forecast make_forecast(const Options& options) {
   const Planner planner(model, forecast.demand.workload, machines.allocation);
   forecast.as_given = planner.best(wishes);
   forecast.layouts = list_layouts(planner, wishes, options);
-  forecast.fastest = find_fastest(planner, forecast.layouts);
+  forecast.fastest = find_fastest(planner, forecast.layouts, wishes);
   const Plan& chosen = forecast.fastest ? forecast.layouts[*forecast.fastest] : forecast.as_given;
   forecast.extra_flags = flags_beyond(wishes, chosen.layout);
   if (!forecast.as_given.fits())
@@ -150,7 +160,7 @@ Forecast make_forecast(const Options& options) {
   }
   forecast.checkpoint = checkpoint_bytes(model);
   forecast.disks = plan_disks(options, model, machines);
-  add_warnings(forecast);
+  add_warnings(forecast, options);
   return forecast;
 }
 

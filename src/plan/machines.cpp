@@ -38,7 +38,8 @@ Partition survey_this_node(const Options& options) {
       node.fp8 = card.major >= kHopper;
       node.gpu_flops = card.sixteen_bit_flops();
       node.gpu_link = card.link_rate();
-      node.gpu_memory = static_cast<double>(free_gpu_memory()) + kCudaContextBytes;
+      node.gpu_memory =
+          (static_cast<double>(free_gpu_memory()) + kCudaContextBytes) / kOfferedShareOfGpu;
     }
   }
   return node;
@@ -99,7 +100,7 @@ Allocation allocate(const Options& options, const Machines& machines) {
   const double host = node.memory.value_or(INFINITY) / ranks_per_node;
   const double device = options.given("memory_limit")
                             ? static_cast<double>(options.integer("memory_limit"))
-                            : (gpus ? node.gpu_memory.value_or(0) : host);
+                            : (gpus ? kOfferedShareOfGpu * node.gpu_memory.value_or(0) : host);
   return {.gpus = gpus,
           .ampere = gpus && node.bf16,
           .hopper = gpus && node.fp8,
@@ -139,6 +140,10 @@ Machines find_machines(const Options& options) {
   check_node_count(machines.nodes, machines.node);
   apply_options(options, machines.node);
   machines.allocation = allocate(options, machines);
+  machines.offered = machines.allocation.device_memory;
+  if (machines.allocation.gpus && !options.given("memory_limit")) {
+    machines.allocation.device_memory *= 1 - kMarginOfGpu;
+  }
   return machines;
 }
 

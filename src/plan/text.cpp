@@ -22,10 +22,17 @@ std::string describe_machines(const Machines& machines) {
   const std::string kind = machines.node.gpu.empty() ? "GPU" : machines.node.gpu + " GPU";
   text += fmt::format("{} of {} with {} each", counted(machines.nodes, "node"),
                       counted(allocation.ranks_per_node, allocation.gpus ? kind : "CPU rank"),
-                      log::bytes(allocation.device_memory));
+                      log::bytes(machines.offered));
   if (!allocation.gpus) return text;
   return text + (machines.node.memory ? ", and " + log::bytes(*machines.node.memory) + " a host"
                                       : "; host memory is unchecked without --host-memory");
+}
+
+std::string describe_margin(const Machines& machines) {
+  if (machines.offered == machines.allocation.device_memory) return "";
+  return line("Margin",
+              fmt::format("{:.0f}% of what a GPU offers stays free, so a layout fits in {}",
+                          100 * kMarginOfGpu, log::bytes(machines.allocation.device_memory)));
 }
 
 std::string describe_run(const Forecast& forecast) {
@@ -35,7 +42,8 @@ std::string describe_run(const Forecast& forecast) {
     model += fmt::format(", {} of them trained", log::count(forecast.trained_parameters));
   }
   return line("Model", model + ", in " + forecast.as_given.layout.precision_name()) +
-         line("Machines", describe_machines(forecast.machines)) + line("Data", demand.basis) +
+         line("Machines", describe_machines(forecast.machines)) +
+         describe_margin(forecast.machines) + line("Data", demand.basis) +
          line("Steps", fmt::format("{}{} each, of {} tokens on average and {} at most",
                                    demand.steps ? log::count(*demand.steps) + ", with " : "",
                                    counted(demand.batch_size, "example"),

@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "data/example_rules.h"
+#include "data/splits.h"
 
 namespace riata {
 namespace {
@@ -79,8 +80,7 @@ Reading read_start(const std::vector<InputFile>& files, const Options& options,
     if (tokens < tokens_in(kMostBytesRead) && std::ssize(reading.examples) < kMostRecordsRead) {
       continue;
     }
-    double bytes = 0;
-    for (const InputFile& file : files) bytes += static_cast<double>(file.size);
+    const auto bytes = static_cast<double>(total_bytes(files));
     // A table's reader counts a batch of rows only once it has passed it.
     reading.total *=
         bytes / static_cast<double>(std::max<uint64_t>(reader.bytes_read(), tokens + 1));
@@ -89,15 +89,12 @@ Reading read_start(const std::vector<InputFile>& files, const Options& options,
   return reading;
 }
 
-std::vector<InputFile> files_of(const Options& options, std::string_view option) {
-  return options.given(option) ? find_input_files(options.list(option)) : std::vector<InputFile>();
-}
-
 }  // namespace
 
 TextSample sample_text(const Options& options, bool has_encoder) {
   const RecordLayout layout(options);
-  const std::vector<InputFile> files = files_of(options, "train_file");
+  const Inputs inputs = find_inputs(options);
+  const std::vector<InputFile>& files = inputs.train;
   const ExampleRules rules = choose_rules(options, layout, files);
   const auto longest = static_cast<int64_t>(rules.max_length);
   const auto longest_target = static_cast<int64_t>(rules.max_target_length);
@@ -122,7 +119,7 @@ TextSample sample_text(const Options& options, bool has_encoder) {
   }
   const double fraction = options.real("eval_fraction");
   sample.train_examples = std::llround(std::ceil(train.total * (1 - fraction)));
-  const std::vector<InputFile> held_out = files_of(options, "eval_file");
+  const std::vector<InputFile>& held_out = inputs.eval;
   sample.held_out_examples = std::llround(
       std::ceil(held_out.empty() ? train.total * fraction
                                  : read_start(held_out, options, layout, rules).total));

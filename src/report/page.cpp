@@ -132,15 +132,22 @@ Markup launches_table(const std::vector<Launch>& launches) {
 // In the order of the table's columns.
 std::vector<const Evaluation*> evaluations_of(const RunFiles& run) {
   if (!run.evaluation) return {};
-  if (!run.evaluation_before) return {&*run.evaluation};
-  return {&*run.evaluation_before, &*run.evaluation};
+  std::vector<const Evaluation*> columns;
+  if (run.evaluation_before) columns.push_back(&*run.evaluation_before);
+  columns.push_back(&*run.evaluation);
+  for (const Evaluation& other : run.other_test_sets) columns.push_back(&other);
+  return columns;
 }
 
 Markup scores(const RunFiles& run) {
   const std::vector<const Evaluation*> evaluations = evaluations_of(run);
   if (evaluations.empty()) return {};
   Markup rows;
-  if (evaluations.size() > 1) rows.add("<tr><th><th>Before training<th>After");
+  if (run.evaluation_before) rows.add("<tr><th><th>Before training<th>After");
+  if (!run.other_test_sets.empty()) {
+    rows.add("<tr><th>test set");
+    for (const Evaluation* each : evaluations) rows.add("<td>{}", each->test_set);
+  }
   for (const std::string name :
        {"examples", "loss", "perplexity", "rouge1", "rouge2", "rougeL", "rougeLsum"}) {
     if (!run.evaluation->scores.contains(name)) continue;
@@ -177,10 +184,23 @@ Markup samples(const RunFiles& run) {
                       rows);
 }
 
+Markup warnings(const RunFiles& run) {
+  Markup items;
+  for (const std::string& loss : run.losses) items.add("<li>{}", loss);
+  return items.empty() ? Markup() : Markup().add("<ul>{}</ul>", items);
+}
+
+Markup made_from(const RunFiles& run) {
+  Markup rows;
+  for (const auto& [name, value] : run.made_from) rows.add("<tr><th>{}<td>{}", name, value);
+  if (rows.empty()) return {};
+  return Markup().add("<details><summary>run.json</summary><table>{}</table></details>", rows);
+}
+
 }  // namespace
 
-void write_report(const fs::path& run_dir) {
-  const RunFiles run(run_dir);
+void write_report(const fs::path& run_dir, const fs::path& model) {
+  const RunFiles run(run_dir, model);
   Markup page;
   page.add(
       R"(<!doctype html><html lang="en"><meta charset="utf-8">)"
@@ -193,11 +213,13 @@ void write_report(const fs::path& run_dir) {
   const auto add_section = [&](std::string_view title, const Markup& content) {
     if (!content.empty()) page.add("\n<h2>{}</h2>\n{}\n", title, content);
   };
+  add_section("Warnings", warnings(run));
   add_section("Training", charts(run));
   add_section("Where each rank's time goes", ranks_times(run.launches));
   add_section("Launches and restarts", launches_table(run.launches));
   add_section("Scores", scores(run));
   add_section("Sample predictions", samples(run));
+  add_section("Made from", made_from(run));
   if (!run.recipe.empty()) {
     add_section("Options", Markup().add("<details><summary>recipe.toml</summary><pre>{}</pre>"
                                         "</details>",
@@ -206,6 +228,7 @@ void write_report(const fs::path& run_dir) {
   const fs::path path = run_dir / "report.html";
   write_file_atomically(path, page.html());
   log::info("wrote {}", path.string());
+  for (const std::string& loss : run.losses) log::write_warning(loss);
 }
 
 }  // namespace riata

@@ -1,5 +1,6 @@
 #include "report/run_files.h"
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <functional>
@@ -9,6 +10,9 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "options/run_record.h"
+#include "report/score_files.h"
+#include "store/export_record.h"
 
 namespace riata {
 namespace {
@@ -79,8 +83,8 @@ History read_history(const fs::path& path) {
   return history;
 }
 
-std::optional<Evaluation> read_evaluation(const fs::path& run_dir, const std::string& suffix) {
-  const fs::path path = run_dir / ("eval" + suffix + ".json");
+std::optional<Evaluation> read_evaluation(const ScoreFiles& files) {
+  const fs::path path = files.scores();
   if (!fs::exists(path)) return std::nullopt;
   Json scores;
   try {
@@ -89,30 +93,63 @@ std::optional<Evaluation> read_evaluation(const fs::path& run_dir, const std::st
     log::warning("{}; the report leaves it out", error.what());
     return std::nullopt;
   }
-  Evaluation evaluation{.model = text_of(scores, "model")};
+  Evaluation evaluation{.model = text_of(scores, scores.contains("weights") ? "weights" : "model"),
+                        .test_set = text_of(scores, "test_set_name")};
   for (const auto& [name, value] : scores.items()) {
     if (value.is_number()) evaluation.scores[name] = value;
   }
-  read_lines(run_dir / ("predictions" + suffix + ".jsonl"), [&](const Json& line) {
+  read_lines(files.predictions(), [&](const Json& line) {
     evaluation.samples.push_back({text_of(line, "prediction"), text_of(line, "reference")});
     return evaluation.samples.size() < kSamples;
   });
   return evaluation;
 }
 
+// Those of the same model on other test sets, and of the untuned one on the same.
+void add_other_scores(RunFiles& run, const fs::path& run_dir) {
+  const Scored latest = ScoreFiles{run_dir}.read().value_or(Scored());
+  for (const ScoreFiles& files : list_score_files(run_dir)) {
+    const std::optional<Evaluation> evaluation =
+        files.name.empty() ? std::nullopt : read_evaluation(files);
+    const Scored scored = files.read().value_or(Scored());
+    if (evaluation && files.name == kUntunedName) {
+      if (scored.has_test_set_of(latest)) run.evaluation_before = evaluation;
+    } else if (evaluation && scored.setting(kModelSetting) == latest.setting(kModelSetting)) {
+      run.other_test_sets.push_back(*evaluation);
+    }
+  }
+}
+
+void add_records(RunFiles& run, const fs::path& run_dir, const fs::path& model) {
+  const auto add = [&](const std::vector<std::string>& losses) {
+    for (const std::string& loss : losses) {
+      if (std::ranges::count(run.losses, loss) == 0) run.losses.push_back(loss);
+    }
+  };
+  if (const auto record = RunRecord::read(run_dir)) {
+    run.made_from = record->settings;
+    run.made_from.insert(record->dataset_settings.begin(), record->dataset_settings.end());
+    std::erase_if(run.made_from, [](const auto& setting) { return setting.second == kUnset; });
+    add(record->losses);
+  }
+  if (const auto record = ExportRecord::read(model)) add(record->losses);
+  if (const auto scored = ScoreFiles{run_dir}.read()) add(scored->losses);
+}
+
 }  // namespace
 
-RunFiles::RunFiles(const fs::path& run_dir)
+RunFiles::RunFiles(const fs::path& run_dir, const fs::path& model)
     : history(read_history(run_dir / kMetricsName)),
       launches(read_launches(run_dir)),
-      evaluation(read_evaluation(run_dir, "")),
-      evaluation_before(read_evaluation(run_dir, "-before")) {
+      evaluation(read_evaluation({run_dir})) {
   if (!fs::exists(run_dir / kMetricsName) && !evaluation) {
     throw InputError(
         "{} holds no {} or eval.json, so there is nothing to report yet; name the run with its "
         "recipe or --run-dir",
         run_dir.string(), kMetricsName);
   }
+  add_other_scores(*this, run_dir);
+  add_records(*this, run_dir, model);
   if (fs::exists(run_dir / "recipe.toml")) recipe = read_file(run_dir / "recipe.toml");
 }
 

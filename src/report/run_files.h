@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "options/options.h"
 #include "report/launches.h"
 
 namespace riata {
@@ -36,18 +37,22 @@ struct Sample {
 
 struct Evaluation {
   std::string model;
+  std::string test_set;
   std::map<std::string, double> scores;  // every number in eval.json
   std::vector<Sample> samples;           // the first few
 };
 
 struct RunFiles {
   // Throws an InputError if the folder holds neither metrics nor scores.
-  explicit RunFiles(const fs::path& run_dir);
+  RunFiles(const fs::path& run_dir, const fs::path& model);
 
   History history;
   std::vector<Launch> launches;
   std::optional<Evaluation> evaluation;
   std::optional<Evaluation> evaluation_before;  // of the model that the run started from
+  std::vector<Evaluation> other_test_sets;      // of the same model
+  Settings made_from;
+  std::vector<std::string> losses;
   std::string recipe;
 };
 

@@ -38,7 +38,7 @@ inline Shape json_shape(const Json& value) {
 inline DType json_dtype(const Json& value) {
   const auto& name = value.get_ref<const std::string&>();
   if (const auto dtype = dtype_named(name)) return *dtype;
-  throw Malformed("it holds a tensor of the unsupported type '{:.60}'", name);
+  throw Unsupported("it holds a tensor of the unsupported type '{:.60}'", name);
 }
 
 inline const Json::object_t& json_object(const Json& value) {

@@ -12,6 +12,12 @@ class Malformed : public InputError {
   using InputError::InputError;
 };
 
+// Bytes that may well be sound, but of a kind that isn't read here.
+class Unsupported : public Malformed {
+ public:
+  using Malformed::Malformed;
+};
+
 inline void require(bool condition, const char* fault) {
   if (!condition) throw Malformed("{}", fault);
 }
@@ -20,6 +26,8 @@ template <class Parser>
 auto parse_file(const Files& files, FileId file, const Parser& parser) {
   try {
     return parser();
+  } catch (const Unsupported& fault) {
+    throw InputError("cannot use {}: {}", files.describe(file), fault.what());
   } catch (const Malformed& fault) {
     throw InputError("cannot use {}: {}; if it is damaged or cut short, copy it again",
                      files.describe(file), fault.what());

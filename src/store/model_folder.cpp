@@ -16,11 +16,12 @@ namespace {
 constexpr uint64_t kMaxSideFileBytes = 256 << 20;
 constexpr int64_t kSampleElements = 1024;
 
-void list_file(const std::shared_ptr<Files>& files, FileId file, Catalog& catalog) {
+void list_file(const std::shared_ptr<Files>& files, FileId file, Catalog& catalog,
+               const std::string& state_key = "") {
   if (files->name(file).ends_with(".safetensors")) {
     list_safetensors(files, file, catalog);
   } else {
-    list_state_dict(files, file, catalog);
+    list_state_dict(files, file, catalog, state_key);
   }
 }
 
@@ -77,12 +78,13 @@ std::optional<FileId> find_model_weights(const Files& files) {
   return std::nullopt;
 }
 
-Catalog list_weights(const std::shared_ptr<Files>& files, FileId file) {
+Catalog list_weights(const std::shared_ptr<Files>& files, FileId file,
+                     const std::string& state_key) {
   Catalog catalog;
   if (files->name(file).ends_with(".index.json")) {
     list_shards(files, file, catalog);
   } else {
-    list_file(files, file, catalog);
+    list_file(files, file, catalog, state_key);
   }
   return catalog;
 }
@@ -98,6 +100,12 @@ Catalog list_model(const fs::path& folder) {
       "{} has no weights (model.safetensors or pytorch_model.bin, whole or with an index); "
       "download the model with riata-fetch, or name another folder",
       folder.string());
+}
+
+bool is_obsolete_buffer(const StoredTensor& tensor) {
+  return (tensor.name.ends_with(".bias") && tensor.shape.size() == 4) ||
+         tensor.name.ends_with(".masked_bias") || tensor.name.ends_with(".inv_freq") ||
+         tensor.name.ends_with(".position_ids");
 }
 
 std::string fingerprint_weights(const Catalog& catalog) {

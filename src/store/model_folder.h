@@ -18,8 +18,12 @@ Catalog list_model(const fs::path& folder);
 bool has_weights(const fs::path& folder);
 
 // The same for the weights that one file holds or indexes.
-Catalog list_weights(const std::shared_ptr<Files>& files, FileId file);
+Catalog list_weights(const std::shared_ptr<Files>& files, FileId file,
+                     const std::string& state_key = "");
 std::optional<FileId> find_model_weights(const Files& files);
+
+// Older files store these constants, which models now compute.
+bool is_obsolete_buffer(const StoredTensor& tensor);
 
 // A hash of every tensor's name, shape and type, and of samples of its values. It doesn't depend
 // on the path, the file format or the sharding, and reads about 12 KiB a tensor.

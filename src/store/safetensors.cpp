@@ -15,42 +15,78 @@ constexpr uint64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr uint64_t kFlushBytes = 16 << 20;
 
-std::string read_header(Files& files, FileId file) {
-  const std::string length = files.read_text(file, 0, kLengthBytes);
-  require(length != "version ", "it is only a Git LFS pointer (run git lfs pull)");
+std::string read_header(Files& files, FileId file, uint64_t offset) {
+  const std::string length = files.read_text(file, offset, kLengthBytes);
+  if (length == "version ") throw Unsupported("it is only a Git LFS pointer (run git lfs pull)");
   const uint64_t size = ByteCursor(length).number(kLengthBytes);
-  require(size <= kMaxHeaderBytes, "it doesn't start with a safetensors header");
-  return files.read_text(file, kLengthBytes, size);
+  if (size > kMaxHeaderBytes) {
+    throw Unsupported("its format is unknown: it doesn't start with a safetensors header");
+  }
+  return files.read_text(file, offset + kLengthBytes, size);
+}
+
+std::map<std::string, Shape> read_corners(const Json& metadata) {
+  std::map<std::string, Shape> corners;
+  if (!metadata.contains("DCP_SHARDING_INFO")) return corners;
+  const Json sharding =
+      parse_json(metadata["DCP_SHARDING_INFO"].get<std::string>(), "its sharding");
+  for (const auto& [name, entry] : json_object(sharding)) {
+    corners[name] = json_shape(entry.at("saved_offsets"));
+  }
+  return corners;
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  if (element_count(shape) == 0) return strides;
+  for (size_t i = shape.size(); i-- > 1;) strides[i - 1] = strides[i] * shape[i];
+  return strides;
 }
 
 }  // namespace
 
-void list_safetensors(const std::shared_ptr<Files>& files, FileId file, Catalog& catalog) {
-  parse_json_file(*files, file, [&] {
-    const std::string text = read_header(*files, file);
-    const Json header = parse_json(text, "the header of " + files->describe(file));
-    std::vector<StoredTensor> tensors;
-    for (const auto& [name, entry] : json_object(header)) {
-      if (name == "__metadata__") continue;
-      StoredTensor tensor{name, json_shape(entry.at("shape")), json_dtype(entry.at("dtype")),
-                          files};
+SafetensorsHeader read_safetensors_header(Files& files, FileId file, uint64_t offset) {
+  return parse_json_file(files, file, [&] {
+    const std::string text = read_header(files, file, offset);
+    const Json json = parse_json(text, "the header of " + files.describe(file));
+    SafetensorsHeader header;
+    for (const auto& [name, entry] : json_object(json)) {
+      if (name == "__metadata__") {
+        header.corners = read_corners(entry);
+        continue;
+      }
+      const Shape shape = json_shape(entry.at("shape"));
+      const DType dtype = json_dtype(entry.at("dtype"));
       const int64_t begin = json_count(entry.at("data_offsets").at(0));
       const int64_t end = json_count(entry.at("data_offsets").at(1));
-      if (end - begin != tensor.count() * static_cast<int64_t>(size_of(tensor.dtype))) {
+      if (end - begin != element_count(shape) * static_cast<int64_t>(size_of(dtype))) {
         throw Malformed("the size of {:.200} doesn't fit its shape", name);
       }
-      tensor.pieces = {{file, kLengthBytes + text.size() + begin, 0, tensor.count()}};
-      tensors.push_back(std::move(tensor));
+      header.tensors.emplace_back(
+          name, FileTensor{file, offset + kLengthBytes + text.size() + begin, dtype, shape,
+                           dense_strides(shape)});
     }
-    std::ranges::stable_sort(tensors, {},
-                             [](const auto& tensor) { return tensor.pieces[0].offset; });
+    std::ranges::stable_sort(header.tensors, {},
+                             [](const auto& entry) { return entry.second.offset; });
     uint64_t used = 0;
-    for (StoredTensor& tensor : tensors) {
-      if (tensor.count() > 0) {
-        require(tensor.pieces[0].offset >= used, "two of its tensors overlap");
-        used = tensor.pieces[0].offset + (tensor.count() * size_of(tensor.dtype));
-      }
-      catalog.add(std::move(tensor));
+    for (const auto& [name, tensor] : header.tensors) {
+      if (element_count(tensor.shape) == 0) continue;
+      require(tensor.offset >= used, "two of its tensors overlap");
+      used = tensor.offset + (element_count(tensor.shape) * size_of(tensor.dtype));
+    }
+    return header;
+  });
+}
+
+void list_safetensors(const std::shared_ptr<Files>& files, FileId file, Catalog& catalog) {
+  const SafetensorsHeader header = read_safetensors_header(*files, file);
+  parse_file(*files, file, [&] {
+    for (const auto& [name, tensor] : header.tensors) {
+      catalog.add({name,
+                   tensor.shape,
+                   tensor.dtype,
+                   files,
+                   {{file, tensor.offset, 0, element_count(tensor.shape)}}});
     }
   });
 }

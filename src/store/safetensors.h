@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,6 +13,15 @@
 #include "store/catalog.h"
 
 namespace riata {
+
+struct SafetensorsHeader {
+  std::vector<std::pair<std::string, FileTensor>> tensors;  // In the order that they lie.
+  // Where each lies in a larger tensor, if PyTorch's distributed checkpoints wrote the file.
+  std::map<std::string, Shape> corners;
+};
+
+// Of the safetensors data that starts at `offset`.
+SafetensorsHeader read_safetensors_header(Files& files, FileId file, uint64_t offset = 0);
 
 // Adds the file's tensors in the order that they lie in it.
 void list_safetensors(const std::shared_ptr<Files>& files, FileId file, Catalog& catalog);

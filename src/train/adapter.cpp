@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "store/lora_config.h"
 #include "store/model_folder.h"
 
 namespace riata {
@@ -70,13 +71,9 @@ Adapter::Adapter(const ModelChoice& choice)
 }
 
 void Adapter::read(const fs::path& folder, const LoraChoice& asked) {
-  const ModelConfig config(folder / "adapter_config.json");
-  if (config.text("peft_type", "LORA") != "LORA")
-    config.refuse("peft_type", "but Riata has only LORA");
-  for (const char* key : {"use_dora", "rank_pattern", "alpha_pattern", "layer_replication",
-                          "alora_invocation_tokens", "target_parameters"}) {
-    config.refuse_if_set(key);
-  }
+  const fs::path path = folder / "adapter_config.json";
+  const ModelConfig config(path);
+  check_lora_config(read_json(path), LoraUse::kLoad, path);
   lora_.rank = config.size("r", kDefaultRank);
   alpha_ = config.real("lora_alpha", kDefaultAlpha);
   if (asked.rank.value_or(lora_.rank) != lora_.rank)

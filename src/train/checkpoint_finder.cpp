@@ -84,17 +84,17 @@ bool CheckpointFinder::read(const std::function<void(const Catalog&)>& work) {
   return false;
 }
 
-bool CheckpointFinder::verify() {
-  return read([&](const Catalog& catalog) {
-    PieceReader reader;
-    for (const StoredTensor& tensor : catalog.tensors()) {
-      for (const Piece& piece : tensor.pieces) {
-        if (!files_->owns(piece.file)) continue;
-        reader.stream(tensor, piece.first, piece.count, tensor.dtype,
-                      [](int64_t, std::span<const std::byte>) { note_progress(); });
-      }
+bool CheckpointFinder::verify() { return read(read_own_pieces); }
+
+void read_own_pieces(const Catalog& catalog) {
+  PieceReader reader;
+  for (const StoredTensor& tensor : catalog.tensors()) {
+    for (const Piece& piece : tensor.pieces) {
+      if (!tensor.files->owns(piece.file)) continue;
+      reader.stream(tensor, piece.first, piece.count, tensor.dtype,
+                    [](int64_t, std::span<const std::byte>) { note_progress(); });
     }
-  });
+  }
 }
 
 }  // namespace riata

@@ -47,4 +47,7 @@ class CheckpointFinder {
   std::optional<RunState> state_;
 };
 
+// Throws an InputError for a piece that fails its checksum.
+void read_own_pieces(const Catalog& catalog);
+
 }  // namespace riata

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "cluster/progress.h"
 #include "train/loading.h"
+#include "train/run_folder.h"
 
 namespace riata {
 namespace {
@@ -86,7 +87,7 @@ std::optional<RunState> Checkpoints::restore(Engine& engine) {
   return newest();
 }
 
-void Checkpoints::start_afresh(Engine& engine) {
+void Checkpoints::start_afresh(Engine& engine, const RunState& planned) {
   const Activity activity("the loading of the model");
   if (!newest() && fs::exists(options_->run_dir() / kMetricsName)) {
     log::warning("the earlier attempt left no checkpoint, so the run starts from step 0");
@@ -94,7 +95,10 @@ void Checkpoints::start_afresh(Engine& engine) {
   load_source(engine.frozen_buffers(), *source_, *world_);
   load_source(engine.trained_buffers(), *source_, *world_);
   attach(engine, /*from_step_0=*/true);
-  world_->on_root([&] { remove_checkpoints(options_->run_dir() / "checkpoints"); });
+  world_->on_root([&] {
+    if (options_->flag("overwrite")) remove_results(*options_, planned.settings);
+    remove_checkpoints(options_->run_dir() / "checkpoints");
+  });
 }
 
 void Checkpoints::attach(Engine& engine, bool from_step_0) {

@@ -28,8 +28,8 @@ class Checkpoints {
   // Loads that checkpoint, or an older one if it turns out to be damaged. Only with --overwrite
   // may none be left.
   std::optional<RunState> restore(Engine& engine);
-  // Removes every checkpoint, and loads the source model.
-  void start_afresh(Engine& engine);
+  // Removes every checkpoint, with --overwrite the earlier results too, and loads the source model.
+  void start_afresh(Engine& engine, const RunState& planned);
 
   // These need one of the two above. The first returns at once, and the second when the checkpoint
   // is in the run folder.

@@ -23,6 +23,7 @@ class EarlyStop {
   // scripts read the outcome from the file `unfinished` in the run folder.
   void note_start() const;
   void note_finish() const;
+  [[nodiscard]] bool is_noted() const { return fs::exists(note_); }
   // Once the checkpoint is in the run folder. Throws StoppedEarly.
   [[noreturn]] void leave(int64_t step, const std::string& reason) const;
 

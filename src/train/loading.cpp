@@ -1,12 +1,13 @@
 #include "train/loading.h"
 
+#include "base/error.h"
 #include "cluster/progress.h"
 #include "cluster/world.h"
 
 namespace riata {
 
 void fill(const std::vector<Buffer*>& buffers, State state,
-          const std::function<void(const PartSlice&, float*)>& read) {
+          const std::function<void(const PartSlice&, float*)>& read) try {
   for (Buffer* buffer : buffers) {
     const at::Tensor own = buffer->state(state);
     const at::Tensor on_host = own.to(at::kCPU, at::kFloat);
@@ -16,6 +17,10 @@ void fill(const std::vector<Buffer*>& buffers, State state,
     }
     own.copy_(on_host);
   }
+} catch (const c10::OutOfMemoryError& error) {
+  throw OutOfMemory("{}", error.what_without_backtrace());
+} catch (const std::bad_alloc&) {
+  throw OutOfMemory("out of host memory while loading the weights");
 }
 
 void load_source(const std::vector<Buffer*>& buffers, SourceModel& source, const World& world) {

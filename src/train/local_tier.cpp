@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <map>
 #include <random>
-#include <set>
-#include <sstream>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "cluster/progress.h"
+#include "store/local_steps.h"
 
 namespace riata {
 namespace {
@@ -27,18 +26,6 @@ std::vector<std::vector<int>> ranks_by_node(const World& world) {
     nodes[node->second].push_back(rank);
   }
   return nodes;
-}
-
-std::string name_after(const fs::path& run_dir) {
-  const fs::path folder = (fs::weakly_canonical(fs::absolute(run_dir)) / "").parent_path();
-  return fmt::format("{:.100}-{:.8}", folder.filename().string(),
-                     to_hex(hash_text(folder.string())));
-}
-
-// The ID becomes part of a path, so anything else in its file counts as none.
-std::string read_id(const fs::path& file) {
-  const std::string id = fs::exists(file) ? read_file(file).substr(0, 16) : "";
-  return id.find_first_not_of("0123456789abcdef") == std::string::npos ? id : "";
 }
 
 void copy_from_rank(Files& files, int rank, const fs::path& folder) {
@@ -59,12 +46,12 @@ void copy_from_rank(Files& files, int rank, const fs::path& folder) {
 }  // namespace
 
 LocalTier::LocalTier(const Options& options, const World& world)
-    : id_file_(options.run_dir() / "local-id") {
+    : id_file_(local_id_file(options.run_dir())) {
   if (!options.given("local_dir")) return;
   std::string name;
   world.on_root([&] {
-    name = name_after(options.run_dir());
-    id_ = read_id(id_file_);
+    name = local_name(options.run_dir());
+    id_ = read_local_id(options.run_dir());
   });
   base_ = options.path("local_dir") / world.broadcast(name);
   id_ = world.broadcast(id_);
@@ -106,19 +93,7 @@ bool LocalTier::is_shared(const World& world) const {
 
 std::vector<int64_t> LocalTier::list_steps(const World& world) const {
   if (!exists() || id_.empty()) return {};
-  std::string own;
-  world.together([&] {
-    if (!leads_node_) return;
-    for (const CheckpointFolder& folder : list_checkpoints(checkpoints())) {
-      if (folder.has_manifest) own += fmt::format("{} ", folder.step);
-    }
-  });
-  std::set<int64_t> steps;
-  for (const std::string& listing : world.all_gather(own)) {
-    std::istringstream words(listing);
-    for (int64_t step = 0; words >> step;) steps.insert(step);
-  }
-  return {steps.begin(), steps.end()};
+  return steps_on_any_node(checkpoints(), leads_node_, world);
 }
 
 void LocalTier::begin(const World& world, bool from_step_0) {

@@ -11,9 +11,6 @@
 
 namespace riata {
 
-// A run's checkpoints lie in LOCAL_DIR/NAME-HASH/ID on every node. The hash is of the run folder's
-// path. The ID is kept in the run folder and drawn anew whenever the run starts from step 0, so
-// that what an earlier run left on some node is never taken for this run's.
 // Calls that take a World are collective.
 class LocalTier {
  public:

@@ -70,7 +70,6 @@ Loop::Loop(const Options& options, const World& world, const Dataset& dataset, c
 void Loop::run(const EarlyStop& early_stop, bool resumed) {
   early_stop.note_start();
   world_.on_root([&] {
-    write_file_atomically(options_.run_dir() / "recipe.toml", options_.to_recipe());
     metrics_.emplace(options_.run_dir(), resumed ? std::optional(state_.step) : std::nullopt,
                      state_.total_steps, options_.if_given<int64_t>("logging_steps"));
   });

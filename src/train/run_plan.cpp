@@ -3,9 +3,10 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/log.h"
+#include "base/places.h"
 #include "data/sampler.h"
-#include "options/deepspeed.h"
+#include "options/provenance.h"
+#include "store/export_record.h"
 
 namespace riata {
 namespace {
@@ -19,6 +20,27 @@ bool is_per_device(const Options& options) {
         per_device ? "--per-device-train-batch-size" : "--gradient-accumulation-steps");
   }
   return true;
+}
+
+// All that is known of a run of the first release whose checkpoints are gone.
+Settings describe_options(const Options& options) {
+  Settings settings = options.result_settings(kTrain);
+  Settings all = options.all_settings();
+  for (const char* name : {"batch_size", "epochs", "max_steps"}) settings[name] = all[name];
+  for (const char* name : {"model", "adapter"}) {
+    const auto folder = options.given(name) ? try_find_model(all[name]) : std::nullopt;
+    settings[name] = folder ? resolved(*folder).string() : all[name];
+  }
+  return settings;
+}
+
+// The model may have been gathered with other options, which is for that step to refuse.
+bool model_stands(const Options& options, const Settings& made_from) {
+  const ExportRecord wanted = ExportRecord::of_finished_run(options, made_from);
+  const fs::path folder = options.output_folder();
+  if (options.flag("overwrite")) return judge_export(folder, wanted, true) == Verdict::kUpToDate;
+  const auto record = ExportRecord::read(folder);
+  return record && record->is_of_same_run(wanted) && record->is_whole(folder);
 }
 
 }  // namespace
@@ -37,48 +59,44 @@ int64_t steps_for(const Options& options, int64_t examples, int64_t batch_size) 
       std::ceil(options.real("epochs") * static_cast<double>(sampler.steps_per_epoch())));
 }
 
-RunState plan_run(const Options& options, const World& world, const Dataset& dataset,
-                  const SourceModel& source, const std::optional<RunState>& saved) {
-  if (dataset.size(Split::kTrain) == 0) {
-    throw InputError("{} has no examples to train on", dataset_path(options).string());
-  }
-  if (options.given("eval_steps") && dataset.size(Split::kEval) == 0) {
-    log::warning("--eval-steps does nothing without --eval-file or --eval-fraction");
-  }
-  if (options.given("deepspeed")) {
-    world.on_root([&] { log_deepspeed_tuning(options.path("deepspeed")); });
-  }
-  RunState run{.settings = options.result_settings(kTrain)};
-  world.on_root([&] { run.settings.merge(source.fingerprint()); });
-  run = RunState::from_json(world.broadcast(run.to_json()), {});
-  run.settings["the dataset"] = dataset.info().fingerprint;
+RunState plan_run(const Options& options, Settings inputs, int64_t examples, int ranks,
+                  const std::optional<RunState>& saved) {
+  RunState run{.settings = options.result_settings(kTrain),
+               .batch_size = batch_size_for(options, ranks)};
+  run.settings.merge(inputs);
   // A size for each device is converted once, so that the run stays the same on another allocation.
-  const bool is_converted =
-      is_per_device(options) && saved && describe_changes(saved->settings, run.settings).empty();
-  run.batch_size = is_converted ? saved->batch_size : batch_size_for(options, world.size());
-  run.total_steps = steps_for(options, dataset.size(Split::kTrain), run.batch_size);
+  const Settings before = saved ? saved->made_from()
+                                : RunRecord::read(options.run_dir()).value_or(RunRecord()).settings;
+  if (is_per_device(options) && (saved || holds_run(options.run_dir())) && !before.empty() &&
+      describe_changes(before, run.settings).empty()) {
+    run.batch_size = std::stoll(before.at("batch_size"));
+  }
+  run.total_steps = steps_for(options, examples, run.batch_size);
   return run;
 }
 
-bool carries_on(const RunState& planned, const RunState& saved, const Options& options) {
-  Settings before = saved.settings;
-  Settings now = planned.settings;
-  before["batch_size"] = std::to_string(saved.batch_size);
-  now["batch_size"] = std::to_string(planned.batch_size);
-  if (planned.total_steps < saved.total_steps) {
-    before["the number of steps"] = std::to_string(saved.total_steps);
-    now["the number of steps"] = std::to_string(planned.total_steps);
+RunVerdict judge_run(const RunState& planned, const std::optional<RunState>& saved,
+                     const Options& options) {
+  const fs::path folder = options.run_dir();
+  const auto record = RunRecord::read(folder);
+  const bool has_finished = record && record->finished;
+  if (!saved && !has_finished && !holds_model_of_run(folder)) return {};
+  Output output{.claim = folder.string() + " holds another run",
+                .way_out = "Use another --run-dir"};
+  Settings wanted = planned.made_from();
+  if (saved) {
+    output.made_from = saved->made_from();
+    if (planned.total_steps >= saved->total_steps) wanted.erase(kStepsSetting);
+  } else if (record) {
+    output.made_from = record->settings;
+  } else if (const auto earlier = options_of_run(folder)) {
+    output.made_from = describe_options(*earlier);
+    wanted = describe_options(options);
   }
-  const std::string changes = describe_changes(before, now);
-  if (changes.empty()) return true;
-  if (!options.flag("overwrite")) {
-    throw InputError(
-        "{} holds another run: {}. Use another --run-dir, or replace that run with "
-        "--overwrite",
-        options.run_dir().string(), changes);
-  }
-  log::warning("replacing the run in {}: {}", options.run_dir().string(), changes);
-  return false;
+  const Comparison found = judge(output, wanted, options.flag("overwrite"));
+  if (found.verdict != Verdict::kUpToDate) return {Course::kStart, found.changes};
+  if (saved) return {Course::kResume};
+  return {has_finished && model_stands(options, wanted) ? Course::kNone : Course::kStart};
 }
 
 }  // namespace riata

@@ -3,10 +3,7 @@
 
 #include <optional>
 
-#include "cluster/world.h"
-#include "data/dataset.h"
 #include "train/run_state.h"
-#include "train/source_model.h"
 
 namespace riata {
 
@@ -14,12 +11,24 @@ namespace riata {
 int64_t batch_size_for(const Options& options, int ranks);
 int64_t steps_for(const Options& options, int64_t examples, int64_t batch_size);
 
-// The run at step 0. `saved` fixes a batch size that was given per device.
-RunState plan_run(const Options& options, const World& world, const Dataset& dataset,
-                  const SourceModel& source, const std::optional<RunState>& saved);
+// The run at step 0. `inputs` describes its model and its dataset. `saved`, or else the run
+// folder's record, fixes a batch size that was given per device.
+RunState plan_run(const Options& options, Settings inputs, int64_t examples, int ranks,
+                  const std::optional<RunState>& saved);
 
-// Whether `planned` carries on from `saved`. If it is another run, that is an InputError, unless
-// --overwrite allows it to start again.
-bool carries_on(const RunState& planned, const RunState& saved, const Options& options);
+enum class Course : uint8_t {
+  kStart,
+  kResume,  // from `saved`, which may be the last step
+  kNone,    // it has finished, and its model has outlived its checkpoints
+};
+
+struct RunVerdict {
+  Course course = Course::kStart;
+  std::string changes;  // from the run that it replaces
+};
+
+// Another run in the folder is an InputError, unless --overwrite allows this one to replace it.
+RunVerdict judge_run(const RunState& planned, const std::optional<RunState>& saved,
+                     const Options& options);
 
 }  // namespace riata

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "options/options.h"
+#include "options/run_record.h"
 #include "train/schedule.h"
 
 namespace riata {
@@ -31,6 +31,7 @@ struct RunState {
   std::string device;
   int64_t micro_batch_tokens = 0;
 
+  [[nodiscard]] Settings made_from() const { return with_sizes(settings, batch_size, total_steps); }
   [[nodiscard]] bool finished() const { return step == total_steps; }
   [[nodiscard]] std::string to_json() const;
   static RunState from_json(const std::string& text, const fs::path& checkpoint);

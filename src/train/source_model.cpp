@@ -8,11 +8,13 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numbers>
+#include <set>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "options/run_record.h"
 #include "text/tokenizer.h"
 
 namespace riata {
@@ -79,11 +81,32 @@ SourceModel::SourceModel(ModelChoice choice)
       throw InputError("{} stores copies of a tied tensor that differ", choice_.folder.string());
   }
   if (adapter_) side_files_["adapter_config.json"] = adapter_->config(model_, choice_.name);
-  if (stored_ && has_new_tokenizer_) {
-    log::warning(
-        "the tokenizer isn't the model's own: the embeddings have {} rows, and a row that "
-        "is kept may stand for another token",
-        model_.vocab_size);
+  warn_of_losses();
+}
+
+void SourceModel::warn_of_losses() const {
+  if (!stored_) return;
+  std::set<std::string_view> used;
+  int64_t new_rows = 0;
+  for (const auto& [part, tensor] : tensors_) {
+    used.insert(tensor->name);
+    if (part->by_token) new_rows = std::max(new_rows, part->shape[0] - tensor->shape[0]);
+  }
+  std::vector<std::string> unused;
+  for (const StoredTensor& tensor : stored_->tensors()) {
+    if (used.contains(tensor.name) || aliases_.contains(tensor.name) || is_obsolete_buffer(tensor))
+      continue;
+    unused.push_back(tensor.name);
+  }
+  if (!unused.empty()) {
+    log::loss("{} of the model's {} tensors go unused, since its config has no place for them: {}",
+              unused.size(), stored_->tensors().size(), abridge(unused, 4));
+  }
+  if (has_new_tokenizer_) {
+    log::loss(
+        "the tokenizer isn't the model's own: the embeddings have {} rows, of which {} start "
+        "fresh, and a row that is kept may stand for another token",
+        model_.vocab_size, new_rows);
   }
 }
 
@@ -182,7 +205,7 @@ void SourceModel::read(const Part& part, int64_t first, int64_t count, float* ou
 
 Settings SourceModel::fingerprint() const {
   Settings settings{{"the model's config", to_hex(hash_text(config_.dump()))},
-                    {"the model's weights", stored_ ? fingerprint_weights(*stored_) : "random"},
+                    {kWeightsSetting, stored_ ? fingerprint_weights(*stored_) : "random"},
                     {"the adapter", "unset"}};
   if (adapter_ && adapter_->stored() != nullptr) {
     settings["the adapter"] = fingerprint_weights(*adapter_->stored());

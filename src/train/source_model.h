@@ -39,6 +39,7 @@ class SourceModel {
 
  private:
   void adopt_tokenizer();
+  void warn_of_losses() const;
   // Returns false if tensors that the model ties turn out to differ.
   bool build();
   bool match(const Part& part, const Catalog& catalog, const fs::path& folder);

@@ -9,11 +9,14 @@
 #include "cluster/folder_lock.h"
 #include "cluster/watchdog.h"
 #include "comm/setup.h"
+#include "data/dataset_request.h"
 #include "ops/device.h"
+#include "options/deepspeed.h"
 #include "train/kernel_choice.h"
 #include "train/layout_choice.h"
 #include "train/loop.h"
 #include "train/objective.h"
+#include "train/run_folder.h"
 #include "train/run_plan.h"
 
 namespace riata {
@@ -52,6 +55,46 @@ void hold_to_plan(const Plan& plan, const Allocation& allocation, const Options&
   checkpoints.limit_copies(static_cast<int64_t>(std::max(room, 0.0)));
 }
 
+void check_options(const Options& options, const Dataset& dataset, const World& world) {
+  require_as_asked(options, dataset.info(), world);
+  if (dataset.size(Split::kTrain) == 0) {
+    throw InputError("{} has no examples to train on", dataset_path(options).string());
+  }
+  if (options.flag("keep_best") && dataset.size(Split::kEval) == 0) {
+    throw InputError("--keep-best needs held-out examples; give --eval-file or --eval-fraction");
+  }
+  if (options.given("eval_steps") && dataset.size(Split::kEval) == 0) {
+    log::warning("--eval-steps does nothing without --eval-file or --eval-fraction");
+  }
+  for (const std::string& note : options.notes()) log::write_warning(note);
+  if (options.given("deepspeed")) {
+    world.on_root([&] { log_deepspeed_tuning(options.path("deepspeed")); });
+  }
+}
+
+// Collective. Rank 0 alone looks into the run folder.
+std::pair<RunState, Course> choose_course(const Options& options, const Dataset& dataset,
+                                          const SourceModel& source,
+                                          const std::optional<RunState>& saved,
+                                          const World& world) {
+  RunState state;
+  RunVerdict verdict;
+  world.on_root([&] {
+    Settings inputs = source.fingerprint();
+    inputs[kDatasetSetting] = dataset.info().fingerprint;
+    state = plan_run(options, inputs, dataset.size(Split::kTrain), world.size(), saved);
+    verdict = judge_run(state, saved, options);
+    if (verdict.changes.empty()) return;
+    log::warning("replacing the run in {}: {}", options.run_dir().string(), verdict.changes);
+  });
+  return {RunState::from_json(world.broadcast(state.to_json()), {}),
+          static_cast<Course>(world.max(static_cast<int64_t>(verdict.course)))};
+}
+
+[[noreturn]] void advise(std::string_view cause, const Planner& planner, const Plan& plan) {
+  throw Error("{}. {}", cause.substr(0, cause.find(". ")), advice_after_running_out(planner, plan));
+}
+
 }  // namespace
 
 void train(const Options& options, const World& world) {
@@ -69,18 +112,26 @@ void train(const Options& options, const World& world) {
     source.emplace(model_to_train(options));
     objective = objective_for(dataset.emplace(dataset_path(options)), *source, options);
   });
-  if (options.flag("keep_best") && dataset.value().size(Split::kEval) == 0) {
-    throw InputError("--keep-best needs held-out examples; give --eval-file or --eval-fraction");
-  }
-  std::optional<FolderLock> lock;
-  world.on_root([&] { lock.emplace(options.run_dir(), World::host_name()); });
+  check_options(options, dataset.value(), world);
+  const auto lock = lock_folder(options.run_dir(), world);
   Checkpoints checkpoints(options, world, source.value());
   const std::optional<RunState> saved = checkpoints.newest();
-  RunState state = plan_run(options, world, dataset.value(), source.value(), saved);
-  const bool resumes = saved && carries_on(state, *saved, options);
-  if (resumes && saved->step == state.total_steps && checkpoints.newest_is_sound()) {
+  RunState state;
+  Course course = Course::kStart;
+  std::tie(state, course) = choose_course(options, dataset.value(), source.value(), saved, world);
+  const bool resumes = saved && course == Course::kResume;
+  const auto record = [&](bool finished) {
+    world.on_root([&] { record_run(options, state, dataset.value(), finished); });
+  };
+  if (course == Course::kNone ||
+      (resumes && saved->step == state.total_steps && checkpoints.newest_is_sound())) {
+    world.on_root([&] {
+      if (early_stop.is_noted()) forget_later_steps(options, state.total_steps);
+    });
+    record(/*finished=*/true);
+    early_stop.note_finish();
     log::info("{} has finished its {} steps; nothing to do", options.run_dir().string(),
-              saved->step);
+              state.total_steps);
     return;
   }
 
@@ -111,12 +162,14 @@ void train(const Options& options, const World& world) {
     adopt_layout(state, layout, options, world.size());
     // The loop checks its options before anything is removed.
     Loop loop(options, world, dataset.value(), plan, objective, engine, checkpoints, state);
-    if (!restored) checkpoints.start_afresh(engine);
+    if (!restored) checkpoints.start_afresh(engine, state);
+    record(/*finished=*/false);
     loop.run(early_stop, restored.has_value());
+    record(/*finished=*/true);
   } catch (const c10::OutOfMemoryError& error) {
-    const std::string_view cause = error.what_without_backtrace();
-    throw Error("{}. {}", cause.substr(0, cause.find(". ")),
-                advice_after_running_out(planner.value(), plan));
+    advise(error.what_without_backtrace(), planner.value(), plan);
+  } catch (const OutOfMemory& error) {
+    advise(error.what(), planner.value(), plan);
   }
 }
 

@@ -17,6 +17,7 @@ riata_fuzzer(tokenizer riata_text)
 
 # Records and templates.
 riata_fuzzer(records riata_data)
+riata_fuzzer(columns riata_data)
 riata_fuzzer(jinja riata_text)
 riata_fuzzer(examples riata_data)
 

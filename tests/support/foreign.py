@@ -24,6 +24,7 @@ from accelerate.utils import save_fsdp_model
 from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 from peft import LoraConfig, get_peft_model
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.device_mesh import init_device_mesh
@@ -94,6 +95,17 @@ def fsdp2_with_optimizer(root, folder):
     optimizer.step()
     weights, moments = get_state_dict(model, optimizer)
     dcp.save({"app": {"model": weights, "optim": moments, "step": 1}}, checkpoint_id=folder)
+
+
+def as_safetensors(root, folder):
+    weights = shard_fsdp2(perturb(load(root / "llama"))).state_dict()
+    writer = dcp.FileSystemWriter(folder, serialization_format=SerializationFormat.SAFETENSORS)
+    dcp.save({"model": weights, "step": 1}, storage_writer=writer)
+
+
+def by_hugging_face_writer(root, folder):
+    weights = shard_fsdp2(perturb(load(root / "llama"))).state_dict()
+    dcp.save(weights, storage_writer=dcp.HuggingFaceStorageWriter(folder, save_distributed=True))
 
 
 def fsdp1(root, folder):
@@ -198,7 +210,7 @@ MAKERS = {
         "zero2-unfrozen": functools.partial(zero, stage=2, exclude_frozen_parameters=True),
         "zero3-lora": zero3_lora,
     },
-    3: EVERY_RANK_COUNT,
+    3: EVERY_RANK_COUNT | {"safetensors": as_safetensors, "writer": by_hugging_face_writer},
     28: {"lora": lora_fsdp1},
 }
 
@@ -227,7 +239,9 @@ def make_all(root, ranks):
 
 
 def convert(folder):
-    if metadata := next(folder.rglob(".metadata"), None):
+    if folder.name.startswith(("safetensors", "writer")):
+        torch.save(perturb(load(folder.parent / "llama")).state_dict(), f"{folder}.pt")
+    elif metadata := next(folder.rglob(".metadata"), None):
         dcp_to_torch_save(metadata.parent, f"{folder}.pt")
     elif not folder.name.startswith("zero0"):
         torch.save(get_fp32_state_dict_from_zero_checkpoint(folder), f"{folder}.pt")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import os
 import random
 from pathlib import Path
 
@@ -53,6 +54,8 @@ def hub_folder(name):
     try:
         folder = Path(snapshot_download(name, allow_patterns=files))
     except OSError as error:
+        if os.environ.get("RIATA_REQUIRE_DOWNLOADS"):
+            raise
         pytest.skip(f"{name} cannot be downloaded: {error}")
     return folder
 

@@ -42,6 +42,9 @@ class TextRecords : public FileRecords {
   [[nodiscard]] uint64_t record_start() const { return record_start_; }
   // For a fault in the current record after which the next one can't be found.
   [[noreturn]] void refuse(std::string_view fault) const;
+  // The JSON record that the window has just passed. A bare string is taken as its "text" field,
+  // and fields that aren't `columns` as null. Throws BadRecord.
+  Datum parse_record(std::string_view json, const std::vector<std::string>& columns);
 
  private:
   InputFile file_;
@@ -53,16 +56,16 @@ inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 // Throws BadRecord.
 void require_utf8(std::string_view text);
-// One JSON record. A bare string is taken as its "text" field. Throws BadRecord.
-Datum parse_record(std::string_view json);
 // Whether `name` is one of ReadOptions' columns.
 bool is_wanted(std::string_view name, const std::vector<std::string>& columns);
 
 // Plain text, or JSONL if the file's format is JSON.
-std::unique_ptr<FileRecords> open_lines(const InputFile& file, ByteRange range);
+std::unique_ptr<FileRecords> open_lines(const InputFile& file, ByteRange range,
+                                        const std::vector<std::string>& columns = {});
 std::unique_ptr<FileRecords> open_passages(const InputFile& file, ByteRange range);
 // JSONL, a JSON array, or indented objects one after another.
-std::unique_ptr<FileRecords> open_json(const InputFile& file, ByteRange range);
+std::unique_ptr<FileRecords> open_json(const InputFile& file, ByteRange range,
+                                       const std::vector<std::string>& columns);
 // CSV and TSV.
 std::unique_ptr<FileRecords> open_table(const InputFile& file, ByteRange range,
                                         const std::vector<std::string>& columns);

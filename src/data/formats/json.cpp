@@ -1,4 +1,6 @@
 // JSON files whose records are not one to a line.
+#include <algorithm>
+
 #include "data/formats/formats.h"
 
 namespace riata {
@@ -7,7 +9,8 @@ namespace {
 // Finds where each record ends by its brackets and quotes, and parses only those in the range.
 class JsonRecords : public TextRecords {
  public:
-  JsonRecords(const InputFile& file, ByteRange range) : TextRecords(file, range) {
+  JsonRecords(const InputFile& file, ByteRange range, std::vector<std::string> columns)
+      : TextRecords(file, range), columns_(std::move(columns)) {
     is_array_ = peek() == '[';
     if (is_array_) source().advance(1);
   }
@@ -27,7 +30,7 @@ class JsonRecords : public TextRecords {
       source().advance(size);
       if (source().is_before_range(record_start())) continue;
       require_utf8(text);
-      record.fields = parse_record(text);
+      record.fields = parse_record(text, columns_);
       return true;
     }
     return false;
@@ -90,21 +93,49 @@ class JsonRecords : public TextRecords {
     refuse("the record is never closed; check its brackets, and that the file isn't cut short");
   }
 
+  std::vector<std::string> columns_;
   bool is_array_ = false;
 };
 
+// Several texts or lists, as a dict of lists or pandas' to_json() has for each column.
+bool is_column(const Datum& value) {
+  const auto cells = value.items();
+  if (cells.size() < 2) return false;
+  if (value.is_object()) {
+    return std::ranges::all_of(value.keys(), [](const std::string& key) {
+      return key.find_first_not_of("0123456789") == std::string::npos;
+    });
+  }
+  return cells[0].is_string() || cells[0].is_list();
+}
+
+bool is_table(const Datum& record) {
+  return std::ranges::any_of(record.items(), is_column) &&
+         std::ranges::all_of(record.items(), [](const Datum& value) {
+           return value.is_null() || value.items().size() >= 2;
+         });
+}
+
 }  // namespace
 
-Datum parse_record(std::string_view json) {
-  Datum value = from_json(json);
+Datum TextRecords::parse_record(std::string_view json, const std::vector<std::string>& columns) {
+  Datum value = from_json(json, [&](std::string_view key) { return is_wanted(key, columns); });
+  constexpr size_t kMostSpace = 64;
+  if (record_start() < kMostSpace && is_table(value) && !source().grow_to(kMostSpace) &&
+      trim(source().window()).empty()) {
+    throw WrongKind(
+        "the file is one object with a list for each column; save a record for each row, as "
+        "pandas does with orient='records'");
+  }
   if (value.is_object()) return value;
   if (value.is_string()) return Datum::object({"text"}, {value});
   throw BadRecord("the record is {}; make it a JSON object", describe(value));
 }
 
-std::unique_ptr<FileRecords> open_json(const InputFile& file, ByteRange range) {
-  auto records = std::make_unique<JsonRecords>(file, range);
-  if (records->is_by_lines()) return open_lines(file, range);
+std::unique_ptr<FileRecords> open_json(const InputFile& file, ByteRange range,
+                                       const std::vector<std::string>& columns) {
+  auto records = std::make_unique<JsonRecords>(file, range, columns);
+  if (records->is_by_lines()) return open_lines(file, range, columns);
   return records;
 }
 

@@ -125,6 +125,23 @@ void drop_carriage_returns(std::string& cell) {
   cell.resize(kept);
 }
 
+// Whether each of several lines would be a whole row, were its quotes only text.
+bool reads_as_rows(std::string_view text, size_t width) {
+  int rows = 0;
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = std::min(text.find_first_of("\r\n", at), text.size());
+    const std::string_view line = text.substr(at, end - at);
+    at = end + 1;
+    if (line.empty()) continue;
+    // Indented code has tabs too.
+    if (line.starts_with('\t') || std::cmp_not_equal(std::ranges::count(line, '\t') + 1, width)) {
+      return false;
+    }
+    ++rows;
+  }
+  return rows > 1 && width > 1;
+}
+
 class TableRecords : public TextRecords {
  public:
   TableRecords(const InputFile& file, ByteRange range, const std::vector<std::string>& columns)
@@ -157,6 +174,11 @@ class TableRecords : public TextRecords {
         continue;
       }
       require_utf8(text);
+      if (separator_ == '\t' && reads_as_rows(text, header_.cells.size())) {
+        throw WrongKind(
+            "a quote that starts a cell here is closed some rows further down, and may be only "
+            "text; save the file with quoting, or as JSONL");
+      }
       record.fields = to_fields(std::move(row));
       return true;
     }

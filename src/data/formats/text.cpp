@@ -30,8 +30,10 @@ size_t find_line_end(std::string_view text, size_t from) {
 // counts as two line ends with a blank line between them.
 class LineRecords : public TextRecords {
  public:
-  LineRecords(const InputFile& file, ByteRange range)
-      : TextRecords(file, range), is_json_(file.format == FileFormat::kJson) {
+  LineRecords(const InputFile& file, ByteRange range, std::vector<std::string> columns)
+      : TextRecords(file, range),
+        columns_(std::move(columns)),
+        is_json_(file.format == FileFormat::kJson) {
     if (range.begin == 0) return;
     source().skip_to_range();
     is_within_line_ = true;
@@ -46,7 +48,7 @@ class LineRecords : public TextRecords {
     } while (trim(line).empty());
     require_utf8(line);
     if (is_json_) {
-      record.fields = parse_record(line);
+      record.fields = parse_record(line, columns_);
     } else {
       record.text = line;
     }
@@ -86,6 +88,7 @@ class LineRecords : public TextRecords {
     return line;
   }
 
+  std::vector<std::string> columns_;
   bool is_json_;
   bool is_within_line_ = false;
   bool is_done_ = false;
@@ -205,8 +208,9 @@ bool is_wanted(std::string_view name, const std::vector<std::string>& columns) {
   return std::ranges::any_of(columns, [&](const std::string& c) { return same_name(name, c); });
 }
 
-std::unique_ptr<FileRecords> open_lines(const InputFile& file, ByteRange range) {
-  return std::make_unique<LineRecords>(file, range);
+std::unique_ptr<FileRecords> open_lines(const InputFile& file, ByteRange range,
+                                        const std::vector<std::string>& columns) {
+  return std::make_unique<LineRecords>(file, range, columns);
 }
 
 std::unique_ptr<FileRecords> open_passages(const InputFile& file, ByteRange range) {

@@ -15,12 +15,19 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/numbers.h"
+#include "cluster/host_memory.h"
 
 namespace riata {
 namespace {
 
 constexpr size_t kAlignment = 64;
 constexpr size_t kPage = size_t{2} << 20;  // a huge one
+
+// Under ulimit -v or -d, threads, libraries and buffers must still find room.
+size_t within_limits(size_t capacity) {
+  const auto room = static_cast<size_t>(address_space_left());
+  return std::min(capacity, room - std::min(room / 2, std::max(room / 8, size_t{1} << 30)));
+}
 
 class Arena : public c10::Allocator {
  public:
@@ -138,7 +145,7 @@ class Arena : public c10::Allocator {
 
 void install_arena(size_t capacity, bool poison) {
   if (Arena::instance != nullptr) return;
-  Arena::instance = new Arena(capacity, poison);
+  Arena::instance = new Arena(within_limits(capacity), poison);
   c10::SetCPUAllocator(Arena::instance, /*priority=*/1);
 }
 

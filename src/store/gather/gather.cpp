@@ -1,11 +1,16 @@
 #include "store/gather/gather.h"
 
 #include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/places.h"
+#include "cluster/folder_lock.h"
+#include "options/run_record.h"
 #include "store/gather/inspect.h"
 #include "store/gather/output_folder.h"
 #include "store/gather/write.h"
@@ -16,23 +21,63 @@ namespace {
 // Enough for Trainer's checkpoint-500/pytorch_model_fsdp_0/ under the folder that is named.
 constexpr int kSearchDepth = 2;
 
-Provenance provenance_of(const Options& options, const Source& source, const Location& location) {
-  Provenance provenance{.source = identify(source), .settings = options.result_settings(kGather)};
-  if (source.run) {
-    provenance.run_steps = location.folders.front() / "..";
-    provenance.step = source.run->step;
-  } else {
-    for (const std::string name : {"model", "tokenizer"}) {
-      provenance.settings[name] =
-          options.given(name) ? fs::canonical(find_model(options.text(name))).string() : "none";
-    }
+// Below this share, the error is no larger than that of computing in 16 bits.
+constexpr double kLeastRoundingReported = 0.01;
+
+// Nothing for a checkpoint that riata-train didn't write.
+Settings settings_in(const CheckpointInfo& checkpoint) {
+  try {
+    const Json state = Json::parse(checkpoint.state);
+    return with_sizes(state.at("settings").get<Settings>(), state.at("batch_size"),
+                      state.at("total_steps"));
+  } catch (const Json::exception&) {
+    return {};
   }
-  return provenance;
+}
+
+ExportRecord record_for(const Options& options, const Source& source, const Location& location) {
+  ExportRecord record{.source = identify(source), .settings = options.result_settings(kGather)};
+  if (source.run) {
+    record.run = ExportRecord::name_run(
+        location.run_steps.empty() ? location.folders.front() / ".." : location.run_steps,
+        options.output_folder());
+    record.step = source.run->step;
+    record.trained_with = settings_in(*source.run);
+    if (source.run->base) record.base_folder = source.run->base->folder;
+    return record;
+  }
+  for (const std::string name : {"model", "tokenizer"}) {
+    record.settings[name] =
+        options.given(name) ? fs::canonical(find_model(options.text(name))).string() : "none";
+  }
+  if (options.given("model")) record.base_folder = record.settings["model"];
+  return record;
+}
+
+void report_done(const fs::path& folder) {
+  log::info("{} already holds this checkpoint; nothing to do", folder.string());
+  for (const std::string& loss : ExportRecord::read(folder).value_or(ExportRecord()).losses) {
+    log::write_loss(loss);
+  }
+}
+
+// A purge, or a user short of space, may have taken the checkpoints of a finished run.
+bool is_done_without_checkpoint(const Options& options) {
+  if (options.given("checkpoint") || options.flag("list") || options.flag("verify")) return false;
+  const auto run = RunRecord::read(options.run_dir());
+  if (!run || !run->finished || newest_complete(options.run_dir() / "checkpoints")) return false;
+  const ExportRecord wanted = ExportRecord::of_finished_run(options, run->settings);
+  if (judge_export(options.output_folder(), wanted, options.flag("overwrite")) !=
+      Verdict::kUpToDate)
+    return false;
+  report_done(options.output_folder());
+  return true;
 }
 
 // The part that only rank 0 does.
 struct Lead {
   std::optional<OutputFolder> output;
+  ExportRecord record;
   GatherPlan plan;
   fs::path staging;  // Empty if there is nothing to do.
 };
@@ -44,15 +89,15 @@ void prepare(Lead& lead, const Options& options, const Source& source, const Loc
         "gather that step with --checkpoint {}",
         source.run->step, location.folders.front().string());
   }
-  const fs::path path =
-      options.given("output") ? options.path("output") : options.run_dir() / "model";
-  OutputFolder& output = lead.output.emplace(path, provenance_of(options, source, location));
+  OutputFolder& output = lead.output.emplace(options.output_folder());
+  lead.record = record_for(options, source, location);
   for (const fs::path& folder : location.folders) output.refuse_to_cover(folder);
   if (source.run && source.run->base) output.refuse_to_cover(source.run->base->folder);
   if (!source.run && options.given("model")) output.refuse_to_cover(options.model_folder());
-  if (!options.flag("overwrite") && output.is_done()) {
-    log::info("{} already holds this checkpoint; nothing to do", output.path().string());
-    return;
+  // The base model's config and tokenizer may have changed unseen, so --overwrite always writes.
+  if (!options.flag("overwrite") &&
+      judge_export(output.path(), lead.record, false) == Verdict::kUpToDate) {
+    return report_done(output.path());
   }
   lead.plan = make_plan(options, source);
   if (!lead.plan.base_folder.empty()) output.refuse_to_cover(lead.plan.base_folder);
@@ -61,8 +106,8 @@ void prepare(Lead& lead, const Options& options, const Source& source, const Loc
 
 // Each file has one writer, since network file systems differ in how they mix several. Ranks
 // that see the staging folder and the base model take turns, and all supply their pieces.
-void write_on_all_ranks(const Options& options, const World& world, const Source& source,
-                        const fs::path& staging, GatherPlan& plan) {
+Written write_on_all_ranks(const Options& options, const World& world, const Source& source,
+                           const fs::path& staging, GatherPlan& plan) {
   const fs::path base = world.broadcast(plan.base_folder);
   const std::string records = world.broadcast(records_in_use(source, plan));
   std::error_code unseen;
@@ -72,29 +117,50 @@ void write_on_all_ranks(const Options& options, const World& world, const Source
   const int64_t max_bytes = options.integer("max_shard_size");
   const int64_t file_count = world.max(std::ssize(split_into_files(plan, max_bytes)));
 
-  std::vector<std::string> overflowed;
+  Written own;
   const auto write_own_files = [&] {
     if (!writes || turn >= file_count) return;
     if (!world.is_root()) plan = make_plan(options, source);
     const std::vector<OutputFile> files = split_into_files(plan, max_bytes);
     if (world.is_root()) write_small_files(staging, plan, files);
     for (int64_t i = turn; i < file_count; i += std::ranges::count(writers, 1)) {
-      std::ranges::copy(write_weights(staging, files.at(i), *source.files),
-                        std::back_inserter(overflowed));
+      write_weights(staging, files.at(i), *source.files, own);
     }
   };
-  for (const std::string& names : source.files->share([&] {
+  Written all;
+  for (const std::string& packed : source.files->share([&] {
          check_records_during(source, records, write_own_files);
-         return abridge(overflowed, 4);
+         return own.pack();
        })) {
-    if (!names.empty()) log::warning("fp16 turns values of {} into infinity; try bf16", names);
+    all.add_packed(packed);
   }
+  return all;
+}
+
+void warn_of_losses(const Written& written) {
+  if (!written.overflowed.empty()) {
+    log::loss("fp16 turns values of {} into infinity; try bf16", abridge(written.overflowed, 4));
+  }
+  const double share = written.update > 0 ? std::sqrt(written.rounding / written.update) : 0;
+  if (share < kLeastRoundingReported) return;
+  log::loss(
+      "rounding the merged weights to 16 bits loses {:.0f}% of the LoRA update, by norm; --dtype "
+      "fp32 keeps it, and so does the adapter",
+      100 * share);
 }
 
 }  // namespace
 
 void gather(const Options& options, const World& world) {
   const auto start = Clock::now();
+  // An export to anywhere else changes nothing of the run, which may go on training.
+  const bool changes_run =
+      world.any(world.is_root() && !options.flag("list") && !options.flag("verify") &&
+                resolved(options.output_folder()) == resolved(options.run_dir() / "model"));
+  const auto lock = changes_run ? lock_folder(options.run_dir(), world) : nullptr;
+  bool is_done = false;
+  world.on_root([&] { is_done = is_done_without_checkpoint(options); });
+  if (world.any(is_done)) return;
   const Location location = locate_checkpoint(options, world);
   const auto files = std::make_shared<Files>(world, location.folders, kSearchDepth);
   if (options.flag("list") && world.is_root()) print_files(*files, world.size());
@@ -114,9 +180,12 @@ void gather(const Options& options, const World& world) {
   for (const OutputTensor& tensor : lead.plan.tensors) bytes += tensor.bytes();
   log::info("gathering {} tensors ({}) from the {} in {}", lead.plan.tensors.size(),
             log::bytes(static_cast<double>(bytes)), source.kind, files->describe());
-  write_on_all_ranks(options, world, source, staging, lead.plan);
+  const Written written = write_on_all_ranks(options, world, source, staging, lead.plan);
   world.on_root([&] {
-    lead.output->publish();
+    warn_of_losses(written);
+    lead.record.checksums = written.checksums;
+    lead.record.losses = log::losses();
+    lead.output->publish(lead.record);
     log::info("wrote the {} to {} in {:.1f} s", lead.plan.is_adapter ? "adapter" : "model",
               lead.output->path().string(), seconds_since(start));
   });

@@ -58,7 +58,7 @@ std::string choose_adapter(const std::vector<PeftName>& names) {
   if (!adapters.contains("default")) {
     throw InputError("the checkpoint holds several adapters ({}), and none is named default", all);
   }
-  log::warning("the checkpoint holds several adapters ({}); only default is gathered", all);
+  log::loss("the checkpoint holds several adapters ({}); only default is gathered", all);
   return "default";
 }
 

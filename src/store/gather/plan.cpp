@@ -14,16 +14,10 @@
 #include "store/gather/lora.h"
 #include "store/gather/names.h"
 #include "store/gather/ties.h"
+#include "store/lora_config.h"
 
 namespace riata {
 namespace {
-
-// Older files store these constants, which models now compute.
-bool is_obsolete_buffer(const StoredTensor& tensor) {
-  return (tensor.name.ends_with(".bias") && tensor.shape.size() == 4) ||
-         tensor.name.ends_with(".masked_bias") || tensor.name.ends_with(".inv_freq") ||
-         tensor.name.ends_with(".position_ids");
-}
 
 std::optional<DType> chosen_dtype(const Options& options) {
   const std::string name = options.text("dtype");
@@ -171,8 +165,8 @@ class Planner {
       }
     }
     if (changed.empty()) return;
-    log::warning("the adapter doesn't hold {}, which differ from those of {}; --merge keeps them",
-                 abridge(changed, 4), base_.name);
+    log::loss("the adapter doesn't hold {}, which differ from those of {}; --merge keeps them",
+              abridge(changed, 4), base_.name);
   }
 
   void plan_model() {
@@ -274,8 +268,7 @@ class Planner {
       added.push_back(tensor.name);
     }
     if (added.empty()) return;
-    log::warning("the checkpoint lacks {}, so they are taken from {}", abridge(added, 4),
-                 base_.name);
+    log::loss("the checkpoint lacks {}, so they are taken from {}", abridge(added, 4), base_.name);
   }
 
   // transformers 5 loads a model in the type that its config names.
@@ -302,6 +295,9 @@ class Planner {
       }
       output->second->update = lora_update(*lora_, module, output->second->source, config, config_);
     }
+    check_lora_config(
+        config, lora_->holds_base_model() ? LoraUse::kMergeIntoOwnWeights : LoraUse::kMergeIntoBase,
+        "adapter_config.json");
   }
 
   const Options& options_;

@@ -6,13 +6,14 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "cluster/world.h"
+#include "store/local_steps.h"
 #include "store/torch/dcp.h"
 #include "store/torch/deepspeed.h"
 
 namespace riata {
 namespace {
 
-enum class Format : uint8_t { kDcp, kDeepSpeed };
+enum class Format : uint8_t { kDcp, kHuggingFaceShards, kDeepSpeed };
 
 // Folders are named as they start a file's name: "" or "a/b/".
 std::string folder_of(std::string_view name) {
@@ -23,9 +24,30 @@ std::string parent_of(std::string_view folder) {
   return folder_of(folder.substr(0, folder.empty() ? 0 : folder.size() - 1));
 }
 
-std::optional<fs::path> newest_complete(const fs::path& steps) {
-  for (const CheckpointFolder& folder : list_checkpoints(steps)) {
-    if (folder.has_manifest) return folder.path;
+// Collective. A step that hasn't reached the run folder: the newest, or the one that is named.
+std::optional<Location> locate_on_nodes(const Options& options, const World& world) {
+  if (!options.given("local_dir")) return std::nullopt;
+  const fs::path shared = options.run_dir() / "checkpoints";
+  std::string name;
+  world.on_root([&] {
+    const std::string id = read_local_id(options.run_dir());
+    if (!id.empty()) name = fs::path(local_name(options.run_dir())) / id;
+  });
+  name = world.broadcast(name);
+  if (name.empty()) return std::nullopt;
+  const fs::path local = options.path("local_dir") / name;
+  const std::vector<int64_t> drained = steps_on_any_node(shared, world.is_root(), world);
+  const std::vector<int64_t> steps = steps_on_any_node(local, true, world);
+  if (!options.given("checkpoint")) {
+    if (steps.empty() || (!drained.empty() && drained.back() >= steps.back())) return std::nullopt;
+    return Location{{step_folder(local, steps.back())}, "", shared};
+  }
+  const fs::path named = world.broadcast(resolved(options.list("checkpoint").front()));
+  for (const int64_t step : steps) {
+    if (named == world.broadcast(resolved(step_folder(shared, step))) &&
+        std::ranges::count(drained, step) == 0) {
+      return Location{{step_folder(local, step)}};
+    }
   }
   return std::nullopt;
 }
@@ -53,7 +75,8 @@ Location locate_here(const Options& options) {
 bool identifies_checkpoint(std::string_view name) {
   return name == kManifestName || name.ends_with(".metadata") || name.ends_with(".distcp") ||
          name.ends_with("_optim_states.pt") || name.ends_with("model.safetensors") ||
-         name.ends_with("model.bin") || name.starts_with("model-") || name == "latest";
+         name.ends_with("model.bin") || name.starts_with("model-") || is_hugging_face_shard(name) ||
+         name == "latest";
 }
 
 // Compares where the shorter ends, since it may only have been cut short. That is also where a
@@ -98,8 +121,9 @@ bool is_riata_checkpoint(Files& files) {
 }
 
 std::optional<FileId> find_plain_weights(const Files& files, const std::string& named) {
+  if (is_hugging_face_shard(named)) return std::nullopt;
   if (named.ends_with(".safetensors") || named.ends_with(".bin") || named.ends_with(".pth") ||
-      named.ends_with(".index.json") ||
+      named.ends_with(".index.json") || named.ends_with(".ckpt") || named.ends_with(".pth.tar") ||
       (named.ends_with(".pt") && !named.ends_with("_states.pt"))) {
     return files.find(named);
   }
@@ -137,6 +161,8 @@ std::map<std::string, Format> find_shard_folders(Files& files) {
       if (!folder.substr(parent_of(folder).size()).starts_with("optimizer")) {
         found[folder] = Format::kDcp;
       }
+    } else if (is_hugging_face_shard(name.substr(folder.size()))) {
+      found[folder] = Format::kHuggingFaceShards;
     } else if (name.ends_with("model_states.pt") || name.ends_with("_optim_states.pt")) {
       found[folder] = Format::kDeepSpeed;
     }
@@ -160,6 +186,13 @@ Choice recognise(Files& files, const std::string& named_file) {
   const auto found = find_shard_folders(files);
   const bool near =
       std::ranges::any_of(found, [](const auto& entry) { return parent_of(entry.first).empty(); });
+  const bool names_shard = named_file.ends_with(".distcp") || named_file.ends_with("_states.pt");
+  if (found.empty() && !named_file.empty() && !names_shard && !named_file.ends_with(".json")) {
+    throw InputError(
+        "the format of {} is unknown; give a file of torch.save or safetensors, or the folder of a "
+        "Riata, FSDP or DeepSpeed checkpoint",
+        named_file);
+  }
   if (plain && !near) return {.plain_weights = plain};
   if (found.size() == 1)
     return {.format = found.begin()->second, .subfolder = found.begin()->first};
@@ -220,7 +253,15 @@ std::string read_adapter_config_above(const fs::path& folder) {
 
 }  // namespace
 
+std::optional<fs::path> newest_complete(const fs::path& steps) {
+  for (const CheckpointFolder& folder : list_checkpoints(steps)) {
+    if (folder.has_manifest) return folder.path;
+  }
+  return std::nullopt;
+}
+
 Location locate_checkpoint(const Options& options, const World& world) {
+  if (const auto local = locate_on_nodes(options, world)) return *local;
   Location location;
   world.on_root([&] { location = locate_here(options); });
   location.folders.resize(world.max(std::ssize(location.folders)));
@@ -239,6 +280,7 @@ Location locate_checkpoint(const Options& options, const World& world) {
 Source open_source(const Options& options, const Location& location,
                    const std::shared_ptr<Files>& files) {
   Source source{.files = files};
+  const std::string state_key = options.if_given<std::string>("state_key").value_or("");
   Choice choice;
   files->serve([&] {
     check_folders_agree(*files, location.folders);
@@ -248,7 +290,10 @@ Source open_source(const Options& options, const Location& location,
     source.side_files.merge(read_side_files(*files, parent_of(choice.subfolder)));
     if (choice.plain_weights) {
       source.kind = files->name(*choice.plain_weights);
-      source.catalog = list_weights(files, *choice.plain_weights);
+      source.catalog = list_weights(files, *choice.plain_weights, state_key);
+    } else if (choice.format == Format::kHuggingFaceShards) {
+      source.kind = "shards of HuggingFaceStorageWriter";
+      source.catalog = list_hugging_face_shards(files, choice.subfolder);
     } else if (choice.format == Format::kDeepSpeed) {
       take_deepspeed_checkpoint(source, choice.subfolder);
     }
@@ -256,8 +301,7 @@ Source open_source(const Options& options, const Location& location,
   if (choice.is_riata) return source;
   if (source.kind.empty()) {
     source.kind = "PyTorch distributed checkpoint";
-    source.catalog = list_dcp(files, choice.subfolder,
-                              options.given("state_key") ? options.text("state_key") : "");
+    source.catalog = list_dcp(files, choice.subfolder, state_key);
   }
   source.weights = source.catalog.tensors();
   for (const fs::path& folder : location.folders) {

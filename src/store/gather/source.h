@@ -18,6 +18,9 @@ struct Location {
   fs::path run_steps;  // If they named a run and not a step: its checkpoints/ folder.
 };
 
+// The folder of the last step that has a manifest.
+std::optional<fs::path> newest_complete(const fs::path& steps);
+
 // Collective.
 Location locate_checkpoint(const Options& options, const World& world);
 

@@ -2,9 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <array>
+#include <cmath>
 #include <cstring>
+#include <future>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
+#include "base/hash.h"
 #include "base/json.h"
 #include "store/safetensors.h"
 
@@ -21,9 +26,23 @@ bool has_fp16_infinity(std::span<const std::byte> bytes) {
   return found;
 }
 
-void stream_merged(const OutputTensor& output, PieceReader& reader, const PieceReader::Sink& sink) {
+double squared_distance(std::span<const float> a, std::span<const float> b) {
+  // Several sums, since one can't be vectorised.
+  std::array<float, 16> sums{};
+  size_t at = 0;
+  for (; at + sums.size() <= a.size(); at += sums.size()) {
+    for (size_t i = 0; i < sums.size(); ++i)
+      sums[i] += (a[at + i] - b[at + i]) * (a[at + i] - b[at + i]);
+  }
+  for (; at < a.size(); ++at) sums[0] += (a[at] - b[at]) * (a[at] - b[at]);
+  return std::reduce(sums.begin(), sums.end());
+}
+
+void stream_merged(const OutputTensor& output, PieceReader& reader, const PieceReader::Sink& sink,
+                   Written& written) {
   LoraMerger merger(*output.update, reader);
   std::vector<float> values;
+  std::vector<float> rounded;
   std::vector<std::byte> converted;
   const auto merge = [&](int64_t first, std::span<const std::byte> bytes) {
     values.resize(bytes.size() / sizeof(float));
@@ -32,6 +51,12 @@ void stream_merged(const OutputTensor& output, PieceReader& reader, const PieceR
     converted.resize(values.size() * size_of(output.dtype));
     convert(values.data(), DType::kF32, converted.data(), output.dtype, values.size());
     sink(first, converted);
+    if (output.dtype == DType::kF32) return;
+    rounded.resize(values.size());
+    std::memcpy(rounded.data(), bytes.data(), bytes.size());
+    written.update += squared_distance(values, rounded);
+    convert(converted.data(), output.dtype, rounded.data(), DType::kF32, values.size());
+    written.rounding += squared_distance(values, rounded);
   };
   reader.stream(output.source, 0, output.source.count(), DType::kF32, merge);
 }
@@ -57,15 +82,28 @@ std::vector<OutputFile> split_into_files(const GatherPlan& plan, int64_t max_byt
   return files;
 }
 
-std::vector<std::string> write_weights(const fs::path& folder, const OutputFile& file,
-                                       Files& source_files) {
+std::string Written::pack() const {
+  return Json::array({checksums, overflowed, std::isfinite(update) ? update : 0,
+                      std::isfinite(rounding) ? rounding : 0})
+      .dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+void Written::add_packed(const std::string& packed) {
+  const Json other = Json::parse(packed);
+  checksums.merge(other[0].get<decltype(checksums)>());
+  for (const Json& name : other[1]) overflowed.push_back(name);
+  update += other[2].get<double>();
+  rounding += other[3].get<double>();
+}
+
+void write_weights(const fs::path& folder, const OutputFile& file, Files& source_files,
+                   Written& written) {
   std::vector<SafetensorsWriter::Entry> entries;
   for (const OutputTensor& output : file.tensors) {
     entries.push_back({output.source.name, output.source.shape, output.dtype});
   }
   SafetensorsWriter writer(folder / file.name, entries);
   PieceReader reader;
-  std::vector<std::string> overflowed;
   for (size_t i = 0; i < entries.size(); ++i) {
     const OutputTensor& output = file.tensors[i];
     const bool may_overflow = output.dtype == DType::kF16 && output.source.dtype != DType::kF16;
@@ -76,14 +114,19 @@ std::vector<std::string> write_weights(const fs::path& folder, const OutputFile&
       source_files.answer_requests();  // The bytes may have come from the base model.
     };
     if (output.update) {
-      stream_merged(output, reader, sink);
+      stream_merged(output, reader, sink, written);
     } else {
       reader.stream(output.source, 0, output.source.count(), output.dtype, sink);
     }
-    if (overflows) overflowed.push_back(output.source.name);
+    if (overflows) written.overflowed.push_back(output.source.name);
   }
+  // While the disk catches up. Other ranks may still be waiting for this one's pieces.
+  auto checksum =
+      std::async(std::launch::async, [&] { return Hasher().add_file(folder / file.name).value(); });
   writer.finish();
-  return overflowed;
+  source_files.answer_until(
+      [&] { return checksum.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+  written.checksums[file.name] = to_hex(checksum.get());
 }
 
 void write_small_files(const fs::path& folder, const GatherPlan& plan,

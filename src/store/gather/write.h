@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,9 +19,21 @@ struct OutputFile {
 // Splits the tensors, in order, into files named as transformers names them.
 std::vector<OutputFile> split_into_files(const GatherPlan& plan, int64_t max_bytes);
 
-// Returns the names of tensors that were too large for fp16.
-std::vector<std::string> write_weights(const fs::path& folder, const OutputFile& file,
-                                       Files& source_files);
+// What writing some files of weights has shown.
+struct Written {
+  std::map<std::string, std::string> checksums;
+  std::vector<std::string> overflowed;  // The tensors that were too large for fp16.
+  // Sums of squares: of the LoRA updates, and of what rounding the merged weights changed.
+  double update = 0;
+  double rounding = 0;
+
+  // For passing between ranks.
+  [[nodiscard]] std::string pack() const;
+  void add_packed(const std::string& packed);
+};
+
+void write_weights(const fs::path& folder, const OutputFile& file, Files& source_files,
+                   Written& written);
 
 // The config, the tokenizer and, for several files, their index.
 void write_small_files(const fs::path& folder, const GatherPlan& plan,

@@ -4,9 +4,11 @@
 #include <map>
 #include <set>
 
+#include "base/log.h"
 #include "base/random.h"
-#include "options/table.h"
 #include "store/byte_cursor.h"
+#include "store/safetensors.h"
+#include "store/torch/state_groups.h"
 #include "store/torch/torch_file.h"
 
 namespace riata {
@@ -14,14 +16,8 @@ namespace {
 
 constexpr size_t kMaxKeyBytes = 4096;
 
-struct SavedTensor {
-  std::string key;    // In the checkpoint: "app.model.lm_head.weight".
-  std::string group;  // The dictionary that held it: "app.model".
-  std::string name;   // In that dictionary: "lm_head.weight".
-  Shape shape;
-};
-
-// One rank's chunk of a tensor: a whole torch.save archive inside a .distcp file.
+// One rank's chunk of a tensor: a whole torch.save archive inside a .distcp file, or an entry of
+// the safetensors data that ends it.
 struct Chunk {
   size_t tensor = 0;
   Shape corner;
@@ -64,35 +60,6 @@ std::vector<SavedTensor> read_tensors(const PickleValue& metadata) {
   return tensors;
 }
 
-// A checkpoint may also hold an optimiser, a scheduler, or an average of the weights.
-std::string choose_group(const std::vector<SavedTensor>& tensors, const std::string& state_key,
-                         const std::string& origin) {
-  std::set<std::string> groups;
-  std::set<std::string> modules;  // Groups with names such as "norm.weight".
-  for (const SavedTensor& tensor : tensors) {
-    if (!state_key.empty() && tensor.group == state_key) return state_key;
-    if (lower_case(tensor.group).find("optim") != std::string::npos) continue;
-    groups.insert(tensor.group);
-    if (tensor.name.find('.') != std::string::npos) modules.insert(tensor.group);
-  }
-  if (groups.empty()) {
-    throw InputError("{} lists no model weights; name the folder of the model, not the optimiser",
-                     origin);
-  }
-  const std::set<std::string>& candidates = modules.empty() ? groups : modules;
-  std::vector<std::string> chosen(candidates.begin(), candidates.end());
-  const std::string all = abridge(chosen, 8);
-  if (chosen.size() > 1) {
-    std::erase_if(chosen, [](const std::string& group) {
-      const std::string last = group.substr(group.rfind('.') + 1);
-      return !group.empty() && last != "model" && last != "module" && last != "state_dict";
-    });
-  }
-  if (chosen.size() == 1 && state_key.empty()) return chosen.front();
-  throw InputError("{} holds tensors under these keys: {}; name the model's with --state-key",
-                   origin, all);
-}
-
 Metadata read_metadata(Files& files, FileId file, const std::string& subfolder,
                        const std::string& state_key) {
   const std::string bytes = files.read_text(file, kMaxPickleBytes);
@@ -130,16 +97,48 @@ Metadata read_metadata(Files& files, FileId file, const std::string& subfolder,
       files.describe(), abridge({missing.begin(), missing.end()}));
 }
 
+bool is_safetensors(Files& files, const Chunk& chunk) {
+  const std::string start = files.read_text(chunk.stored.file, chunk.archive_offset, 9);
+  return start.back() == '{' && !start.starts_with("PK\3\4");
+}
+
+// Parses each file's header once.
+class SafetensorsChunks {
+ public:
+  FileTensor locate(Files& files, const Chunk& chunk, const std::string& key) {
+    const auto [known, is_new] = files_.try_emplace(chunk.stored.file);
+    if (is_new) {
+      SafetensorsHeader header =
+          read_safetensors_header(files, chunk.stored.file, chunk.archive_offset);
+      for (const auto& [name, tensor] : header.tensors)
+        known->second[{name, header.corners[name]}] = tensor;
+    }
+    const auto found = known->second.find({key, chunk.corner});
+    require(found != known->second.end(), "it lacks a chunk that the metadata puts there");
+    return found->second;
+  }
+
+ private:
+  std::map<FileId, std::map<std::pair<std::string, Shape>, FileTensor>> files_;
+};
+
 // Looking inside a chunk takes several small reads, so the rank that has the file does it.
-std::string describe_own_chunks(Files& files, const std::vector<Chunk>& chunks) {
+std::string describe_own_chunks(Files& files, const Metadata& metadata) {
   std::string out;
-  for (size_t index = 0; index < chunks.size(); ++index) {
-    const Chunk& chunk = chunks[index];
+  SafetensorsChunks safetensors;
+  for (size_t index = 0; index < metadata.chunks.size(); ++index) {
+    const Chunk& chunk = metadata.chunks[index];
     if (!files.owns(chunk.stored.file)) continue;
     parse_file(files, chunk.stored.file, [&] {
-      TorchFile archive(files, chunk.stored.file, chunk.archive_offset, chunk.archive_size);
-      const FileTensor stored = archive.locate(archive.root());
-      const CrcRecord record = archive.records().empty() ? CrcRecord() : archive.records().front();
+      FileTensor stored;
+      CrcRecord record;
+      if (is_safetensors(files, chunk)) {
+        stored = safetensors.locate(files, chunk, metadata.tensors[chunk.tensor].key);
+      } else {
+        TorchFile archive(files, chunk.stored.file, chunk.archive_offset, chunk.archive_size);
+        stored = archive.locate(archive.root());
+        if (!archive.records().empty()) record = archive.records().front();
+      }
       for (const uint64_t number :
            {uint64_t{index}, record.offset, record.size, uint64_t{record.crc}, stored.offset,
             static_cast<uint64_t>(stored.dtype), uint64_t{stored.shape.size()}}) {
@@ -200,7 +199,53 @@ Catalog assemble(const std::shared_ptr<Files>& files, const Metadata& metadata) 
   return catalog;
 }
 
+// With no .metadata, a tensor is as large as its chunks reach.
+void add_shard(Files& files, FileId file, Metadata& metadata,
+               std::map<std::string, size_t>& index_of) {
+  SafetensorsHeader header = read_safetensors_header(files, file);
+  for (const auto& [name, stored] : header.tensors) {
+    if (name.starts_with("optim")) continue;
+    const auto [index, is_new] = index_of.emplace(name, metadata.tensors.size());
+    if (is_new) metadata.tensors.push_back({name, "", name, stored.shape});
+    Shape& whole = metadata.tensors[index->second].shape;
+    const Shape& corner = header.corners[name];
+    require(corner.size() == whole.size() && stored.shape.size() == whole.size(),
+            "a chunk doesn't say where it lies in its tensor");
+    for (size_t axis = 0; axis < whole.size() && element_count(stored.shape) > 0; ++axis) {
+      whole[axis] = std::max(whole[axis], corner[axis] + stored.shape[axis]);
+    }
+    metadata.chunks.push_back({.tensor = index->second, .corner = corner, .stored = stored});
+  }
+}
+
 }  // namespace
+
+bool is_hugging_face_shard(std::string_view name) {
+  return name.starts_with("shard-") && name.find("-model-") != std::string_view::npos &&
+         name.ends_with(".safetensors");
+}
+
+Catalog list_hugging_face_shards(const std::shared_ptr<Files>& files,
+                                 const std::string& subfolder) {
+  Metadata metadata;
+  std::map<std::string, size_t> index_of;
+  std::set<std::string> ranks;
+  for (FileId file = 0; file < files->count(); ++file) {
+    if (!files->name(file).starts_with(subfolder)) continue;
+    const std::string name = files->name(file).substr(subfolder.size());
+    if (!is_hugging_face_shard(name)) continue;
+    ranks.insert(name.substr(0, name.find("-model-")));
+    parse_file(*files, file, [&] { add_shard(*files, file, metadata, index_of); });
+  }
+  for (size_t rank = 1; rank <= ranks.size(); ++rank) {
+    if (ranks.contains(fmt::format("shard-{:05}", rank))) continue;
+    throw InputError("{} lacks the files of shard-{:05}; give each node's copy after --checkpoint",
+                     files->describe(), rank);
+  }
+  log::info("found the shards of {} ranks; this format doesn't record how many there were",
+            ranks.size());
+  return assemble(files, metadata);
+}
 
 Catalog list_dcp(const std::shared_ptr<Files>& files, const std::string& subfolder,
                  const std::string& state_key) {
@@ -219,7 +264,7 @@ Catalog list_dcp(const std::shared_ptr<Files>& files, const std::string& subfold
   const auto descriptions = files->share([&] {
     metadata = parse_file(*files, *file,
                           [&] { return read_metadata(*files, *file, subfolder, state_key); });
-    return describe_own_chunks(*files, metadata.chunks);
+    return describe_own_chunks(*files, metadata);
   });
   for (const std::string& from_rank : descriptions) take_descriptions(from_rank, metadata.chunks);
   return parse_file(*files, *file, [&] { return assemble(files, metadata); });

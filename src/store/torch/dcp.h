@@ -13,4 +13,8 @@ namespace riata {
 Catalog list_dcp(const std::shared_ptr<Files>& files, const std::string& subfolder,
                  const std::string& state_key);
 
+// What HuggingFaceStorageWriter saves without consolidating. Call it inside `files->serve`.
+bool is_hugging_face_shard(std::string_view name);
+Catalog list_hugging_face_shards(const std::shared_ptr<Files>& files, const std::string& subfolder);
+
 }  // namespace riata

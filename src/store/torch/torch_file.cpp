@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "store/byte_cursor.h"
+#include "store/torch/state_groups.h"
 
 namespace riata {
 namespace {
@@ -39,7 +41,42 @@ const PickleValue* tensor_arguments(const PickleValue& value) {
 
 DType torch_dtype(const PickleValue& global) {
   if (const auto dtype = dtype_from_torch(global.text)) return *dtype;
-  throw Malformed("it holds a tensor of the unsupported type '{:.60}'", global.text);
+  throw Unsupported("it holds a tensor of the unsupported type '{:.60}'", global.text);
+}
+
+struct StateDicts {
+  void add(const PickleValue& dict, const std::string& group, int depth) {
+    constexpr int kDeepest = 3;
+    constexpr size_t kLongestKey = 200;
+    if (!seen.insert(&dict).second) return;
+    by_group[group] = &dict;
+    for (const auto& [key, value] : dict.as_dict()) {
+      if (key->kind != Kind::kText || key->text.ends_with("_extra_state")) continue;
+      const std::string name(key->text.substr(0, kLongestKey));
+      // A sharded tensor counts, so that it is refused and not passed over.
+      if (value->kind == Kind::kObject &&
+          (TorchFile::is_tensor(*value) || name.find('.') != std::string::npos)) {
+        tensors.push_back({.group = group, .name = name});
+      } else if (value->kind == Kind::kDict && depth < kDeepest) {
+        add(*value, group.empty() ? name : fmt::format("{}.{}", group, name), depth + 1);
+      }
+    }
+  }
+
+  std::set<const PickleValue*> seen;
+  std::map<std::string, const PickleValue*> by_group;
+  std::vector<SavedTensor> tensors;
+};
+
+const PickleValue* find_state_dict(const PickleValue& root, const std::string& state_key,
+                                   const std::string& origin) {
+  if (root.kind != Kind::kDict) {
+    throw Unsupported("it holds no dictionary of tensors; save the model's state_dict()");
+  }
+  StateDicts found;
+  found.add(root, "", 0);
+  if (found.by_group.size() == 1 && state_key.empty()) return &root;
+  return found.by_group.at(choose_group(found.tensors, state_key, origin));
 }
 
 }  // namespace
@@ -58,8 +95,12 @@ TorchFile::TorchFile(Files& files, FileId file, uint64_t offset, uint64_t size) 
 
 void TorchFile::open_archive(Files& files, uint64_t offset, uint64_t size) {
   const ZipArchive& archive = archive_.emplace(files, file_, offset, size);
-  require(!archive.contains("byteorder") || archive.read_member("byteorder", 16) == "little",
-          "it was saved on a big-endian machine");
+  if (archive.contains("byteorder") && archive.read_member("byteorder", 16) == "big") {
+    throw Unsupported("it was saved on a big-endian machine");
+  }
+  if (!archive.contains("data.pkl")) {
+    throw Unsupported("its format is unknown: it is a ZIP archive, but not one of torch.save's");
+  }
   bytes_ = archive.read_member("data.pkl", kMaxPickleBytes);
   pickle_ = std::make_unique<Pickle>(bytes_);
 }
@@ -68,7 +109,12 @@ void TorchFile::open_archive(Files& files, uint64_t offset, uint64_t size) {
 // its count of elements.
 void TorchFile::open_plain(Files& files) {
   bytes_ = files.read_text(file_, 0, std::min(files.size(file_), kMaxPlainHeadBytes));
-  require(!bytes_.starts_with("version https"), "it is only a Git LFS pointer (run git lfs pull)");
+  if (bytes_.starts_with("version https"))
+    throw Unsupported("it is only a Git LFS pointer (run git lfs pull)");
+  // The magic number is a long of ten bytes, after the protocol and perhaps a frame.
+  if (!bytes_.empty() && bytes_.substr(0, 16).find("\x8a\x0a\x6c\xfc") == std::string::npos) {
+    throw Unsupported("its format is unknown: it doesn't start as a file of torch.save does");
+  }
   ByteCursor head(bytes_);
   for (int skipped = 0; skipped < 3; ++skipped) head.take(Pickle(head.rest()).size());
   pickle_ = std::make_unique<Pickle>(head.rest());
@@ -103,7 +149,7 @@ bool TorchFile::is_tensor(const PickleValue& value) { return tensor_arguments(va
 FileTensor TorchFile::locate(const PickleValue& tensor) {
   const PickleValue* found = tensor_arguments(tensor);
   if (found == nullptr) {
-    throw Malformed("'{:.60}' stands where a plain tensor belongs", tensor.text);
+    throw Unsupported("'{:.60}' stands where a plain tensor belongs", tensor.text);
   }
   const PickleValue& arguments = *found;
   require(arguments[0].kind == Kind::kPersistentId, "a tensor has no storage");
@@ -146,12 +192,15 @@ StoredTensor whole_tensor(std::string name, const FileTensor& stored,
   return {std::move(name), stored.shape, stored.dtype, std::move(files), {piece}};
 }
 
-void list_state_dict(const std::shared_ptr<Files>& files, FileId file, Catalog& catalog) {
+void list_state_dict(const std::shared_ptr<Files>& files, FileId file, Catalog& catalog,
+                     const std::string& state_key) {
   parse_file(*files, file, [&] {
     TorchFile saved(*files, file);
-    for (const auto& [name, value] : saved.root().as_dict()) {
+    const PickleValue* state = find_state_dict(saved.root(), state_key, files->describe(file));
+    for (const auto& [name, value] : state->as_dict()) {
       // Modules may store any extra state. A sharded or quantised tensor mustn't go unnoticed.
       if (name->as_text().ends_with("_extra_state")) continue;
+      if (value->kind != Kind::kObject && name->text.find('.') == std::string_view::npos) continue;
       catalog.add(whole_tensor(std::string(name->text), saved.locate(*value), files));
     }
     for (const CrcRecord& record : saved.records()) catalog.add_record(record);

@@ -46,7 +46,9 @@ class TorchFile {
 // A tensor that is whole in one place.
 StoredTensor whole_tensor(std::string name, const FileTensor& stored, std::shared_ptr<Files> files);
 
-// Adds the tensors of a saved state dict, such as pytorch_model.bin.
-void list_state_dict(const std::shared_ptr<Files>& files, FileId file, Catalog& catalog);
+// Adds the tensors of a saved state dict, such as pytorch_model.bin. It may lie within other
+// dictionaries: under `state_key` or, if that is empty, wherever it is found.
+void list_state_dict(const std::shared_ptr<Files>& files, FileId file, Catalog& catalog,
+                     const std::string& state_key = "");
 
 }  // namespace riata

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -89,8 +90,10 @@ class Datum {
   Payload payload_;
 };
 
-// Throws BadRecord for anything but one JSON value.
-Datum from_json(std::string_view text);
+// Throws BadRecord for anything but one JSON value. Python's NaN and Infinity are null, and so are
+// the outermost object's members that aren't `wanted`, which take no memory.
+using KeyFilter = std::function<bool(std::string_view)>;
+Datum from_json(std::string_view text, const KeyFilter& wanted = {});
 
 // As Python's json.dumps(value, ensure_ascii=False, indent=indent).
 std::string to_json(const Datum& value, std::optional<int> indent = {});

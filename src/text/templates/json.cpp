@@ -1,6 +1,8 @@
 // JSON text to a Datum, with nlohmann's parser.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -9,9 +11,16 @@
 namespace riata {
 namespace {
 
+// A value takes 32 bytes, and a text, list or object about three times as much again.
+constexpr size_t kMaxValues = 16'000'000;
+
+constexpr std::array<std::string_view, 3> kNotNumbers{"NaN", "Infinity", "-Infinity"};
+
 // The parser's events, by the names that it calls.
 class Builder {
  public:
+  explicit Builder(const KeyFilter& wanted) : wanted_(wanted) {}
+
   bool null() { return add(Datum::null()); }
   bool boolean(bool value) { return add(Datum::boolean(value)); }
   bool number_integer(int64_t value) { return add(Datum::integer(value)); }
@@ -23,7 +32,9 @@ class Builder {
   bool number_float(double value, const std::string& /*text*/) {
     return add(Datum::floating(value));
   }
-  bool string(const std::string& value) { return add(Datum::string(value)); }
+  bool string(const std::string& value) {
+    return add(is_skipping_ ? Datum() : Datum::string(value), 4);
+  }
   static bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }
 
   bool start_array(size_t /*size*/) {
@@ -35,11 +46,16 @@ class Builder {
   }
   bool start_object(size_t size) { return start_array(size); }
   bool key(const std::string& name) {
-    open_.back().keys.push_back(name);
+    if (open_.size() == 1) is_skipping_ = wanted_ && !wanted_(name);
+    if (open_.size() == 1 || !is_skipping_) open_.back().keys.push_back(name);
     return true;
   }
-  bool end_array() { return close(Datum::list(std::move(open_.back().items))); }
+  bool end_array() {
+    return close(is_skipping_ ? Datum() : Datum::list(std::move(open_.back().items)));
+  }
   bool end_object() {
+    if (open_.size() == 1) is_skipping_ = false;
+    if (is_skipping_) return close({});
     return close(Datum::object(std::move(open_.back().keys), std::move(open_.back().items)));
   }
 
@@ -62,7 +78,18 @@ class Builder {
     std::vector<Datum> items;
   };
 
-  bool add(Datum value) {
+  bool add(Datum value, size_t weight = 1) {
+    if (is_skipping_) {
+      if (open_.size() == 1) open_.back().items.push_back(Datum::null());
+      return true;
+    }
+    values_ += weight;
+    if (values_ > kMaxValues) {
+      throw BadRecord(
+          "the fields that are read hold over {} million numbers, or {} million "
+          "texts, lists and objects; split the record",
+          kMaxValues / 1'000'000, kMaxValues / 4'000'000);
+    }
     if (open_.empty()) {
       result_ = std::move(value);
     } else {
@@ -73,25 +100,53 @@ class Builder {
 
   bool close(Datum value) {
     open_.pop_back();
-    return add(std::move(value));
+    return add(std::move(value), 4);
   }
 
+  const KeyFilter& wanted_;
+  bool is_skipping_ = false;
+  size_t values_ = 0;
   std::vector<Open> open_;
   Datum result_;
 };
 
+Datum parse(std::string_view text, const KeyFilter& wanted) {
+  Builder builder(wanted);
+  if (!nlohmann::json::sax_parse(text.begin(), text.end(), &builder))
+    throw BadRecord("broken JSON");
+  return builder.take();
+}
+
+std::string with_nulls(std::string_view text) {
+  std::string result;
+  for (bool is_quoted = false; !text.empty();) {
+    const auto* word = std::ranges::find_if(kNotNumbers, [&](std::string_view candidate) {
+      return !is_quoted && text.starts_with(candidate);
+    });
+    const bool is_word = word != kNotNumbers.end();
+    const size_t size =
+        is_word ? word->size() : std::min<size_t>(text[0] == '\\' ? 2 : 1, text.size());
+    is_quoted = is_quoted != (text[0] == '"');
+    result += is_word ? "null" : text.substr(0, size);
+    text.remove_prefix(size);
+  }
+  return result;
+}
+
 }  // namespace
 
-Datum from_json(std::string_view text) {
+Datum from_json(std::string_view text, const KeyFilter& wanted) {
   // The parser would take a NUL for the end of the text.
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
     throw BadRecord("broken JSON: a NUL byte").at(nul);
   }
-  Builder builder;
-  if (!nlohmann::json::sax_parse(text.begin(), text.end(), &builder)) {
-    throw BadRecord("broken JSON");
+  try {
+    return parse(text, wanted);
+  } catch (const BadRecord&) {
+    const std::string mended = with_nulls(text);
+    if (mended == text) throw;
+    return parse(mended, wanted);
   }
-  return builder.take();
 }
 
 }  // namespace riata

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "options/provenance.h"
+#include "options/trainer_arguments.h"
 #include "temporary_folder.h"
 
 namespace riata {
@@ -87,6 +89,89 @@ TEST(Options, MistakesNameTheirMend) {
   std::string deep = "a";
   for (int i = 0; i < 100000; ++i) deep += ".a";
   EXPECT_THAT(refusal({folder.write("d.toml", deep + " = 1")}), HasSubstr("dots"));
+}
+
+TEST(Options, OnlyANearNameIsSuggested) {
+  EXPECT_THAT(refusal({"--frobnicate"}), testing::Not(HasSubstr("nearest")));
+  EXPECT_EQ(nearest_option("num_layers"), "");
+  EXPECT_EQ(nearest_option("lernin_rate"), "learning_rate");
+}
+
+TEST(Options, AFlagRulesOutTheRecipesRival) {
+  TemporaryFolder folder;
+  const std::string recipe = folder.write(
+      "r.toml",
+      "max_steps = 3\nwarmup_steps = 2\nbatch_size = 4\neval_fraction = 0.1\ntext_field = 'a'\n"
+      "vocab_size = 300");
+  const Options options({recipe, "--epochs", "2", "--warmup-ratio", "0.5", "--eval-file", "e",
+                         "--per-device-train-batch-size", "1", "--source-template", "{b}",
+                         "--tokenizer", "t"});
+  for (const char* name :
+       {"max_steps", "warmup_steps", "batch_size", "eval_fraction", "text_field", "vocab_size"}) {
+    EXPECT_TRUE(Options({recipe}).given(name));
+    EXPECT_FALSE(options.given(name)) << name;
+  }
+  EXPECT_EQ(Options({folder.write("s.toml", "epochs = 7"), "--max-steps", "-1"}).real("epochs"), 7);
+  EXPECT_THAT(Options({"--epochs", "1", "--max-steps", "5"}).notes(),
+              testing::ElementsAre("--max-steps overrides --epochs"));
+}
+
+TEST(Options, TrainersOtherArgumentsAreNotedOrRefused) {
+  TemporaryFolder folder;
+  const Options options({folder.write("r.toml", "optim = 'adamw_torch'"), "--do_train",
+                         "--report_to", "wandb", "tensorboard", "--dataloader-num-workers", "4"});
+  EXPECT_THAT(
+      options.notes(),
+      testing::ElementsAre(HasSubstr("--do_train, --report_to, --dataloader-num-workers, optim")));
+  EXPECT_EQ(options.all_settings().at("learning_rate"), "5e-05");
+  EXPECT_THAT(refusal({"--optim", "adafactor"}), HasSubstr("only AdamW"));
+  EXPECT_THAT(refusal({"--load_best_model_at_end"}), HasSubstr("--keep-best"));
+  EXPECT_THAT(refusal({folder.write("s.toml", "label_smoothing_factor = 0.1")}),
+              HasSubstr("line 1: label_smoothing_factor"));
+  for (const TrainerArgument& argument : trainer_arguments()) {
+    for (const std::string_view name : argument.names) {
+      EXPECT_EQ(find_option(name).of_trainer, &argument) << name;
+    }
+  }
+}
+
+TEST(Options, ATextMayStartWithDashes) {
+  for (const std::string text : {"--- {a}", "--", "-h", "-N2", ":", "--a b", "-"}) {
+    EXPECT_EQ(Options({"--source-template", text, "--seed", "1"}).text("source_template"), text);
+  }
+  EXPECT_EQ(Options({"--prompt=--overwrite"}).text("prompt"), "--overwrite");
+}
+
+TEST(Options, ARecipeMayListManyFilesButNotNestDeeply) {
+  TemporaryFolder folder;
+  std::string list = "# " + std::string(3000, '.') + "\ntrain_file = [";
+  for (int i = 0; i < 30000; ++i) list += fmt::format("'/{:040}.txt', \"\\\".gz\", ", i);
+  EXPECT_EQ(Options({folder.write("r.toml", list + "]")}).list("train_file").size(), 60000);
+  std::string key = "a";
+  for (int i = 0; i < 1900; ++i) key += ".a";
+  std::string nested = key + " = [\n";
+  for (int i = 0; i < 100; ++i) nested += "{" + key + " = [\n";
+  EXPECT_THAT(refusal({folder.write("s.toml", nested)}), HasSubstr("s.toml, line 2: over 2000"));
+}
+
+TEST(Provenance, AnOutputIsUpToDateToBeMadeOrSomeoneElses) {
+  const Settings made{{"a", "1"}};
+  const Settings other{{"a", "2"}};
+  const auto verdict = [](const Output& output, const Settings& wanted) {
+    return compare(output, wanted).verdict;
+  };
+  EXPECT_EQ(compare(std::nullopt, made).verdict, Verdict::kToBeMade);
+  EXPECT_EQ(verdict({.made_from = made, .claim = "x"}, made), Verdict::kUpToDate);
+  EXPECT_EQ(verdict({.made_from = made, .is_whole = false, .claim = "x"}, made),
+            Verdict::kToBeMade);
+  EXPECT_EQ(verdict({.made_from = made}, other), Verdict::kToBeMade);
+  EXPECT_EQ(verdict({.made_from = made, .claim = "x"}, other), Verdict::kSomeoneElses);
+  EXPECT_EQ(verdict({.claim = "x"}, {}), Verdict::kSomeoneElses);
+  EXPECT_EQ(judge(Output{.made_from = made, .claim = "x"}, other, true).verdict,
+            Verdict::kToBeMade);
+  EXPECT_THROW(judge(Output{.made_from = made, .claim = "x"}, other, false), InputError);
+  EXPECT_THROW(judge(Output{.made_from = made, .claim = "x", .is_in_use = true}, other, true),
+               InputError);
 }
 
 TEST(Options, OnlyChangesToTheResultAreDescribed) {

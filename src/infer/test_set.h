@@ -1,0 +1,37 @@
+// The examples that riata-eval scores: those that a dataset holds out, or those of --eval-file.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cluster/world.h"
+#include "data/dataset.h"
+#include "train/model_choice.h"
+
+namespace riata {
+
+class TestSet {
+ public:
+  // Collective. Files that the run's dataset doesn't hold are read with its data options, as far
+  // as no others are given, into a dataset that lasts as long as this.
+  TestSet(const Options& options, const ModelChoice& model, const World& world);
+  TestSet(const TestSet&) = delete;
+  TestSet& operator=(const TestSet&) = delete;
+  ~TestSet();
+
+  [[nodiscard]] const Dataset& dataset() const { return dataset_.value(); }
+  // Fit for a file's name.
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+ private:
+  void make(Options options, const ModelChoice& model, const World& world);
+
+  std::optional<Dataset> dataset_;
+  std::string name_ = "held-out";
+  fs::path temporary_;  // on rank 0
+};
+
+// The same wherever the files lie, and whatever is trained on beside them.
+std::string identify_test_set(const Settings& dataset_settings, const std::string& fingerprint);
+
+}  // namespace riata

@@ -1,0 +1,87 @@
+#include "store/lora_config.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+
+namespace riata {
+namespace {
+
+enum class Support : uint8_t { kImplemented, kHarmless, kMergingOnly, kRefused };
+
+struct Row {
+  Support support;
+  std::vector<std::string_view> keys;
+};
+
+const std::vector<Row>& table() {
+  static const std::vector<Row> rows{
+      {Support::kImplemented,
+       {"peft_type", "base_model_name_or_path", "r", "lora_alpha", "lora_dropout", "use_rslora",
+        "fan_in_fan_out", "init_lora_weights"}},
+      // The tensors say what these chose; those that a use can't take are refused by their names.
+      {Support::kImplemented,
+       {"target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
+        "modules_to_save", "bias"}},
+      {Support::kHarmless,
+       {"task_type", "auto_mapping", "peft_version", "revision", "inference_mode",
+        "runtime_config"}},
+      // These matter only through init_lora_weights, or through a key that is refused.
+      {Support::kHarmless,
+       {"loftq_config", "eva_config", "corda_config", "astra_config", "lora_ga_config",
+        "megatron_core", "qalora_group_size"}},
+      {Support::kMergingOnly, {"rank_pattern", "alpha_pattern"}},
+      {Support::kRefused,
+       {"use_dora", "lora_bias", "use_qalora", "use_bdlora", "megatron_config",
+        "trainable_token_indices", "alora_invocation_tokens", "layer_replication",
+        "target_parameters", "ensure_weight_tying", "arrow_config", "velora_config",
+        "monteclora_config", "kasa_config"}},
+  };
+  return rows;
+}
+
+bool is_off(const Json& value) {
+  return value.empty() || value == false || value == 0 || value == "";
+}
+
+// The others, such as PiSSA, take the adapter's start out of the base model's weights.
+bool leaves_base_alone(const Json& init) {
+  return !init.is_string() || init == "gaussian" || init == "eva" || init == "orthogonal";
+}
+
+// Empty if there is none.
+std::string_view objection(const std::string& key, const Json& value, LoraUse use) {
+  if (is_off(value)) return "";
+  if (key == "peft_type" && value != "LORA") return "but Riata has only LORA";
+  if (key == "init_lora_weights" && !leaves_base_alone(value) &&
+      use != LoraUse::kMergeIntoOwnWeights) {
+    return "so the adapter fits only the weights that this method left; save it as plain LoRA "
+           "with PEFT's path_initial_model_for_weight_conversion, or merge it there";
+  }
+  const auto row = std::ranges::find_if(
+      table(), [&](const Row& each) { return std::ranges::count(each.keys, key) > 0; });
+  if (row == table().end())
+    return "and this release doesn't know that key; merge the adapter with PEFT";
+  if (row->support == Support::kRefused) {
+    return "which Riata doesn't implement; merge the adapter with PEFT";
+  }
+  if (row->support == Support::kMergingOnly && use == LoraUse::kLoad) {
+    return "which Riata doesn't implement here; merge the adapter with riata-gather --merge";
+  }
+  return "";
+}
+
+}  // namespace
+
+void check_lora_config(const Json& config, LoraUse use, const std::string& file) {
+  for (const auto& [key, value] : config.items()) {
+    const std::string_view reason = objection(key, value, use);
+    if (reason.empty()) continue;
+    throw InputError("{}: {:.100} is {:.200}, {}", file, key, value.dump(), reason);
+  }
+}
+
+}  // namespace riata
