@@ -401,7 +401,8 @@ def test_an_archive_over_4_gib(tmp_path):
         moments = {"big": torch.empty(2**32 + 64, dtype=torch.uint8)}
         torch.save({"optimizer": moments, "model": weights}, tmp_path / "large.pt")
     reader = torch._C.PyTorchFileReader(str(tmp_path / "large.pt"))
-    assert (offset := reader.get_record_offset("data/1")) > 2**32
+    offset = reader.get_record_offset("data/1")
+    assert offset > 2**32
     with (tmp_path / "large.pt").open("r+b") as file:
         file.seek(offset)
         file.write(raw_bytes(weights["norm.weight"]))

@@ -92,7 +92,8 @@ def test_weights_are_fetched_further_ahead_only_into_spare_memory(plan):
     assert (roomy["prefetch"], near["prefetch"]) == (3, 1)
     assert roomy["flags"] == near["flags"] + " --prefetch 3"
     assert roomy["memory"]["buffers"] > near["memory"]["buffers"]
-    tight = plan(LLAMA_8B, gpu_memory=int(near["memory"]["device"] / 0.899), **options)["layout"]
+    limit = {"memory_limit": int(near["memory"]["device"] / 0.899)}
+    tight = plan(LLAMA_8B, gpu_memory="80G", **options | limit)["layout"]
     assert tight["flags"] == near["flags"]
 
 

@@ -1,4 +1,4 @@
-"""Whatever has been done in a run folder, a command gives a fresh folder's outputs or is refused."""
+"""Whatever was done in a run folder, a command gives a fresh folder's outputs or is refused."""
 
 import functools
 import json

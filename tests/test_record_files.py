@@ -107,7 +107,9 @@ def test_a_folder_that_datasets_saved(tmp_path, tiny_gpt2, clean):
     assert (
         make_dataset(tmp_path, train_file=saved / "train", ranks=3, **options).train == clean.train
     )
-    assert f"name one, such as {saved}/train" in refusal(tmp_path, train_file=saved, **options)
+    assert make_dataset(tmp_path, train_file=saved, **options).train == clean.train
+    (saved / "train").rename(saved / "first")
+    assert "none is named train" in refusal(tmp_path, train_file=saved, **options)
 
 
 def test_lists_globs_and_folders(tmp_path, tiny_gpt2, clean):

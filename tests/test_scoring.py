@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 import torch
+from peft import PeftModel
 from support import ROOT, environment, riata, run, sample_lines
 from support.faults import wait_until
 from support.generating import configure, read_scores
@@ -46,7 +47,10 @@ def tuned(request, tiny_gpt2, tmp_path):
     save(tmp_path / "train.jsonl", lines_of(0, 20))
     write(tmp_path / "recipe.toml", f"{RECIPE}model = '{tiny_gpt2}'\n{request.param}")
     run(ROOT / "jobs/finetune.sh", tmp_path / "recipe.toml", env=ONE_RANK)
-    return AutoModelForCausalLM.from_pretrained(tmp_path / "run/model")
+    if not request.param:
+        return AutoModelForCausalLM.from_pretrained(tmp_path / "run/model")
+    base = AutoModelForCausalLM.from_pretrained(tiny_gpt2)
+    return PeftModel.from_pretrained(base, tmp_path / "run/model")
 
 
 def test_a_finished_run_is_scored_on_new_test_sets(tuned, tiny_gpt2, tmp_path):

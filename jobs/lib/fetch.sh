@@ -75,7 +75,9 @@ fetch_model() {
     if $weights; then patterns+=(--include={'model.safetensors','model-*.safetensors'}); fi
     # Subfolders hold other formats.
     folder=$(download "$name" "${patterns[@]}" --exclude='*/*')
-    if is_adapter "$folder"; then folder=$(download "$name" --include='adapter_model.*'); fi
+    if is_adapter "$folder"; then
+      folder=$(download "$name" --include='adapter_model.*' --exclude='*/*')
+    fi
     if $weights && ! has_weights "$folder"; then
       folder=$(download "$name" --include='pytorch_model*.bin' --exclude='*/*')
       has_weights "$folder" || refuse "$name has neither safetensors nor PyTorch weights"

@@ -82,9 +82,6 @@ DatasetRequest::DatasetRequest(const Options& options, Inputs inputs, const Worl
 
 bool DatasetRequest::describe() {
   const Options& options = *options_;
-  if (options.given("eval_file") && options.real("eval_fraction") > 0) {
-    throw InputError("--eval-file and --eval-fraction both say what to hold out; keep one");
-  }
   info_.tokenizer_fingerprint = tokenizer_fingerprint(options.tokenizer_folder());
   rules_ = choose_rules(options, RecordLayout(options),
                         inputs_.train.empty() ? inputs_.eval : inputs_.train);

@@ -196,7 +196,12 @@ void broadcast(std::vector<InputFile>& files, const World& world) {
 
 }  // namespace
 
-Inputs find_inputs(const Options& options) { return Finder(options).find(); }
+Inputs find_inputs(const Options& options) {
+  if (options.given("eval_file") && options.real("eval_fraction") > 0) {
+    throw InputError("--eval-file and --eval-fraction both say what to hold out; keep one");
+  }
+  return Finder(options).find();
+}
 
 Inputs find_inputs(const Options& options, const World& world) {
   Inputs inputs;

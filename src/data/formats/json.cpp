@@ -120,7 +120,8 @@ bool is_table(const Datum& record) {
 
 Datum TextRecords::parse_record(std::string_view json, const std::vector<std::string>& columns) {
   Datum value = from_json(json, [&](std::string_view key) { return is_wanted(key, columns); });
-  constexpr size_t kMostSpace = 64;
+  // Less than any record takes, so this one is the file's only.
+  constexpr size_t kMostSpace = 8;
   if (record_start() < kMostSpace && is_table(value) && !source().grow_to(kMostSpace) &&
       trim(source().window()).empty()) {
     throw WrongKind(
