@@ -78,6 +78,15 @@ def test_a_finished_run_is_scored_on_new_test_sets(tuned, tiny_gpt2, tmp_path):
     assert [path.name for path in (tmp_path / "alone").iterdir()] == ["eval.json"]
 
 
+def test_scores_outlive_the_dataset(tiny_gpt2, text_file, tmp_path):
+    held_out = write(tmp_path / "held.txt", "\n".join(lines_of(5)))
+    options = {"model": tiny_gpt2, "train_file": text_file, "eval_file": held_out}
+    words = flags_of(options | {"run_dir": tmp_path})
+    run(ROOT / "jobs/finetune.sh", *words, "--max-steps", 1, env=ONE_RANK)
+    (tmp_path / "data.h5").unlink()
+    assert "nothing to do" in run(ROOT / "jobs/evaluate.sh", *words, env=ONE_RANK).stdout
+
+
 def test_scoring_the_untuned_model_is_said(tiny_gpt2, text_file, tmp_path):
     options = {"model": tiny_gpt2, "train_file": text_file, "eval_fraction": 0.1}
     words = flags_of(options | {"run_dir": tmp_path})

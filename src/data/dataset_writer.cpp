@@ -26,7 +26,7 @@ namespace {
 // An example, or with --concatenate the part of a block that one rank holds.
 struct Fragment {
   Split split = Split::kTrain;
-  ExampleSize size;
+  SpooledSize size;
   int64_t example_length = 0;
   int64_t first = 0;  // the place in the block
   bool closes = true;
@@ -68,7 +68,7 @@ class Fragments {
   void for_each(Use use) const {
     spool_.sizes.rewind();
     for (int64_t i = 0; i < spool_.examples; ++i) {
-      ExampleSize size;
+      SpooledSize size;
       spool_.sizes.read(std::span(&size, 1));
       use(Fragment{split_of(place_.first + i), size, size.tokens});
     }
@@ -184,7 +184,7 @@ class SplitWriter {
   }
 
  private:
-  uint64_t copy_targets(ExampleSize size, ScratchFile& from) {
+  uint64_t copy_targets(SpooledSize size, ScratchFile& from) {
     const std::span<uint8_t> flags = is_target_->extend(size.tokens);
     from.read(flags);
     summary_.targets += std::ranges::count(flags, 1);

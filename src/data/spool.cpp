@@ -54,7 +54,7 @@ void ScratchFile::read_bytes(std::span<char> bytes) {
 
 void Spool::add_example(std::span<const int32_t> ids, std::span<const uint8_t> is_target,
                         std::string_view reference) {
-  const ExampleSize size{static_cast<uint32_t>(ids.size()),
+  const SpooledSize size{static_cast<uint32_t>(ids.size()),
                          static_cast<uint32_t>(reference.size())};
   sizes.append(std::span(&size, 1));
   add_to_stream(ids);

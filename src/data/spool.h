@@ -41,7 +41,7 @@ class ScratchFile {
   bool is_writing_ = true;
 };
 
-struct ExampleSize {
+struct SpooledSize {
   uint32_t tokens = 0;
   uint32_t reference_bytes = 0;
 };
@@ -55,7 +55,7 @@ struct Spool {
   // For --concatenate, where the examples are cut later.
   void add_to_stream(std::span<const int32_t> ids);
 
-  ScratchFile sizes;     // an ExampleSize for each example
+  ScratchFile sizes;     // a SpooledSize for each example
   ScratchFile contents;  // each example's ids, flags and reference
   int64_t examples = 0;
   int64_t tokens = 0;

@@ -42,6 +42,7 @@ void warn_of_losses(const Tally& tally, std::string_view option, const ExampleRu
 void log_split(Split split, const SplitSummary& summary, Task task) {
   // The number of examples of each length or less.
   std::vector<int64_t> up_to;
+  up_to.reserve(summary.examples_by_length.size());
   int64_t examples = 0;
   for (const int64_t count : summary.examples_by_length) up_to.push_back(examples += count);
   if (examples == 0) return;

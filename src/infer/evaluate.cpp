@@ -78,7 +78,7 @@ class Evaluation {
       weights = describe_weights(model_.choice);
     });
     const DatasetInfo& info = dataset_.info();
-    return {.settings = score_settings(options_, info.task, info.fingerprint, count_,
+    return {.settings = score_settings(options_, info.task, test_set_.fingerprint(), count_,
                                        world_.broadcast(model)),
             .model = describe(model_.choice),
             .weights = weights,

@@ -75,8 +75,9 @@ TestSet::TestSet(const Options& given, const ModelChoice& model, const World& wo
 }
 
 void TestSet::make(Options options, const ModelChoice& model, const World& world) {
+  std::optional<RunRecord> run;
   world.together([&] {
-    const auto run = RunRecord::read(options.run_dir());
+    run = RunRecord::read(options.run_dir());
     inherit(options, run        ? run->dataset_settings
                      : dataset_ ? dataset_->info().settings
                                 : Settings());
@@ -89,6 +90,11 @@ void TestSet::make(Options options, const ModelChoice& model, const World& world
   make_test_set(options, world);
   if (world.is_root()) temporary_ = path;
   world.together([&] { dataset_.emplace(path); });
+  Settings made_from = dataset().info().settings;
+  made_from.erase("train_file");
+  if (run && describe_changes(run->dataset_settings, made_from).empty()) {
+    lost_fingerprint_ = run->settings[kDatasetSetting];
+  }
 }
 
 TestSet::~TestSet() {

@@ -20,6 +20,10 @@ class TestSet {
   ~TestSet();
 
   [[nodiscard]] const Dataset& dataset() const { return dataset_.value(); }
+  // That of the run's dataset, if this stands in for its held-out examples.
+  [[nodiscard]] const std::string& fingerprint() const {
+    return lost_fingerprint_.empty() ? dataset().info().fingerprint : lost_fingerprint_;
+  }
   // Fit for a file's name.
   [[nodiscard]] const std::string& name() const { return name_; }
 
@@ -28,6 +32,7 @@ class TestSet {
 
   std::optional<Dataset> dataset_;
   std::string name_ = "held-out";
+  std::string lost_fingerprint_;
   fs::path temporary_;  // on rank 0
 };
 

@@ -18,7 +18,7 @@ Comparison compare(const std::optional<Output>& output, const Settings& wanted) 
 }
 
 Comparison judge(const std::optional<Output>& output, const Settings& wanted, bool overwrite) {
-  const Comparison found = compare(output, wanted);
+  Comparison found = compare(output, wanted);
   if (!output || found.verdict != Verdict::kSomeoneElses) return found;
   if (overwrite && !output->is_in_use) return {Verdict::kToBeMade, found.changes};
   throw InputError("{}{}{}. {}{}", output->claim, found.changes.empty() ? "" : ": ", found.changes,

@@ -35,9 +35,9 @@ std::optional<Dataset> open_dataset(const Options& options) {
   }
 }
 
-HeldOut measure_held_out(const Dataset& dataset, const Options& options) {
-  HeldOut held_out{.count = held_out_count(options, dataset.size(Split::kEval)),
-                   .has_answers = has_targets(dataset.info().task)};
+HeldOutShape measure_held_out(const Dataset& dataset, const Options& options) {
+  HeldOutShape held_out{.count = held_out_count(options, dataset.size(Split::kEval)),
+                        .has_answers = has_targets(dataset.info().task)};
   const int64_t read = std::min(held_out.count, kMostExamplesRead);
   Example example;
   for (int64_t i = 0; i < read; ++i) {

@@ -9,7 +9,7 @@
 namespace riata {
 
 // The longest of the held-out examples.
-struct HeldOut {
+struct HeldOutShape {
   int64_t count = 0;
   int64_t prompt = 0;
   int64_t target = 0;
@@ -23,7 +23,7 @@ struct Demand {
   // Where lengths are only guessed, `workload` allows for the longest that the options do. This
   // one is as short as the text may turn out to be.
   std::optional<Workload> if_short;
-  HeldOut held_out;
+  HeldOutShape held_out;
   std::string basis;  // where the figures come from
 
   [[nodiscard]] double mean_length() const;

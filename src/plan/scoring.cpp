@@ -22,7 +22,7 @@ Extent::Rows rows_of(int64_t examples, int64_t length) {
 struct Scorer {
   const Model& model;
   const Allocation& allocation;
-  const HeldOut& held_out;
+  const HeldOutShape& held_out;
   int64_t loss_tokens;
 
   [[nodiscard]] bool has_encoder() const {
@@ -89,7 +89,8 @@ struct Scorer {
 }  // namespace
 
 Scoring plan_scoring(const Options& options, const ModelChoice& choice, const Model& model,
-                     const Layout& layout, const Allocation& allocation, const HeldOut& held_out) {
+                     const Layout& layout, const Allocation& allocation,
+                     const HeldOutShape& held_out) {
   Scoring asked;
   if (held_out.has_answers && !options.flag("loss_only")) {
     const ModelConfig defaults(generation_file(choice));

@@ -20,6 +20,7 @@ struct Scoring {
 };
 
 Scoring plan_scoring(const Options& options, const ModelChoice& choice, const Model& model,
-                     const Layout& layout, const Allocation& allocation, const HeldOut& held_out);
+                     const Layout& layout, const Allocation& allocation,
+                     const HeldOutShape& held_out);
 
 }  // namespace riata

@@ -44,7 +44,8 @@ const std::vector<Row>& table() {
 }
 
 bool is_off(const Json& value) {
-  return value.empty() || value == false || value == 0 || value == "";
+  return value.empty() || value == false || value == 0 ||
+         (value.is_string() && value.get<std::string>().empty());
 }
 
 // The others, such as PiSSA, take the adapter's start out of the base model's weights.

@@ -47,7 +47,7 @@ void exercise(const std::string& input) {
       rules.max_length + (rules.task == Task::kSeq2Seq ? rules.max_target_length : 0);
   spool.sizes.rewind();
   for (int64_t i = 0; i < spool.examples; ++i) {
-    ExampleSize size;
+    SpooledSize size;
     spool.sizes.read(std::span(&size, 1));
     if (size.tokens < 2 || size.tokens > limit) std::abort();
   }
