@@ -48,3 +48,8 @@ def test_a_stored_checkpoint_gathers_to_the_weights_of_its_release(stored, copy)
 def test_a_stored_run_has_a_report(copy):
     riata("report", copy / "recipe.toml")
     assert f"{column(copy / 'run', 'loss')[-1]:.4f}" in (copy / "run/report.html").read_text()
+
+
+def test_a_stored_run_that_trains_on_a_test_split_is_told(tmp_path):
+    copy = shutil.copytree(RELEASES / "0.1.0-splits", tmp_path / "copy")
+    assert "test.txt is named like a held-out" in riata("preprocess", copy / "recipe.toml").stderr

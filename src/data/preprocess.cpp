@@ -146,6 +146,7 @@ void preprocess(const Options& options, const World& world) {
   world.together([&] { is_met = request.is_met({world.rank(), world.size()}); });
   if (!world.any(!is_met)) {
     log::info("{} is up to date", path.string());
+    for (const std::string& loss : request.inputs().losses) log::write_loss(loss);
     for (const std::string& loss : request.existing().value().info().losses) log::write_loss(loss);
     return;
   }

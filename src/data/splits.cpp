@@ -89,9 +89,8 @@ class Finder {
   Inputs find() {
     inputs_.eval = list("eval_file", &Finder::choose_held_out);
     inputs_.train = list("train_file", &Finder::choose_training);
-    if (is_old_) return std::move(inputs_);
     if (!validation_.empty()) inputs_.eval = find_input_files(validation_);
-    drop_held_out_files();
+    if (!is_old_) drop_held_out_files();
     warn_of_test_files();
     return std::move(inputs_);
   }
