@@ -1,5 +1,5 @@
-find_package(ZLIB REQUIRED)
+pkg_check_modules(deflate REQUIRED IMPORTED_TARGET libdeflate)
 
-riata_library(store riata_options riata_cluster ZLIB::ZLIB)
+riata_library(store riata_options riata_cluster PkgConfig::deflate)
 # At -O2, GCC leaves loops of unknown length scalar.
-set_source_files_properties(dtype.cpp gather/merge.cpp torch/crc.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(dtype.cpp gather/merge.cpp PROPERTIES COMPILE_OPTIONS -O3)

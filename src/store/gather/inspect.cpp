@@ -1,6 +1,7 @@
 #include "store/gather/inspect.h"
 
 #include <fmt/ranges.h>
+#include <libdeflate.h>
 
 #include <algorithm>
 #include <atomic>
@@ -11,7 +12,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "store/torch/crc.h"
 
 namespace riata {
 namespace {
@@ -44,7 +44,7 @@ void check_records(const Source& source, const std::string& chosen, const std::a
       if (stop) return;
       const auto stretch = std::span(buffer).first(std::min(kStretchBytes, record.size - done));
       file.read_at(record.offset + done, stretch.data(), stretch.size());
-      crc = extend_crc(crc, stretch);
+      crc = libdeflate_crc32(crc, stretch.data(), stretch.size());
     }
     if (crc != record.crc) {
       throw InputError("{} is damaged: bytes {} to {} fail their checksum; copy the file again",

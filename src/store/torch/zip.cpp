@@ -1,11 +1,11 @@
 #include "store/torch/zip.h"
 
 #include <fmt/format.h>
+#include <libdeflate.h>
 
 #include <algorithm>
 
 #include "store/byte_cursor.h"
-#include "store/torch/crc.h"
 
 namespace riata {
 namespace {
@@ -116,8 +116,7 @@ std::string ZipArchive::read_member(std::string_view name, uint64_t size_limit) 
     throw Malformed("its {} is larger than {} bytes", name, size_limit);
   }
   std::string bytes = files_->read_text(file_, record.offset, record.size);
-  std::string scratch = bytes;
-  if (record.crc != 0 && record.crc != extend_crc(0, std::as_writable_bytes(std::span(scratch)))) {
+  if (record.crc != 0 && record.crc != libdeflate_crc32(0, bytes.data(), bytes.size())) {
     throw Malformed("its {} fails its checksum", name);
   }
   return bytes;
