@@ -10,5 +10,5 @@ if(TARGET emulated_blocks)
   add_executable(traffic_benchmark traffic_benchmark.cpp)
   target_link_libraries(traffic_benchmark PRIVATE counted_kernels riata_model)
   riata_wrap(traffic_benchmark _ZN9emulation8run_gridERK18cudaLaunchConfig_tRKSt8functionIFvvEE
-             _ZN5riata8multiplyEN2at6TensorERKS1_S3_S3_d _ZN5riata17blocked_attentionERKNS_13AttentionCallE)
+             _ZN5riata6matmulEN2at6TensorERKS1_S3_S3_d _ZN5riata17blocked_attentionERKNS_13AttentionCallE)
 endif()

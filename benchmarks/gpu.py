@@ -50,7 +50,7 @@ def contestants(model: Model, args: argparse.Namespace) -> list[str]:
 
     has_fp8 = args.device == "cpu" or torch.cuda.get_device_capability() >= (9, 0)
     names = ["riata", *["riata-fp8"] * (has_fp8 and model.fp8_gain is not None)]
-    names += ["products"] * (not model.lora)
+    names += ["matmuls"] * (not model.lora)
     peers = (peer for peer in train.GPU_PEERS if peer in args.peers)
     # Liger has no kernels for GPT-2.
     return names + [p for p in peers if "liger" not in p or model.config["model_type"] != "gpt2"]

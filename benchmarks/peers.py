@@ -143,8 +143,8 @@ def linear_shapes(config: dict[str, Any]) -> list[tuple[int, int]]:
     return [*block * layers, (config["vocab_size"] + -config["vocab_size"] % 64, width)]
 
 
-def products_step(job: Job) -> Step:
-    """The three products of each linear layer, into buffers that exist. Attention is left out."""
+def matmuls_step(job: Job) -> Step:
+    """The three matmuls of each linear layer, into buffers that exist. Attention is left out."""
     shapes = linear_shapes(json.loads(Path(job.model, "config.json").read_text()))
     rows = job.batch * job.length
     dtype = torch.bfloat16 if job.precision == "bf16" else torch.float32
@@ -164,7 +164,7 @@ def products_step(job: Job) -> Step:
 
 
 def run_loop(job: Job) -> None:
-    step = {"deepspeed": deepspeed_step, "products": products_step}.get(job.kind, pytorch_step)(job)
+    step = {"deepspeed": deepspeed_step, "matmuls": matmuls_step}.get(job.kind, pytorch_step)(job)
     torch.manual_seed(dist.get_rank())
     log = Log(job)
     while True:

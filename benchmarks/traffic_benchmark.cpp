@@ -1,9 +1,9 @@
-// Counts the bytes that a block of Llama 3.1 8B moves outside its large matrix products and its
+// Counts the bytes that a block of Llama 3.1 8B moves outside its large matmuls and its
 // attention, forward and backward in bf16, against the least that it could.
 //
 // The CUDA kernels run in the tests' emulation, compiled to report every load and store. A launch
 // pays once for each sector that it reads and once for each that it writes, as under a perfect
-// cache. LibTorch's operations and LoRA's thin products pay for their operands.
+// cache. LibTorch's operations and LoRA's thin matmuls pay for their operands.
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
@@ -107,7 +107,7 @@ void run_block(const std::optional<Lora>& lora) {
   at::removeCallback(counting);
 }
 
-// In elements a token, if each step between two products read its inputs and wrote its outputs
+// In elements a token, if each step between two matmuls read its inputs and wrote its outputs
 // once.
 int64_t least_elements(bool lora) {
   const int64_t norms = 2 * (4 + 4) * kWidth;  // each with the addition before it
@@ -123,7 +123,7 @@ void print_row(const char* name, const std::optional<Lora>& lora) {
   run_block(lora);
   fmt::print("| {} |", name);
   double all = 0;
-  for (const char* mover : {"our kernels", "LibTorch's operations", "LoRA's products"}) {
+  for (const char* mover : {"our kernels", "LibTorch's operations", "LoRA's matmuls"}) {
     fmt::print(" {:.0f} |", bytes[mover] / kRows / 1024);
     all += bytes[mover] / kRows;
   }
@@ -146,13 +146,13 @@ cudaError_t counted_grid(const cudaLaunchConfig_t& config, const std::function<v
 }
 
 // NOLINTBEGIN(performance-unnecessary-value-param): as `multiply` is declared
-void counted_product(at::Tensor, const at::Tensor&, const at::Tensor&, const at::Tensor&,
-                     double) asm("__wrap__ZN5riata8multiplyEN2at6TensorERKS1_S3_S3_d");
-void counted_product(at::Tensor out, const at::Tensor& a, const at::Tensor& b,
-                     const at::Tensor& start, double /*scale*/) {
+void counted_matmul(at::Tensor, const at::Tensor&, const at::Tensor&, const at::Tensor&,
+                    double) asm("__wrap__ZN5riata6matmulEN2at6TensorERKS1_S3_S3_d");
+void counted_matmul(at::Tensor out, const at::Tensor& a, const at::Tensor& b,
+                    const at::Tensor& start, double /*scale*/) {
   const bool is_thin = std::min({out.size(0), out.size(1), a.size(1)}) <= 3 * kRank;
-  // A large product pays only for reading the sum that LoRA has begun.
-  bytes["LoRA's products"] +=
+  // A large matmul pays only for reading the sum that LoRA has begun.
+  bytes["LoRA's matmuls"] +=
       size_of(start) + (is_thin ? size_of(out) + size_of(a) + size_of(b) : 0);
 }
 // NOLINTEND(performance-unnecessary-value-param)
@@ -188,7 +188,7 @@ int main() {
   const c10::InferenceMode without_autograd;
   riata::take(riata::FastPath::kPacks, true);
   fmt::print(
-      "| KiB a token | Our kernels | LibTorch's operations | LoRA's products | All | The least | "
+      "| KiB a token | Our kernels | LibTorch's operations | LoRA's matmuls | All | The least | "
       "Ratio |\n|---|---|---|---|---|---|---|\n");
   riata::print_row("in full", std::nullopt);
   riata::print_row("LoRA on all layers", riata::Lora{riata::kRank, 2, 0, {"all-linear"}});

@@ -19,7 +19,7 @@ LABELS = {
     "riata": "Riata",
     "riata0": "Riata, stage 0",
     "riata3": "Riata, stage 3",
-    "products": "matrix products alone",
+    "matmuls": "matmuls alone",
     "ddp": "DDP",
     "fsdp2": "FSDP2",
     "deepspeed": "DeepSpeed stage 3",
@@ -30,11 +30,11 @@ LABELS = {
 # Each peer, with those that take turns beside it. Only one peer is in memory at a time.
 Heats = dict[str, list[str]]
 GPT2_HEATS: Heats = {
-    "ddp": ["riata0", "products"],
-    "ddp-tuned": ["riata0", "riata3", "products"],
+    "ddp": ["riata0", "matmuls"],
+    "ddp-tuned": ["riata0", "riata3", "matmuls"],
     "fsdp2": ["riata3"],
     "deepspeed": ["riata3"],
-    "ddp-compiled": ["riata0", "riata3", "products"],
+    "ddp-compiled": ["riata0", "riata3", "matmuls"],
     "fsdp2-tuned": ["riata3"],
     "deepspeed-tuned": ["riata3"],
 }
@@ -129,15 +129,15 @@ def show_training(records: list[Record], title: str = "") -> None:
     ours = [name for name in names if name.startswith("riata")]
     header = [title, "Turns", "Tokens/s", "Over all turns", "Peak GiB a rank"]
     header += [f"{label(name)} over it" for name in ours]
-    header += ["Products' share of its step"] if "products" in names else []
+    header += ["Matmuls' share of its step"] if "matmuls" in names else []
     rows = []
     for name in names:
         own = [turns[name] for turns in rounds if name in turns]
         overall = sum(turn["tokens"] for turn in own) / sum(turn["seconds"] for turn in own)
         row = [label(name), len(own), f"{spread(map(speed, own)):,.0f}", f"{overall:,.0f}"]
         row.append(f"{max(turn['peak_bytes'] for turn in own) / GIB:.2f}")
-        row += [ratio(rounds, our, name, ".2f") if name != "products" else "" for our in ours]
-        rows.append([*row, ratio(rounds, name, "products", ".0%")][: len(header)])
+        row += [ratio(rounds, our, name, ".2f") if name != "matmuls" else "" for our in ours]
+        rows.append([*row, ratio(rounds, name, "matmuls", ".0%")][: len(header)])
     print_table(header, rows)
 
 

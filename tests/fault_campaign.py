@@ -109,7 +109,7 @@ class Campaign:
             result = job.wait()
 
         assert result.code not in (2, 75), result.output
-        for step in re.findall(r"carrying on from step (\d+)", result.output):
+        for step in re.findall(r"resuming from step (\d+)", result.output):
             assert int(step) == newest, f"step {newest} was saved, but:\n{result.output}"
         assert max(self.steps_on_disk(), default=-1) >= (newest or -1), "a checkpoint was lost"
         if result.code != 0:
@@ -151,7 +151,7 @@ class Campaign:
 
     def carry_on(self, options, step):
         output = riata("train", **options).output
-        assert f"carrying on from step {step}," in output, output
+        assert f"resuming from step {step}," in output, output
         self.check_outcome()
         return output
 

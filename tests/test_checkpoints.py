@@ -1,4 +1,4 @@
-"""Saving, stopping and carrying on, on one machine."""
+"""Saving, stopping and resuming, on one machine."""
 
 import shutil
 import signal
@@ -64,7 +64,7 @@ def test_a_run_stopped_inside_epoch_2_with_dropout_ends_bit_for_bit(workload, un
     with (run_dir / "metrics.jsonl").open("a") as log:
         log.write('{"step": 3, "lo')
     output = workload.train(run_dir, **WITH_DROPOUT | {"zero": None}).output
-    assert "carrying on from step 10," in output
+    assert "resuming from step 10," in output
     assert "ZeRO stage 2" in output
     assert_same_outcome(run_dir, unbroken[1])
     assert saved_steps(run_dir) == [12, 14]
@@ -118,7 +118,7 @@ def test_a_damaged_last_checkpoint_is_made_again(workload, unbroken, tmp_path):
     folder = shutil.copytree(unbroken[0], tmp_path / "run")
     shutil.rmtree(folder / "model")
     flip_byte(folder / "checkpoints/step-14/rank-00001.safetensors", -1)
-    assert "carrying on from step 12," in workload.train(folder, **WITH_DROPOUT).output
+    assert "resuming from step 12," in workload.train(folder, **WITH_DROPOUT).output
     assert_same_outcome(folder, unbroken[1])
 
 
@@ -146,12 +146,12 @@ def test_a_run_finished_on_the_local_disk_alone_reaches_the_run_folder(workload,
     options = WITH_DROPOUT | {"local_dir": run_dir.parent / "local"}
     workload.train(run_dir, **options)
     rewind(run_dir, 0)
-    assert "carrying on from step 14," in workload.train(run_dir, **options).output
+    assert "resuming from step 14," in workload.train(run_dir, **options).output
     assert_same_outcome(run_dir, unbroken[1])
 
     # A new run in the same place must not find the old one's checkpoints.
     shutil.rmtree(run_dir)
-    assert "carrying on" not in workload.train(run_dir, **options | {"max_steps": 1}).output
+    assert "resuming" not in workload.train(run_dir, **options | {"max_steps": 1}).output
     assert saved_steps(options["local_dir"]) == [1]
 
 

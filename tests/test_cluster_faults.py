@@ -42,7 +42,7 @@ def test_a_job_that_meets_its_time_limit_is_finished_by_the_next(
     last = read_metrics(tmp_path)[-1]["step"]
     assert f"stopped after step {last}, since the job's time limit" in first
     assert not (tmp_path / "model").exists()
-    assert f"carrying on from step {last}," in cluster.sbatch("-t", 30, *job).output
+    assert f"resuming from step {last}," in cluster.sbatch("-t", 30, *job).output
     assert (tmp_path / "model").exists()
     assert_same_outcome(tmp_path, outcome(unbroken))
 
@@ -112,9 +112,9 @@ def test_a_job_loses_a_node_and_its_disk_and_finishes_on_the_others(
         wait_until(lambda: "step-20 on the nodes' disks" in own.log(job), pause=0.01)
         own.crash(2)
         output = own.wait(job).output
-    assert "the job has lost a node; carrying on with n[1,3]" in output
+    assert "the job has lost a node; resuming with n[1,3]" in output
     assert "2 CPU rank(s)" in output
-    assert int(re.search(r"carrying on from step (\d+)", output)[1]) >= 20
+    assert int(re.search(r"resuming from step (\d+)", output)[1]) >= 20
     assert (tmp_path / "model/model.safetensors").exists()
     assert column(tmp_path, "loss") == pytest.approx(column(unbroken, "loss"), rel=1e-5)
 

@@ -1,4 +1,4 @@
-"""riata-eval: its scores, which model it takes, reruns, and carrying on after a kill."""
+"""riata-eval: its scores, which model it takes, reruns, and resuming after a kill."""
 
 import json
 import math
@@ -174,7 +174,7 @@ def test_a_killed_evaluation_carries_on_with_other_ranks(quiz_of, tmp_path):
     damaged.write_text(damaged.read_text()[:20])
 
     result = quiz.evaluate(run_dir, ranks=3, **options)
-    assert f"carrying on: {len(kept)} are already scored" in result.stdout
+    assert f"resuming: {len(kept)} are already scored" in result.stdout
     quiz.evaluate(tmp_path / "unbroken", **options)
     expected = read_scores(tmp_path / "unbroken")
     assert read_scores(run_dir) == expected | {

@@ -67,6 +67,6 @@ def test_auto_never_chooses_it_even_for_a_run_that_carries_on(train, tmp_path):
 
 def test_layers_that_it_cannot_take_are_counted_or_refused(train, tmp_path):
     options = {"max_steps": 1, "model": make_tiny_gpt2(tmp_path / "some", n_inner=40)}
-    assert "4 of the blocks' 8 products stay in bf16" in train(tmp_path / "a", **options).output
+    assert "4 of the blocks' 8 matmuls stay in bf16" in train(tmp_path / "a", **options).output
     options["model"] = make_tiny_gpt2(tmp_path / "none", n_embd=24)
     assert "this model has none" in train(tmp_path / "b", expect=2, **options).output

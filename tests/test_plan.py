@@ -249,7 +249,7 @@ def test_every_site_is_read(plan):
         ({"site": "vista", "train_file": "missing.txt"}, "missing.txt"),
     ],
 )
-def test_mistakes_name_their_mend(plan, options, message):
+def test_mistakes_name_their_fix(plan, options, message):
     assert message in plan(LLAMA_8B, expect=2, **options).stderr
 
 

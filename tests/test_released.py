@@ -29,7 +29,7 @@ def copy(stored, tmp_path):
 def test_a_stored_run_carries_on_to_the_losses_of_its_release(stored, copy, layout):
     riata("preprocess", copy / "recipe.toml")
     assert (copy / "run/data.h5").read_bytes() == (stored / "run/data.h5").read_bytes()
-    assert "carrying on from step 3," in riata("train", copy / "recipe.toml", **layout).output
+    assert "resuming from step 3," in riata("train", copy / "recipe.toml", **layout).output
     for key in ("step", "tokens", "learning_rate", "loss", "grad_norm", "eval_loss"):
         assert column(copy / "run", key) == pytest.approx(column(stored / "run", key), rel=1e-5)
 

@@ -106,4 +106,4 @@ def test_a_signal_stops_scoring_and_loses_nothing(quiz_of, tmp_path):
         assert "stopped, since a signal came" in job.communicate(timeout=120)[0]
     assert job.returncode == 75
     kept = len(list(tmp_path.glob("run/eval.partial/*.json")))
-    assert f"carrying on: {kept} are already scored" in riata("eval", **options).stdout
+    assert f"resuming: {kept} are already scored" in riata("eval", **options).stdout

@@ -144,7 +144,7 @@ def test_a_chain_of_three_short_jobs_finishes_one_run(centre, env, workload, tmp
         centre.run("scancel", "-b", "-s", "USR1", chain.jobs[link])
     done = "COMPLETED"
     assert chain.states() == [done, "FAILED", "FAILED", done, None, done, done]
-    assert all("carrying on from step" in chain.log(link) for link in (2, 3))
+    assert all("resuming from step" in chain.log(link) for link in (2, 3))
     assert "report.html" in chain.log(1)
     assert_same_outcome(run_dir, outcome(tmp_path / "unbroken"))
     assert (run_dir / "model/model.safetensors").exists()

@@ -108,10 +108,10 @@ train() {
     train_once "$@"
     case $code in 0 | 2 | "$run_again") return "$code" ;; esac
     if ((restarts++ == option[max_restarts])) || ! find_survivors; then return "$code"; fi
-    echo "riata: warning: the job has lost a node; carrying on with $survivors" \
+    echo "riata: warning: the job has lost a node; resuming with $survivors" \
       "(restart $restarts of ${option[max_restarts]})" >&2
     shrink_to_survivors
   done
-  echo "stopped before training, since a signal came; the same command carries on"
+  echo "stopped before training, since a signal came; the same command resumes"
   return "$run_again"
 }

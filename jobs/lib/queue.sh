@@ -24,7 +24,7 @@ minutes_allowed() {
   awk -v hours="${site[$1.max_hours]:-}" 'BEGIN { if (hours > 0) print int(hours * 60) }'
 }
 
-# check_time PARTITION MINUTES MEND
+# check_time PARTITION MINUTES FIX
 check_time() {
   local limit
   limit=$(minutes_allowed "$1")

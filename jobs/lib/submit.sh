@@ -23,7 +23,7 @@ jobs/finetune.sh, it takes:
   -p, --partition NAME  their partition; by default the site's usual one
   -t, --time TIME       the limit of each of those jobs; by default from the plan
   -A, --account NAME    the project to charge
-  --chain K             training jobs, each carrying on from the last; by default as the plan needs
+  --chain K             training jobs, each resuming from the last; by default as the plan needs
   --gpus N              GPUs a node, where the site's file doesn't say
   --gpu-memory SIZE     of each of those, for the plan
   --cpu-partition NAME  for preprocessing and gathering; by default the site's
@@ -113,7 +113,7 @@ divide_time() {
       "$most_links, and later the same command again"
   elif ((needed > links * minutes)); then
     echo "riata: warning: the plan allows for $(clock "$needed"), and the chain has" \
-      "$(clock $((links * minutes))); if it stops early, the same command carries on" >&2
+      "$(clock $((links * minutes))); if it stops early, the same command resumes" >&2
   fi
 }
 

@@ -11,7 +11,7 @@ inline constexpr int kExitFailure = 1;
 inline constexpr int kExitBadInput = 2;
 inline constexpr int kExitRunAgain = 75;
 
-// A failure that the user didn't cause. Its message names the cause and, where known, the mend.
+// A failure that the user didn't cause. Its message names the cause and, where known, the fix.
 class Error : public std::runtime_error {
  public:
   template <typename... Args>
@@ -25,7 +25,7 @@ class InputError : public Error {
   using Error::Error;
 };
 
-// Keeps its kind when it passes between ranks, so that the step can add the plan's advice.
+// Keeps its kind when it passes between ranks, so that the step can add the estimate's advice.
 class OutOfMemory : public Error {
  public:
   using Error::Error;

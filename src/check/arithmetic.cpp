@@ -10,12 +10,12 @@
 #include "comm/setup.h"
 #include "data/sampler.h"
 #include "engine/engine.h"
+#include "layout/allocation.h"
+#include "layout/kernel_choice.h"
 #include "model/footprint.h"
 #include "model/trials.h"
 #include "ops/device.h"
-#include "train/kernel_choice.h"
-#include "train/layout_choice.h"
-#include "train/loading.h"
+#include "pretrained/loading.h"
 
 namespace riata {
 namespace {
@@ -49,8 +49,8 @@ class Exercise {
       micro_batches_.push_back(builder.finish(layout.device));
     }
     for (const int64_t length : lengths) {
-      extent_.tokens.count = extent_.labels += static_cast<double>(length);
-      extent_.tokens.pairs += static_cast<double>(length * length);
+      shape_.tokens.count = shape_.labels += static_cast<double>(length);
+      shape_.tokens.pairs += static_cast<double>(length * length);
     }
     engine_.emplace(model_, layout, std::move(grid));
     fill(engine_->trained_buffers(), State::kWeights, [](const PartSlice& slice, float* out) {
@@ -66,8 +66,8 @@ class Exercise {
     return {totals.loss / tokens(), totals.grad_norm / kLossScale};
   }
 
-  [[nodiscard]] double tokens() const { return extent_.labels; }
-  [[nodiscard]] double flops() const { return model_flops(model_, extent_); }
+  [[nodiscard]] double tokens() const { return shape_.labels; }
+  [[nodiscard]] double flops() const { return model_flops(model_, shape_); }
 
  private:
   [[nodiscard]] Example counting(size_t first, int64_t labels) const {
@@ -81,7 +81,7 @@ class Exercise {
 
   Model model_;
   std::vector<Batch> micro_batches_;
-  Extent extent_;
+  BatchShape shape_;
   std::optional<Engine> engine_;
   int64_t steps_ = 0;
 };

@@ -51,7 +51,7 @@ std::optional<std::string> describe_hang(std::span<const RankStatus> ranks, doub
   add_lines(report, culprits);
   add_lines(report, waiters);
   return report +
-         "\nThe same command carries on from the newest checkpoint. If the work is only slow, "
+         "\nThe same command resumes from the newest checkpoint. If the work is only slow, "
          "raise --hang-timeout";
 }
 

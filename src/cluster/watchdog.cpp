@@ -53,7 +53,7 @@ Watchdog::Watchdog(const World& world, double timeout)
     const ThreadStatus own = thread_statuses().front();
     log::write_error(fmt::format(
         "rank {} on {} has been waiting for {} in {} for {:.0f} s, and MPI doesn't respond. The "
-        "same command carries on from the newest checkpoint",
+        "same command resumes from the newest checkpoint",
         communicator_.rank(), host, own.awaited.empty() ? "its own work" : own.awaited,
         own.activity, own.idle_seconds));
     std::_Exit(kExitFailure);

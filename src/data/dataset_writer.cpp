@@ -43,22 +43,22 @@ Place place_of(int64_t own, const World& world) {
 // Goes through a spool's examples, telling each one's split. Constructed by all ranks together.
 class Fragments {
  public:
-  Fragments(Spool& spool, Split split, const DatasetPlan& plan, const World& world)
+  Fragments(Spool& spool, Split split, const DatasetSpec& spec, const World& world)
       : spool_(spool),
         split_(split),
-        wrapping_(std::ssize(plan.block_prefix) + std::ssize(plan.block_suffix)),
-        is_stream_(plan.block_width > 0),
+        wrapping_(std::ssize(spec.block_prefix) + std::ssize(spec.block_suffix)),
+        is_stream_(spec.block_width > 0),
         place_(place_of(is_stream_ ? spool.tokens : spool.examples, world)),
-        blocks_{place_.total, is_stream_ ? plan.block_width : 1},
-        held_out_{.total = blocks_.count(), .seed = plan.seed} {
-    if (split != Split::kTrain || plan.eval_fraction == 0) return;
+        blocks_{place_.total, is_stream_ ? spec.block_width : 1},
+        held_out_{.total = blocks_.count(), .seed = spec.seed} {
+    if (split != Split::kTrain || spec.eval_fraction == 0) return;
     if (held_out_.total < 2) {
       throw InputError(
           "--eval-fraction needs at least 2 examples, and there is {}; give more text, "
           "or a smaller --max-length",
           held_out_.total);
     }
-    const int64_t nearest = std::llround(plan.eval_fraction * static_cast<double>(held_out_.total));
+    const int64_t nearest = std::llround(spec.eval_fraction * static_cast<double>(held_out_.total));
     held_out_.count = std::clamp<int64_t>(nearest, 1, held_out_.total - 1);
   }
 
@@ -112,9 +112,9 @@ struct Load {
 class SplitWriter {
  public:
   // Collective.
-  SplitWriter(const h5::Handle& file, Split split, const DatasetPlan& plan, Load load,
+  SplitWriter(const h5::Handle& file, Split split, const DatasetSpec& spec, Load load,
               const World& world)
-      : plan_(plan),
+      : spec_(spec),
         world_(world),
         group_(H5Gcreate2(file.get(), split_name(split), H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT),
                H5Gclose, split_name(split)),
@@ -124,7 +124,7 @@ class SplitWriter {
         offsets_(group_, "offsets", H5T_NATIVE_INT64, offset_place_),
         checksums_(group_, "checksums", H5T_NATIVE_UINT64, place_of(load.examples, world)) {
     if (world.is_root()) offsets_.extend(1)[0] = 0;
-    if (!has_targets(plan.info.task)) return;
+    if (!has_targets(spec.info.task)) return;
     is_target_.emplace(group_, "is_target", H5T_NATIVE_UINT8, token_place_);
     if (split != Split::kEval) return;
     references_.emplace(group_, "references", H5T_NATIVE_UINT8,
@@ -137,17 +137,17 @@ class SplitWriter {
 
   // Returns the fragment's part of its example's checksum.
   uint64_t copy(const Fragment& fragment, ScratchFile& from) {
-    if (fragment.opens()) tokens_.append(plan_.block_prefix);
+    if (fragment.opens()) tokens_.append(spec_.block_prefix);
     const std::span<int32_t> ids = tokens_.extend(fragment.size.tokens);
     from.read(ids);
     for (const int32_t id : ids) max_token_id_ = std::max(max_token_id_, id);
-    if (plan_.unknown_id) summary_.unknown += std::ranges::count(ids, *plan_.unknown_id);
-    const int64_t first = std::ssize(plan_.block_prefix) + fragment.first;
+    if (spec_.unknown_id) summary_.unknown += std::ranges::count(ids, *spec_.unknown_id);
+    const int64_t first = std::ssize(spec_.block_prefix) + fragment.first;
     uint64_t sum = checksum_of_tokens(ids, first);
     if (!fragment.closes) return sum;
-    sum += checksum_of_tokens(plan_.block_prefix) +
-           checksum_of_tokens(plan_.block_suffix, first + fragment.size.tokens);
-    tokens_.append(plan_.block_suffix);
+    sum += checksum_of_tokens(spec_.block_prefix) +
+           checksum_of_tokens(spec_.block_suffix, first + fragment.size.tokens);
+    tokens_.append(spec_.block_suffix);
     offsets_.extend(1)[0] = tokens_.end();
     auto& by_length = summary_.examples_by_length;
     by_length.resize(std::max<size_t>(by_length.size(), fragment.example_length + 1));
@@ -200,7 +200,7 @@ class SplitWriter {
     return checksum_of_bytes(flags);
   }
 
-  const DatasetPlan& plan_;
+  const DatasetSpec& spec_;
   const World& world_;
   h5::Handle group_;
   Place token_place_;
@@ -293,7 +293,7 @@ std::vector<std::string> all_losses(const std::array<SplitSummary, 2>& summaries
   return losses;
 }
 
-std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetPlan& plan,
+std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetSpec& spec,
                                        const std::array<Fragments, 2>& sources,
                                        const World& world) {
   std::array<Load, 2> loads;
@@ -303,29 +303,29 @@ std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetPlan& 
         Load& load = loads.at(static_cast<size_t>(fragment.split));
         load.examples += fragment.closes ? 1 : 0;
         load.tokens += fragment.size.tokens +
-                       (fragment.opens() ? std::ssize(plan.block_prefix) : 0) +
-                       (fragment.closes ? std::ssize(plan.block_suffix) : 0);
+                       (fragment.opens() ? std::ssize(spec.block_prefix) : 0) +
+                       (fragment.closes ? std::ssize(spec.block_suffix) : 0);
         load.reference_bytes += fragment.size.reference_bytes;
       });
     }
   });
 
-  reserve(path, loads, plan.info.task, world);
+  reserve(path, loads, spec.info.task, world);
   h5::silence();
   const h5::Handle access = h5::unlocked_access();
   h5::check(H5Pset_fapl_mpio(access.get(), world.communicator(), MPI_INFO_NULL), "choosing MPI-IO");
   h5::Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get()), H5Fclose,
                   "creating the file");
   // Creating the file has given the room back.
-  or_end_job(path, world, [&] { reserve(path, loads, plan.info.task, world); });
+  or_end_job(path, world, [&] { reserve(path, loads, spec.info.task, world); });
   h5::write_attribute(file, "format_version", kDatasetVersion);
-  DatasetInfo info = plan.info;
-  for (const int32_t id : plan.block_prefix) info.max_token_id = std::max(info.max_token_id, id);
-  for (const int32_t id : plan.block_suffix) info.max_token_id = std::max(info.max_token_id, id);
+  DatasetInfo info = spec.info;
+  for (const int32_t id : spec.block_prefix) info.max_token_id = std::max(info.max_token_id, id);
+  for (const int32_t id : spec.block_suffix) info.max_token_id = std::max(info.max_token_id, id);
   std::array<SplitSummary, 2> summaries;
   {
-    std::array writers{SplitWriter(file, Split::kTrain, plan, loads[0], world),
-                       SplitWriter(file, Split::kEval, plan, loads[1], world)};
+    std::array writers{SplitWriter(file, Split::kTrain, spec, loads[0], world),
+                       SplitWriter(file, Split::kEval, spec, loads[1], world)};
     ExampleSums sums(fs::absolute(path).parent_path());
     or_end_job(path, world, [&] { copy_examples(sources, writers, sums, world); });
     Hasher fingerprint;
@@ -377,10 +377,10 @@ bool HeldOut::contains(int64_t example) const {
   return begin(stretch) + random_key(seed, stretch) % size == static_cast<uint64_t>(example);
 }
 
-std::array<SplitSummary, 2> write_dataset(const fs::path& path, const DatasetPlan& plan,
+std::array<SplitSummary, 2> write_dataset(const fs::path& path, const DatasetSpec& spec,
                                           Spool& train, Spool& eval, const World& world) {
-  const std::array sources{Fragments(train, Split::kTrain, plan, world),
-                           Fragments(eval, Split::kEval, plan, world)};
+  const std::array sources{Fragments(train, Split::kTrain, spec, world),
+                           Fragments(eval, Split::kEval, spec, world)};
   fs::path partial;
   world.on_root([&] { partial = create_partial(path); });
   partial = world.broadcast(partial.string());
@@ -392,7 +392,7 @@ std::array<SplitSummary, 2> write_dataset(const fs::path& path, const DatasetPla
           "nodes share",
           World::host_name());
     });
-    std::array summaries = write_file(partial, plan, sources, world);
+    std::array summaries = write_file(partial, spec, sources, world);
     world.barrier();
     world.on_root([&] {
       File(partial).sync();

@@ -23,7 +23,7 @@ struct HeldOut {
   [[nodiscard]] bool contains(int64_t example) const;
 };
 
-struct DatasetPlan {
+struct DatasetSpec {
   DatasetInfo info;  // but for what follows from the arrays
   double eval_fraction = 0;
   uint64_t seed = 0;
@@ -43,7 +43,7 @@ struct SplitSummary {
 };
 
 // Collective. The file takes its name only once it is complete.
-std::array<SplitSummary, 2> write_dataset(const fs::path& path, const DatasetPlan& plan,
+std::array<SplitSummary, 2> write_dataset(const fs::path& path, const DatasetSpec& spec,
                                           Spool& train, Spool& eval, const World& world);
 
 }  // namespace riata

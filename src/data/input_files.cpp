@@ -136,7 +136,7 @@ struct FolderWalk {
       } else if (format_by_name(entry) && name != "readme" && name != "license") {
         paths.push_back(entry);
       } else if (follows_links && !fs::exists(entry)) {
-        throw InputError("{} is a link to nothing; mend or remove it", entry.string());
+        throw InputError("{} is a link to nothing; fix or remove it", entry.string());
       } else {
         ++passed_over;
       }

@@ -22,7 +22,7 @@ class Preprocessor {
         inputs_(request.inputs()),
         rules_(request.rules()),
         layout_(options),
-        plan_{.info = request.info(),
+        spec_{.info = request.info(),
               .eval_fraction = options.real("eval_fraction"),
               .seed = static_cast<uint64_t>(options.integer("seed"))} {}
 
@@ -40,7 +40,7 @@ class Preprocessor {
     // Whatever their shape, held-out records are scored as the training ones are learnt.
     rules_.is_guessed = rules_.is_guessed && inputs_.train.empty();
     if (!inputs_.eval.empty()) tokenise(inputs_.eval, "--eval-file", eval);
-    const auto summaries = write_dataset(path, plan_, train, eval, world_);
+    const auto summaries = write_dataset(path, spec_, train, eval, world_);
     world_.on_root([&] {
       log_split(Split::kTrain, summaries[0], rules_.task);
       log_split(Split::kEval, summaries[1], rules_.task);
@@ -61,13 +61,13 @@ class Preprocessor {
     }
     // GPT-2 calls its EOS the unknown token too.
     const SpecialIds& special = tokenizer.special_ids();
-    if (special.unk != special.eos && special.unk != special.bos) plan_.unknown_id = special.unk;
+    if (special.unk != special.eos && special.unk != special.bos) spec_.unknown_id = special.unk;
     if (!rules_.concatenate) return;
-    plan_.block_width = static_cast<int64_t>(rules_.max_length);
+    spec_.block_width = static_cast<int64_t>(rules_.max_length);
     if (rules_.task != Task::kMlm) return;
-    plan_.block_width -= static_cast<int64_t>(wrapping);
-    plan_.block_prefix.assign(tokenizer.prefix().begin(), tokenizer.prefix().end());
-    plan_.block_suffix.assign(tokenizer.suffix().begin(), tokenizer.suffix().end());
+    spec_.block_width -= static_cast<int64_t>(wrapping);
+    spec_.block_prefix.assign(tokenizer.prefix().begin(), tokenizer.prefix().end());
+    spec_.block_suffix.assign(tokenizer.suffix().begin(), tokenizer.suffix().end());
   }
 
   static void create_folder(const fs::path& folder) {
@@ -107,7 +107,7 @@ class Preprocessor {
   const Inputs& inputs_;
   ExampleRules rules_;
   RecordLayout layout_;
-  DatasetPlan plan_;
+  DatasetSpec spec_;
   std::optional<Tokenizer> tokenizer_;
 };
 

@@ -22,7 +22,7 @@ Lightest empty_bins(size_t count) {
 }
 
 // Gives each item, longest first, to the rank with least work. No rank gets more tokens than an
-// even share of the items would have at the longest's length, which the memory plan relies on.
+// even share of the items would have at the longest's length, which the memory estimate relies on.
 std::vector<MicroBatch> share_out(const MicroBatch& items, std::span<const int64_t> lengths,
                                   size_t ranks, std::optional<int64_t> attention_length) {
   std::vector<MicroBatch> shares(ranks);

@@ -1,1 +1,1 @@
-riata_library(infer riata_train)
+riata_library(infer riata_pretrained riata_layout riata_tasks riata_report)

@@ -120,7 +120,7 @@ class Evaluation {
                                         generation_->num_beams, generation_->max_new_tokens)
                           : "");
     if (!scored.empty()) {
-      log::info("carrying on: {} are already scored", log::count(count_ - std::ssize(left)));
+      log::info("resuming: {} are already scored", log::count(count_ - std::ssize(left)));
     }
     Indices own;
     for (size_t i = world_.rank(); i < left.size(); i += world_.size()) {
@@ -150,7 +150,7 @@ class Evaluation {
       const int64_t left = world_.sum(static_cast<int64_t>(share.size() - next));
       log::info("scored {}%", 100 * (count_ - left) / count_);
       if (!world_.any(stop_signal() != 0)) continue;
-      log::info("stopped, since a signal came; the same command carries on");
+      log::info("stopped, since a signal came; the same command resumes");
       throw StoppedEarly();
     }
   }

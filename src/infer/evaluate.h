@@ -5,7 +5,7 @@
 
 namespace riata {
 
-// riata-eval: scores a model on the held-out examples, or carries on doing so.
+// riata-eval: scores a model on the held-out examples, or resumes doing so.
 void evaluate(const Options& options, const World& world);
 
 }  // namespace riata

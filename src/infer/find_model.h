@@ -3,7 +3,7 @@
 #include <string>
 
 #include "options/options.h"
-#include "train/model_choice.h"
+#include "pretrained/model_choice.h"
 
 namespace riata {
 

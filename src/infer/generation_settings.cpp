@@ -51,7 +51,7 @@ class Sources {
     try {
       file_ = from_json(read_file(path_));
     } catch (const BadRecord& fault) {
-      throw InputError("{}: {}; mend it, or download the model again", name(), fault.what());
+      throw InputError("{}: {}; fix it, or download the model again", name(), fault.what());
     }
     if (!file_.is_object()) throw InputError("{} must hold a JSON object", name());
   }

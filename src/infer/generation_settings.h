@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "options/options.h"
+#include "pretrained/model_choice.h"
 #include "text/tokenizer.h"
-#include "train/model_choice.h"
 
 namespace riata {
 

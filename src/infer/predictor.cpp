@@ -10,12 +10,12 @@
 #include "comm/setup.h"
 #include "data/sampler.h"
 #include "engine/engine.h"
+#include "layout/allocation.h"
+#include "layout/kernel_choice.h"
 #include "ops/device.h"
 #include "ops/key_value_cache.h"
-#include "train/kernel_choice.h"
-#include "train/layout_choice.h"
-#include "train/loading.h"
-#include "train/objective.h"
+#include "pretrained/loading.h"
+#include "tasks/objective.h"
 
 namespace riata {
 namespace {
@@ -23,12 +23,12 @@ namespace {
 // Every rank has the whole model, on its device unless that is offloaded.
 Layout layout_for(const Options& options, const World& world, at::Device device,
                   const Model& model) {
-  const LayoutWishes wishes = read_wishes(options, model, present_ranks(world, device));
+  const LayoutRequest request = read_request(options, model, present_ranks(world, device));
   return {.device = device,
-          .precision = wishes.precision,
+          .precision = request.precision,
           .micro_batch_tokens =
-              wishes.micro_batch_tokens.value_or(Predictor::micro_batch_tokens(device.is_cuda())),
-          .offload = wishes.offload == Offload::kAll ? Offload::kAll : Offload::kNone};
+              request.micro_batch_tokens.value_or(Predictor::micro_batch_tokens(device.is_cuda())),
+          .offload = request.offload == Offload::kAll ? Offload::kAll : Offload::kNone};
 }
 
 Predictor::Candidates likeliest(const at::Tensor& logits, int count) {
@@ -109,7 +109,8 @@ Predictor::Loss Predictor::loss(const Dataset& dataset, std::span<const int64_t>
   const c10::InferenceMode without_autograd;
   State& state = *state_;
   if (!state.objective)
-    state.objective = objective_for(dataset, state.source.value(), *state.options);
+    state.objective =
+        objective_for(dataset, state.model(), state.source->tokenizer_folder(), *state.options);
   std::vector<int64_t> lengths;
   for (const int64_t index : held_out_indices)
     lengths.push_back(dataset.length(Split::kEval, index));

@@ -7,7 +7,7 @@
 
 #include "cluster/world.h"
 #include "data/dataset.h"
-#include "train/model_choice.h"
+#include "pretrained/model_choice.h"
 
 namespace riata {
 

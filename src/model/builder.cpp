@@ -47,7 +47,7 @@ Projection ModelBuilder::projection(int64_t inputs, const std::vector<Module>& m
     if (is_lora_target(module.name)) targets.emplace_back(module, outputs);
     outputs += module.outputs;
   }
-  // As in PEFT, each module draws its own dropout, so they share a product only without any.
+  // As in PEFT, each module draws its own dropout, so they share a matmul only without any.
   const size_t together = lora_ && lora_->dropout > 0 ? 1 : targets.size();
   for (size_t first = 0; first < targets.size(); first += together) {
     result.adapters.push_back(adapter(std::span(targets).subspan(first, together), inputs));

@@ -18,11 +18,11 @@ constexpr double kMostPadding = 2;
 // Adds up the operations of one unit.
 class Tally {
  public:
-  Tally(const Model& model, size_t unit, const Extent& extent, const Numerics& numerics)
+  Tally(const Model& model, size_t unit, const BatchShape& shape, const Numerics& numerics)
       : model_(model),
-        extent_(extent),
+        batch_(shape),
         numerics_(numerics),
-        rows_(unit < model.first_decoder_unit ? extent.source : extent.tokens),
+        rows_(unit < model.first_decoder_unit ? shape.source : shape.tokens),
         stream_(bytes(rows_.count, static_cast<double>(model.width()))) {}
 
   [[nodiscard]] Footprint total() const { return total_; }
@@ -52,13 +52,13 @@ class Tally {
     const auto width = static_cast<double>(model_.width());
     const auto vocabulary = static_cast<double>(padded_vocabulary(model_.vocab_size));
     const double chunk =
-        std::min(extent_.labels,
+        std::min(batch_.labels,
                  static_cast<double>(logit_chunk_bytes(numerics_.gpu)) / bytes(1, vocabulary));
     const double copies = model_.architecture == Architecture::kEncoder ? 5 : 3;
     total_.kept = stream_;
     total_.scratch = bytes(chunk, vocabulary) + conversions(chunk, width, vocabulary) +
-                     std::max(stream_, copies * bytes(extent_.labels, width));
-    total_.forward_flops = 2 * extent_.labels * width * static_cast<double>(model_.vocab_size);
+                     std::max(stream_, copies * bytes(batch_.labels, width));
+    total_.forward_flops = 2 * batch_.labels * width * static_cast<double>(model_.vocab_size);
     total_.backward_flops = (unit.weights.back()->trained ? 2 : 1) * total_.forward_flops;
   }
 
@@ -133,10 +133,10 @@ class Tally {
 
   void add(const CrossAttention& layer) {
     const double projected = add(layer.queries, rows_.count) +
-                             add(layer.keys_values, extent_.source.count, /*input_is_kept=*/true);
-    const bool keeps_output = attend(layer.shape, projected, extent_.source, 0);
+                             add(layer.keys_values, batch_.source.count, /*input_is_kept=*/true);
+    const bool keeps_output = attend(layer.shape, projected, batch_.source, 0);
     add(layer.out, rows_.count, keeps_output);
-    needs_scratch(3 * bytes(extent_.source.count, static_cast<double>(model_.width())));
+    needs_scratch(3 * bytes(batch_.source.count, static_cast<double>(model_.width())));
   }
 
   // Beside the gradients. FlashAttention sums the queries' in fp32, with 128 spare rows for each
@@ -154,8 +154,8 @@ class Tally {
     return std::max(flash, floats(bucket, (shares_keys ? 3 : 1) * shape.head_size));
   }
 
-  // Returns whether the kernel keeps its output, which the next product then shares.
-  bool attend(const Attention& shape, double projected, const Extent::Rows& keys, double bias) {
+  // Returns whether the kernel keeps its output, which the next matmul then shares.
+  bool attend(const Attention& shape, double projected, const BatchShape::Rows& keys, double bias) {
     const auto heads = static_cast<double>(shape.heads);
     const double width = heads * static_cast<double>(shape.head_size);
     const double queries = bytes(rows_.count, width);
@@ -179,7 +179,7 @@ class Tally {
       needs_scratch(queries + std::max(backward_workspace(shape, repeated), projected) + projected);
       return true;
     }
-    const auto padding = [](const Extent::Rows& rows) {
+    const auto padding = [](const BatchShape::Rows& rows) {
       const auto padded = static_cast<double>(round_up(static_cast<int64_t>(rows.longest), 16));
       return std::min(kMostPadding, padded * rows.count / std::max(rows.pairs, 1.0));
     };
@@ -191,18 +191,18 @@ class Tally {
   }
 
   const Model& model_;
-  const Extent& extent_;
+  const BatchShape& batch_;
   const Numerics& numerics_;
-  Extent::Rows rows_;
+  BatchShape::Rows rows_;
   double stream_;  // the bytes of one value of the residual stream
   Footprint total_;
 };
 
 }  // namespace
 
-Footprint footprint(const Model& model, size_t unit, const Extent& extent,
+Footprint footprint(const Model& model, size_t unit, const BatchShape& shape,
                     const Numerics& numerics) {
-  Tally tally(model, unit, extent, numerics);
+  Tally tally(model, unit, shape, numerics);
   const Unit& described = model.units[unit];
   if (described.block != nullptr) {
     tally.block(*described.block);
@@ -216,10 +216,10 @@ Footprint footprint(const Model& model, size_t unit, const Extent& extent,
   return tally.total();
 }
 
-double model_flops(const Model& model, const Extent& extent) {
+double model_flops(const Model& model, const BatchShape& shape) {
   double flops = 0;
   for (size_t unit = 0; unit < model.units.size(); ++unit) {
-    const Footprint own = footprint(model, unit, extent, {});
+    const Footprint own = footprint(model, unit, shape, {});
     flops += own.forward_flops + own.backward_flops - own.repeated_flops;
   }
   return flops;

@@ -7,7 +7,7 @@
 namespace riata {
 
 // The size of a micro-batch.
-struct Extent {
+struct BatchShape {
   struct Rows {
     double count = 0;
     double longest = 0;  // example
@@ -38,12 +38,12 @@ struct Footprint {
   double repeated_flops = 0;  // of those, the scores that attention works out again
 };
 
-Footprint footprint(const Model& model, size_t unit, const Extent& extent,
+Footprint footprint(const Model& model, size_t unit, const BatchShape& shape,
                     const Numerics& numerics);
 
 // What a forward and a backward pass need, with nothing done twice. Over the time that they took
 // and the devices' peak, it is the model FLOP utilisation.
-double model_flops(const Model& model, const Extent& extent);
+double model_flops(const Model& model, const BatchShape& shape);
 // The length of an example in which attention costs as much as all the rest.
 int64_t attention_length(const Model& model);
 

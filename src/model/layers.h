@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "model/model.h"
-#include "ops/products.h"
+#include "ops/linear.h"
 #include "ops/rowwise.h"
 
 namespace riata {
@@ -15,7 +15,7 @@ struct LayerSizes {
 };
 LayerSizes sizes_of(const Linear& layer);
 
-// One or more linear layers of the same input, as one product, with the LoRA of each.
+// One or more linear layers of the same input, as one matmul, with the LoRA of each.
 struct Projection {
   struct Adapter {
     Parameter* a;  // those of all its outputs, stacked

@@ -89,7 +89,7 @@ void build_llama(ModelBuilder& builder, const ModelConfig& config) {
                          Context& context, const Batch& batch, Activations& flow) {
     flow.rows = &batch.tokens.rows;
     flow.hidden = embed(context, batch.tokens.ids, *tokens, padding);
-    flow.positions.turns = rotary_turns(batch.tokens.positions, frequencies);
+    flow.positions.cos_sin = rotary_cos_sin(batch.tokens.positions, frequencies);
   });
 
   for (int64_t layer = 0; layer < config.layers("num_hidden_layers", 32); ++layer) {

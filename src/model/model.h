@@ -33,7 +33,7 @@ struct Part {
   bool is_lora = false;
 };
 
-// One or more parts, stacked, so that they make one matrix product.
+// One or more parts, stacked, so that they make one matmul.
 struct Weight : Parameter {
   std::vector<int64_t> shape;  // with the padding
   std::vector<Part> parts;
@@ -43,7 +43,7 @@ struct Weight : Parameter {
   [[nodiscard]] int64_t parameters() const;
 };
 
-// The rows that a part by token is stored with. A GPU's fast products need aligned sizes.
+// The rows that a part by token is stored with. A GPU's fast matmuls need aligned sizes.
 constexpr int64_t padded_vocabulary(int64_t tokens) { return round_up(tokens, 64); }
 
 // What passes from unit to unit.

@@ -106,8 +106,8 @@ class TrialList {
     const int64_t width = (heads + shape.key_heads) * shape.head_size;
     add(fmt::format("rotating {} heads of {}", heads, shape.head_size), [=](Bench& bench) {
       const at::Tensor rows = bench.random({kRows, width});
-      const at::Tensor turns = bench.random({kRows, shape.head_size / 2 * 2}).to(at::kFloat);
-      rotate(rows, heads, turns, /*backward=*/false);
+      const at::Tensor cos_sin = bench.random({kRows, shape.head_size / 2 * 2}).to(at::kFloat);
+      rotate(rows, heads, cos_sin, /*backward=*/false);
       bench.output({rows});
     });
     add(

@@ -52,8 +52,8 @@ AttentionResult attend(AttentionCall call) {
 Value self_attention(const Context& context, const Value& projected, const Attention& attention,
                      const Sequences& rows, const Dropout& dropout, const Positions& positions) {
   const int64_t size = attention.head_size;
-  const int64_t turned_heads = attention.heads + attention.key_heads;
-  if (positions.turns.defined()) rotate(projected.data, turned_heads, positions.turns, false);
+  const int64_t rotated_heads = attention.heads + attention.key_heads;
+  if (positions.cos_sin.defined()) rotate(projected.data, rotated_heads, positions.cos_sin, false);
   const auto parts =
       projected.data.unflatten(1, {-1, size})
           .split_with_sizes({attention.heads, attention.key_heads, attention.key_heads}, 1);
@@ -67,11 +67,11 @@ Value self_attention(const Context& context, const Value& projected, const Atten
   AttentionResult result =
       attend({inputs, rows, rows, attention.scale, attention.causal, dropout, bias_grad.wanted()});
   Value out = context.result(result.out.flatten(1), projected.grad.wanted() || bias_grad.wanted());
-  context.on_backward(out, [=, backward = std::move(result.backward), turns = positions.turns,
+  context.on_backward(out, [=, backward = std::move(result.backward), cos_sin = positions.cos_sin,
                             projected_grad = projected.grad](const at::Tensor& out_grad) {
     const AttentionTensors grads = backward(out_grad.unflatten(1, {-1, size}));
     const at::Tensor joined = at::cat({grads.queries, grads.keys, grads.values}, 1).flatten(1);
-    if (turns.defined()) rotate(joined, turned_heads, turns, /*backward=*/true);
+    if (cos_sin.defined()) rotate(joined, rotated_heads, cos_sin, /*backward=*/true);
     projected_grad.add(joined);
     bias_grad.add(grads.bias);
   });

@@ -14,8 +14,8 @@ struct Attention {
 
 // Either may be undefined.
 struct Positions {
-  at::Tensor turns;  // from rotary_turns
-  Value bias;        // [heads, longest, longest], by the positions of the query and the key
+  at::Tensor cos_sin;  // from rotary_cos_sin
+  Value bias;          // [heads, longest, longest], by the positions of the query and the key
 };
 
 // Attends within each example. The rows of `projected` are queries, keys and values side by side;

@@ -20,7 +20,7 @@ struct Card {
   int memory_bus_bits = 0;
   bool has_nvlink = false;
 
-  // Peaks, a second. Those of matrix products are dense, with sums in fp32.
+  // Peaks, a second. Those of matmuls are dense, with sums in fp32.
   [[nodiscard]] double sixteen_bit_flops() const;
   [[nodiscard]] double fp32_flops() const;
   [[nodiscard]] double memory_rate() const { return 2 * memory_clock * memory_bus_bits / 8; }

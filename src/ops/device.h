@@ -14,14 +14,14 @@ namespace riata {
 // Sets this process's threads and its pool of CPU memory. Call it once, before any tensor or
 // thread is made. With `poison`, memory that holds no live value is filled with NaN.
 void prepare_cpu(int ranks_on_node, bool poison);
-// Call it before any tensor is on the device. With `tf32`, fp32 products round their factors to 10
+// Call it before any tensor is on the device. With `tf32`, fp32 matmuls round their factors to 10
 // bits of fraction. It does nothing to a CPU.
 void prepare_gpu(at::Device device, bool tf32);
 
 // As in card.h, and 0 for a CPU.
 int gpu_generation(at::Device device);
 std::optional<Card> card_of(at::Device device);
-// The most that this rank's matrix products could do in a second. A CPU's is measured.
+// The most that this rank's matmuls could do in a second. A CPU's is measured.
 double peak_flops(at::Device device, at::ScalarType type);
 
 // Of the current GPU.

@@ -11,7 +11,7 @@ std::array<bool, kFastPaths.size()> paths_taken{};
 }  // namespace
 
 std::string_view name_of(FastPath path) {
-  constexpr std::array kNames{"packed kernels", "cuDNN's attention", "FP8 products"};
+  constexpr std::array kNames{"packed kernels", "cuDNN's attention", "FP8 matmuls"};
   return kNames.at(static_cast<size_t>(path));
 }
 

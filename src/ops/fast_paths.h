@@ -13,7 +13,7 @@ namespace riata {
 enum class FastPath : uint8_t {
   kPacks,  // or else a thread moves one element at a time
   kCudnn,  // or else FlashAttention
-  kFp8,    // or else the same rounded factors, in a bf16 product
+  kFp8,    // or else the same rounded factors, in a bf16 matmul
 };
 inline constexpr std::array kFastPaths{FastPath::kPacks, FastPath::kCudnn, FastPath::kFp8};
 

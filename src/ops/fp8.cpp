@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "ops/launch.h"
-#include "ops/multiply.h"
+#include "ops/matmul.h"
 
 namespace riata {
 namespace {
@@ -52,15 +52,15 @@ Fp8Forms round_to(const at::Tensor& matrix, Fp8Layouts layouts) {
   return forms;
 }
 
-// out = start + a b^T, with `start` as in `multiply`.
-void multiply_fp8(const at::Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b,
-                  const at::Tensor& start) {
+// out = start + a b^T, with `start` as in `matmul`.
+void fp8_matmul(const at::Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b,
+                const at::Tensor& start) {
   if constexpr (kWithCuda) {
-    if (out.is_cuda() && takes(FastPath::kFp8)) return gpu::multiply_fp8(out, a, b, start);
+    if (out.is_cuda() && takes(FastPath::kFp8)) return gpu::fp8_matmul(out, a, b, start);
   }
   // Exact, since the scales are powers of two.
   const auto widened = [](const Fp8Matrix& of) { return of.data.to(at::kBFloat16).mul_(of.scale); };
-  multiply(out, widened(a), widened(b).t(), start);
+  matmul(out, widened(a), widened(b).t(), start);
 }
 
 // Rounded afresh for each use, so that nothing stays beside the engine's buffers.
@@ -85,19 +85,19 @@ Value fp8_linear(const Context& context, const Value& input, const Linear& layer
   const bool trained = context.training() && layer.weight->trained;
   const Fp8Forms x = to_fp8(input.data, at::kFloat8_e4m3fn, straight_and(trained));
   Value out = prepare_linear(context, input, layer);
-  multiply_fp8(out.data, x.straight, fp8_weight(layer, layer.transposed), layer.bias_value());
+  fp8_matmul(out.data, x.straight, fp8_weight(layer, layer.transposed), layer.bias_value());
   context.on_backward(out, [layer, trained, by_input = x.transposed,
                             input_grad = input.grad](const at::Tensor& out_grad) {
     const Fp8Forms dy = to_fp8(out_grad, at::kFloat8_e5m2, straight_and(trained));
     layer.add_bias_grad(out_grad);
     if (trained) {
-      multiply_fp8(layer.weight->grad, layer.transposed ? by_input : dy.transposed,
-                   layer.transposed ? dy.transposed : by_input, layer.weight->grad_so_far());
+      fp8_matmul(layer.weight->grad, layer.transposed ? by_input : dy.transposed,
+                 layer.transposed ? dy.transposed : by_input, layer.weight->grad_so_far());
     }
     input_grad.add_in_place({out_grad.size(0), layer.inputs()}, out_grad.options(),
                             [&](const at::Tensor& grad, const at::Tensor& so_far) {
-                              multiply_fp8(grad, dy.straight, fp8_weight(layer, !layer.transposed),
-                                           so_far);
+                              fp8_matmul(grad, dy.straight, fp8_weight(layer, !layer.transposed),
+                                         so_far);
                             });
   });
   return out;

@@ -1,18 +1,18 @@
-// Linear layers whose products take 8-bit factors: E4M3 for weights and activations, and E5M2 for
+// Linear layers whose matmuls take 8-bit factors: E4M3 for weights and activations, and E5M2 for
 // gradients. Each factor has one scale, from its own largest value. Sums are in fp32.
 #pragma once
 
-#include "ops/products.h"
+#include "ops/linear.h"
 
 namespace riata {
 
-// A product's depth must be a multiple of this, and so must a layer's inputs and outputs.
+// A matmul's depth must be a multiple of this, and so must a layer's inputs and outputs.
 inline constexpr int64_t kFp8Depth = 16;
 constexpr bool suits_fp8(int64_t inputs, int64_t outputs) {
   return inputs % kFp8Depth == 0 && outputs % kFp8Depth == 0;
 }
 
-// What NVIDIA advises for a product on Hopper.
+// What NVIDIA advises for a matmul on Hopper.
 inline constexpr size_t kFp8WorkspaceBytes = size_t{32} << 20;
 
 // As `linear`, for bf16.

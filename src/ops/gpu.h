@@ -21,8 +21,8 @@ namespace riata::gpu {
 // These two queue their work on LibTorch's current stream.
 void launch(const kernels::Kernel& kernel, bool packs);
 // out = start + a b^T. `start` is undefined, a bias, or `out` itself.
-void multiply_fp8(const at::Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b,
-                  const at::Tensor& start);
+void fp8_matmul(const at::Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b,
+                const at::Tensor& start);
 
 int generation();
 Card card();

@@ -10,7 +10,7 @@
 
 namespace riata {
 
-at::Tensor rotary_turns(const at::Tensor& positions, const std::vector<float>& frequencies) {
+at::Tensor rotary_cos_sin(const at::Tensor& positions, const std::vector<float>& frequencies) {
   const at::Tensor on_host = at::empty(
       {std::ssize(frequencies)}, at::TensorOptions(at::kFloat).pinned_memory(positions.is_cuda()));
   std::ranges::copy(frequencies, on_host.data_ptr<float>());
@@ -18,13 +18,13 @@ at::Tensor rotary_turns(const at::Tensor& positions, const std::vector<float>& f
   return at::cat({angles.cos(), angles.sin()}, 1);
 }
 
-void rotate(const at::Tensor& rows, int64_t heads, const at::Tensor& turns, bool backward) {
+void rotate(const at::Tensor& rows, int64_t heads, const at::Tensor& cos_sin, bool backward) {
   launch_typed(rows, [&]<typename T>() {
     return kernels::Rotate<T>{.items = rows.size(0),
                               .stride = rows.size(1),
                               .heads = static_cast<int>(heads),
-                              .half = static_cast<int>(turns.size(1) / 2),
-                              .turns = pointer<float>(turns),
+                              .half = static_cast<int>(cos_sin.size(1) / 2),
+                              .cos_sin = pointer<float>(cos_sin),
                               .direction = backward ? -1.0F : 1.0F,
                               .rows = pointer<T>(rows)};
   });

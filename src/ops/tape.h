@@ -29,7 +29,7 @@ class Gradient {
   }
 
   // Calls `write(sum, so_far)`, where `so_far` is `sum` itself, or undefined if there is none yet.
-  // So a product or a kernel adds its part as it makes it. A sum that others hold is copied first.
+  // So a matmul or a kernel adds its part as it makes it. A sum that others hold is copied first.
   template <typename Write>
   void add_in_place(at::IntArrayRef shape, at::TensorOptions options, const Write& write) const {
     if (!wanted()) return;

@@ -56,7 +56,7 @@ OptionGroup checkpoint_options() {
           {.name = "max_restarts",
            .kind = Kind::kInteger,
            .steps = kTrain,
-           .help = "how often a job script carries on after losing a node, under sbatch --no-kill",
+           .help = "how often a job script resumes after losing a node, under sbatch --no-kill",
            .fallback = "3",
            .min = 0,
            .max = 1000},

@@ -16,7 +16,7 @@ OptionGroup layout_options() {
            .kind = Kind::kText,
            .steps = kTrain | kEvaluate | kGenerate,
            .help = "the type to compute in; auto is fp32 on a CPU, and on a GPU bf16, or fp16 "
-                   "where there is none; fp8 is bf16 with the blocks' products in 8 bits while "
+                   "where there is none; fp8 is bf16 with the blocks' matmuls in 8 bits while "
                    "training",
            .fallback = "auto",
            .choices = {"auto", "fp32", "bf16", "fp16", "fp8"},
@@ -24,7 +24,7 @@ OptionGroup layout_options() {
           {.name = "tf32",
            .kind = Kind::kFlag,
            .steps = kTrain | kEvaluate | kGenerate,
-           .help = "on Ampere or later, let fp32 products round their factors to TF32, which is "
+           .help = "on Ampere or later, let fp32 matmuls round their factors to TF32, which is "
                    "several times faster"},
           {.name = "kernels",
            .kind = Kind::kText,

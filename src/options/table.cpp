@@ -92,7 +92,7 @@ const std::vector<Job>& jobs() {
       {"finetune", kFinetune, "Turns text and a model into a fine-tuned Hugging Face folder."},
       {"tokenizer", kTokenizer, "Trains a tokenizer."},
       {"preprocess", kPreprocess, "Turns text into tokens, in one HDF5 file."},
-      {"train", kTrain, "Trains a model, or carries on from the newest checkpoint."},
+      {"train", kTrain, "Trains a model, or resumes from the newest checkpoint."},
       {"gather", kGather, "Turns a checkpoint's shards into one Hugging Face folder."},
       {"eval", kEvaluate, "Scores a model on the held-out examples."},
       {"evaluate", kTokenizer | kPreprocess | kEvaluate,

@@ -1,1 +1,1 @@
-riata_library(plan riata_infer)
+riata_library(plan riata_infer riata_train)

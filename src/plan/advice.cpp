@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
-#include "train/adapter.h"
+#include "pretrained/adapter.h"
 
 namespace riata {
 namespace {
@@ -17,11 +17,14 @@ constexpr int64_t kLoraRank = 8;
 constexpr double kLeastBusyShare = 0.8;
 constexpr double kLeastTokensAGpu = 2048;
 
-std::optional<int> fewest_nodes(const Forecast& forecast, const Model& model, LayoutWishes wishes) {
+std::optional<int> fewest_nodes(const Forecast& forecast, const Model& model,
+                                LayoutRequest request) {
   const Machines& machines = forecast.machines;
-  wishes.shard_within = 0;
+  request.shard_within = 0;
   const auto fits = [&](int nodes) {
-    return Planner(model, forecast.demand.workload, machines.with_nodes(nodes)).best(wishes).fits();
+    return LayoutSearch(model, forecast.demand.workload, machines.with_nodes(nodes))
+        .best(request)
+        .fits();
   };
   int too_few = machines.nodes;
   int enough = 2 * too_few;
@@ -37,13 +40,13 @@ std::optional<int> fewest_nodes(const Forecast& forecast, const Model& model, La
   return enough;
 }
 
-bool fits_with_lora(const Forecast& forecast, ModelChoice choice, const LayoutWishes& wishes) {
+bool fits_with_lora(const Forecast& forecast, ModelChoice choice, const LayoutRequest& request) {
   if (choice.from_scratch || choice.adapter || choice.lora.any()) return false;
   choice.lora.rank = kLoraRank;
   const Model adapted = build_model(ModelConfig(choice.folder / "config.json", choice.dropout),
                                     Adapter(choice).lora());
-  return Planner(adapted, forecast.demand.workload, forecast.machines.allocation)
-      .best(wishes)
+  return LayoutSearch(adapted, forecast.demand.workload, forecast.machines.allocation)
+      .best(request)
       .fits();
 }
 
@@ -94,23 +97,23 @@ std::string advise_on(const Disk& disk, const Forecast& forecast, const Options&
 }  // namespace
 
 std::string what_would_fit(const Forecast& forecast, const Model& model, const ModelChoice& choice,
-                           const LayoutWishes& wishes) {
+                           const LayoutRequest& request) {
   const Machines& machines = forecast.machines;
   std::vector<std::string> ways;
   // With the options that fix the layout lifted, and the least offload that the table lacks.
-  const Planner planner(model, forecast.demand.workload, machines.allocation);
+  const LayoutSearch search(model, forecast.demand.workload, machines.allocation);
   for (const Offload offload : {Offload::kNone, Offload::kOptimizer, Offload::kAll}) {
-    const Plan open = planner.best(wishes.only_with(offload));
+    const Estimate open = search.best(request.only_with(offload));
     if (open.fits()) ways.push_back("with " + open.layout.flags());
     if (open.fits() || forecast.fastest) break;
   }
   if (forecast.fastest) ways.push_back("with " + forecast.extra_flags);
-  if (const auto nodes = fewest_nodes(forecast, model, wishes)) {
+  if (const auto nodes = fewest_nodes(forecast, model, request)) {
     const bool is_allowed = *nodes <= machines.node.max_nodes.value_or(*nodes);
     ways.push_back(fmt::format("on {} nodes{}", *nodes,
                                is_allowed ? "" : " (more than this partition allows)"));
   }
-  if (fits_with_lora(forecast, choice, wishes)) {
+  if (fits_with_lora(forecast, choice, request)) {
     ways.push_back(fmt::format("with LoRA (--lora-r {})", kLoraRank));
   }
   if (ways.empty())
@@ -121,7 +124,7 @@ std::string what_would_fit(const Forecast& forecast, const Model& model, const M
 void add_warnings(Forecast& forecast, const Options& options) {
   check_batch(forecast);
   if (forecast.scoring && !forecast.scoring->fits) {
-    forecast.warnings.push_back("evaluation doesn't fit; " + forecast.scoring->mend);
+    forecast.warnings.push_back("evaluation doesn't fit; " + forecast.scoring->fix);
   }
   for (const Disk& disk : forecast.disks) {
     if (disk.fits()) continue;

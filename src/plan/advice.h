@@ -9,7 +9,7 @@ namespace riata {
 
 // A sentence on the other flags, nodes or LoRA with which the run would fit.
 std::string what_would_fit(const Forecast& forecast, const Model& model, const ModelChoice& choice,
-                           const LayoutWishes& wishes);
+                           const LayoutRequest& request);
 
 // Of the batch, the evaluation and the disks.
 void add_warnings(Forecast& forecast, const Options& options);

@@ -7,7 +7,7 @@
 #include "data/dataset_request.h"
 #include "data/sampler.h"
 #include "plan/text_sample.h"
-#include "train/run_plan.h"
+#include "train/run_request.h"
 
 namespace riata {
 namespace {

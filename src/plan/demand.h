@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/workload.h"
+#include "layout/workload.h"
 
 namespace riata {
 

@@ -7,10 +7,10 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "plan/advice.h"
+#include "pretrained/source_model.h"
 #include "store/model_folder.h"
 #include "train/layout_choice.h"
 #include "train/schedule.h"
-#include "train/source_model.h"
 
 namespace riata {
 namespace {
@@ -36,50 +36,50 @@ Model load_shapes(const ModelChoice& choice) {
 }
 
 // Each stage, and then the best of what riata-train does only if it is asked to.
-std::vector<Plan> list_layouts(const Planner& planner, const LayoutWishes& wishes,
-                               const Options& options) {
-  std::vector<Plan> layouts = planner.by_stage(wishes);
-  const Allocation& allocation = planner.allocation();
+std::vector<Estimate> list_layouts(const LayoutSearch& search, const LayoutRequest& request,
+                                   const Options& options) {
+  std::vector<Estimate> layouts = search.by_stage(request);
+  const Allocation& allocation = search.allocation();
   const int per_node = allocation.ranks_per_node;
-  if (!options.given("shard_within") && wishes.zero != 0 && per_node > 1 &&
+  if (!options.given("shard_within") && request.zero != 0 && per_node > 1 &&
       per_node < allocation.ranks && allocation.ranks % per_node == 0) {
-    LayoutWishes within_node = wishes;
+    LayoutRequest within_node = request;
     within_node.shard_within = per_node;
-    const Plan plan = planner.best(within_node);
-    if (plan.layout.zero > 0) layouts.push_back(plan);
+    const Estimate estimate = search.best(within_node);
+    if (estimate.layout.zero > 0) layouts.push_back(estimate);
   }
   if (!options.given("offload") && allocation.gpus) {
     for (const Offload offload : {Offload::kOptimizer, Offload::kAll}) {
-      LayoutWishes offloaded = wishes;
+      LayoutRequest offloaded = request;
       offloaded.offload = offload;
-      layouts.push_back(planner.best(offloaded));
+      layouts.push_back(search.best(offloaded));
     }
   }
   return layouts;
 }
 
-std::optional<size_t> find_fastest(const Planner& planner, const std::vector<Plan>& layouts,
-                                   const LayoutWishes& wishes) {
-  const auto weighed = [&](Plan plan) {
-    if (plan.layout.offload != wishes.offload) plan.time.total *= kWorthOffloading;
-    return plan;
+std::optional<size_t> find_fastest(const LayoutSearch& search, const std::vector<Estimate>& layouts,
+                                   const LayoutRequest& request) {
+  const auto weighed = [&](Estimate estimate) {
+    if (estimate.layout.offload != request.offload) estimate.time.total *= kWorthOffloading;
+    return estimate;
   };
-  const auto best = std::ranges::min_element(layouts, [&](const Plan& a, const Plan& b) {
-    return planner.is_better(weighed(a), weighed(b));
+  const auto best = std::ranges::min_element(layouts, [&](const Estimate& a, const Estimate& b) {
+    return search.is_better(weighed(a), weighed(b));
   });
   return best->fits() ? std::optional<size_t>(best - layouts.begin()) : std::nullopt;
 }
 
 // The stage, micro-batch and recompute are left to the run, which knows the real lengths.
-std::string flags_beyond(const LayoutWishes& wishes, const Layout& layout) {
-  if (layout.shard_within != wishes.shard_within) return "--shard-within node";
-  if (layout.offload == wishes.offload) return "";
+std::string flags_beyond(const LayoutRequest& request, const Layout& layout) {
+  if (layout.shard_within != request.shard_within) return "--shard-within node";
+  if (layout.offload == request.offload) return "";
   return layout.offloads_weights() ? "--offload all" : "--offload optimizer";
 }
 
-Cost estimate_cost(const Plan& plan, int64_t steps, const Machines& machines,
+Cost estimate_cost(const Estimate& estimate, int64_t steps, const Machines& machines,
                    const Options& options) {
-  Cost cost{.seconds = plan.time.total * static_cast<double>(steps)};
+  Cost cost{.seconds = estimate.time.total * static_cast<double>(steps)};
   const double with_margin = std::min(kTimeMargin * cost.seconds / 60, 1e15);
   cost.time_limit_minutes = round_up<int64_t>(
       std::llround(std::ceil(with_margin)) + kMinutesForOtherSteps, kMinutesRoundedTo);
@@ -95,31 +95,32 @@ Cost estimate_cost(const Plan& plan, int64_t steps, const Machines& machines,
   return cost;
 }
 
-bool training_starts(const Planner& planner, const LayoutWishes& wishes, const Options& options) {
+bool training_starts(const LayoutSearch& search, const LayoutRequest& request,
+                     const Options& options) {
   try {
-    choose_plan(planner, wishes, options, std::nullopt);
+    choose_layout(search, request, options, std::nullopt);
     return true;
   } catch (const InputError&) {
     return false;
   }
 }
 
-void explain_shortfall(Forecast& forecast, const Planner& planner, const Model& model,
-                       const ModelChoice& choice, const LayoutWishes& wishes,
+void explain_shortfall(Forecast& forecast, const LayoutSearch& search, const Model& model,
+                       const ModelChoice& choice, const LayoutRequest& request,
                        const Options& options) {
-  const std::string mends = what_would_fit(forecast, model, choice, wishes);
+  const std::string fixes = what_would_fit(forecast, model, choice, request);
   const std::optional<Workload>& if_short = forecast.demand.if_short;
-  if (training_starts(planner.with_memory(forecast.machines.offered), wishes, options)) {
-    forecast.warnings.push_back("training would start, but may run out of memory. " + mends);
-  } else if (if_short && Planner(model, *if_short, planner.allocation()).best(wishes).fits()) {
+  if (training_starts(search.with_memory(forecast.machines.offered), request, options)) {
+    forecast.warnings.push_back("training would start, but may run out of memory. " + fixes);
+  } else if (if_short && LayoutSearch(model, *if_short, search.allocation()).best(request).fits()) {
     forecast.warnings.push_back(fmt::format(
         "the run fits only if its examples are short: about {} tokens at most, as in the start of "
         "the text. Lower --max-length, or run riata-preprocess and plan again. {}",
-        log::count(if_short->longest), mends));
+        log::count(if_short->longest), fixes));
   } else {
     forecast.refusal =
         fmt::format("the run doesn't fit {}. {}",
-                    forecast.fastest ? "without offload" : "in any of these layouts", mends);
+                    forecast.fastest ? "without offload" : "in any of these layouts", fixes);
   }
 }
 
@@ -138,17 +139,18 @@ Forecast make_forecast(const Options& options) {
 
   // Its mistakes would otherwise show only once the job has started.
   const LearningRate checked(options, options.if_given<int64_t>("total_num_steps").value_or(1));
-  const LayoutWishes wishes = read_wishes(options, model, machines.allocation);
+  const LayoutRequest request = read_request(options, model, machines.allocation);
   // A site's figure is for 16 bits.
-  if (wishes.precision == at::kFloat) forecast.machines.allocation.flops = 0;
-  const Planner planner(model, forecast.demand.workload, machines.allocation);
-  forecast.as_given = planner.best(wishes);
-  forecast.layouts = list_layouts(planner, wishes, options);
-  forecast.fastest = find_fastest(planner, forecast.layouts, wishes);
-  const Plan& chosen = forecast.fastest ? forecast.layouts[*forecast.fastest] : forecast.as_given;
-  forecast.extra_flags = flags_beyond(wishes, chosen.layout);
+  if (request.precision == at::kFloat) forecast.machines.allocation.flops = 0;
+  const LayoutSearch search(model, forecast.demand.workload, machines.allocation);
+  forecast.as_given = search.best(request);
+  forecast.layouts = list_layouts(search, request, options);
+  forecast.fastest = find_fastest(search, forecast.layouts, request);
+  const Estimate& chosen =
+      forecast.fastest ? forecast.layouts[*forecast.fastest] : forecast.as_given;
+  forecast.extra_flags = flags_beyond(request, chosen.layout);
   if (!forecast.as_given.fits())
-    explain_shortfall(forecast, planner, model, choice, wishes, options);
+    explain_shortfall(forecast, search, model, choice, request, options);
 
   if (const auto steps = forecast.demand.steps) {
     forecast.cost = estimate_cost(chosen, *steps, machines, options);

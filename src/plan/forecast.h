@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/planner.h"
+#include "layout/search.h"
 #include "plan/demand.h"
 #include "plan/disks.h"
 #include "plan/machines.h"
@@ -30,8 +30,8 @@ struct Forecast {
   int64_t trained_parameters = 0;
   int64_t blocks = 0;
 
-  std::vector<Plan> layouts;
-  Plan as_given;  // what riata-train would choose with these options
+  std::vector<Estimate> layouts;
+  Estimate as_given;  // what riata-train would choose with these options
   // The fastest of `layouts` that fits, and the flags that it needs beside the options.
   std::optional<size_t> fastest;
   std::string extra_flags;

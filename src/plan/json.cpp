@@ -14,9 +14,9 @@ void add_if_known(Json& object, const char* key, const std::optional<T>& value) 
   if (value) object[key] = *value;
 }
 
-Json describe(const Plan& plan) {
-  const Layout& layout = plan.layout;
-  const Memory& memory = plan.memory;
+Json describe(const Estimate& estimate) {
+  const Layout& layout = estimate.layout;
+  const Memory& memory = estimate.memory;
   const char* offload = layout.offloads_weights() ? "all" : "optimizer";
   return {{"flags", layout.flags()},
           {"zero", layout.zero},
@@ -26,8 +26,8 @@ Json describe(const Plan& plan) {
           {"offload", layout.offloads_optimizer() ? offload : "none"},
           {"shard_within", layout.shard_within},
           {"prefetch", layout.prefetch},
-          {"fits", plan.fits()},
-          {"step_seconds", plan.time.total},
+          {"fits", estimate.fits()},
+          {"step_seconds", estimate.time.total},
           {"memory",
            {{"weights", memory.weights},
             {"gradients", memory.gradients},
@@ -52,7 +52,7 @@ std::string as_json(const Forecast& forecast, const std::string& command) {
                {"longest_example", forecast.demand.workload.longest},
                {"layout", describe(forecast.as_given)},
                {"warnings", forecast.warnings}};
-  for (const Plan& layout : forecast.layouts) plan["layouts"].push_back(describe(layout));
+  for (const Estimate& layout : forecast.layouts) plan["layouts"].push_back(describe(layout));
   add_if_known(plan, "fastest", forecast.fastest);
   add_if_known(plan, "steps", forecast.demand.steps);
   if (const auto& cost = forecast.cost_as_given) {

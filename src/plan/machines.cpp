@@ -8,7 +8,7 @@
 #include "base/places.h"
 #include "cluster/host_memory.h"
 #include "comm/gpus.h"
-#include "engine/memory.h"
+#include "layout/memory.h"
 #include "ops/device.h"
 #include "options/sources.h"
 

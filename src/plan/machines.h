@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "cluster/site.h"
-#include "engine/layout.h"
+#include "layout/allocation.h"
 #include "options/options.h"
 
 namespace riata {

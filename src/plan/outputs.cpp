@@ -1,14 +1,14 @@
 #include "plan/outputs.h"
 
 #include "base/log.h"
+#include "checkpoint/finder.h"
 #include "data/dataset_request.h"
 #include "data/train_tokenizer.h"
 #include "infer/eval_files.h"
 #include "infer/test_set.h"
+#include "pretrained/source_model.h"
 #include "store/export_record.h"
-#include "train/checkpoint_finder.h"
-#include "train/run_plan.h"
-#include "train/source_model.h"
+#include "train/run_request.h"
 
 namespace riata {
 namespace {
@@ -67,20 +67,20 @@ std::optional<RunState> newest_state(const Options& options, bool read_whole) {
   if (fault.empty() || !read_whole || options.flag("overwrite") || options.given("local_dir"))
     return std::nullopt;
   throw InputError(
-      "{}\nNo other checkpoint of this run is usable: mend this one, or start again with "
+      "{}\nNo other checkpoint of this run is usable: fix this one, or start again with "
       "--overwrite",
       fault);
 }
 
 // Nothing while the model or the tokenizer has yet to be downloaded or made.
-std::optional<RunState> planned_run(const Options& options, const Data& data,
-                                    const std::optional<RunState>& saved) {
+std::optional<RunState> run_to_judge(const Options& options, const Data& data,
+                                     const std::optional<RunState>& saved) {
   if (!data.facts || !holds_run(options.run_dir())) return std::nullopt;
   const ModelChoice choice = model_to_train(options);
   if (!choice.from_scratch && !has_weights(choice.folder)) return std::nullopt;
   Settings inputs = SourceModel(choice).fingerprint();
   inputs[kDatasetSetting] = data.facts->settings.at(kDatasetSetting);
-  return plan_run(options, inputs, data.facts->examples, 1, saved);
+  return requested_run(options, inputs, data.facts->examples, 1, saved);
 }
 
 // `model` is the fingerprint that the run's model will have.
@@ -112,27 +112,29 @@ std::vector<std::string_view> parts_with_work(const Options& options) {
   const bool overwrite = options.flag("overwrite");
   const Data data = look_at_data(options);
   std::optional<RunState> saved = newest_state(options, !data.is_ready && !overwrite);
-  const std::optional<RunState> planned = planned_run(options, data, saved);
-  const Course course = planned ? judge_run(*planned, saved, options).course : Course::kStart;
+  const std::optional<RunState> requested = run_to_judge(options, data, saved);
+  const Action action = requested ? judge_run(*requested, saved, options).action : Action::kStart;
 
   ExportRecord wanted{
       .run = ExportRecord::name_run(options.run_dir() / "checkpoints", options.output_folder()),
       .step = INT64_MAX};
-  if (planned) wanted = ExportRecord::of_finished_run(options, planned->made_from());
+  if (requested) wanted = ExportRecord::of_finished_run(options, requested->made_from());
   const bool gathers =
       judge_export(options.output_folder(), wanted, overwrite) != Verdict::kUpToDate;
-  const auto is_at_end = [&] { return saved && planned && saved->step == planned->total_steps; };
+  const auto is_at_end = [&] {
+    return saved && requested && saved->step == requested->total_steps;
+  };
   if (gathers && is_at_end() && data.is_ready && !overwrite) saved = newest_state(options, true);
-  const bool trains = course == Course::kStart || (course == Course::kResume && !is_at_end()) ||
+  const bool trains = action == Action::kStart || (action == Action::kResume && !is_at_end()) ||
                       fs::exists(options.run_dir() / "unfinished");
 
   bool evaluates = data.holds_out;
   if (evaluates && (options.given("train_file") || !options.given("eval_file"))) {
     const auto run = RunRecord::read(options.run_dir());
     std::string model;
-    if (planned && !trains && !gathers) {
+    if (requested && !trains && !gathers) {
       model = fingerprint_model(find_model_to_run(options, kEvaluate).choice);
-    } else if (planned && run && run->settings == planned->made_from()) {
+    } else if (requested && run && run->settings == requested->made_from()) {
       model = model_last_scored(options.run_dir());
     }
     const RunRecord unknown{.settings = {{kDatasetSetting, ""}}};

@@ -13,7 +13,7 @@ namespace {
 // A cache that grows leaves gaps behind, which are too small to use again.
 constexpr double kCacheWithGaps = 1.05;
 
-Extent::Rows rows_of(int64_t examples, int64_t length) {
+BatchShape::Rows rows_of(int64_t examples, int64_t length) {
   const auto count = static_cast<double>(examples * length);
   return {count, static_cast<double>(length), count * static_cast<double>(length),
           static_cast<double>(examples)};
@@ -29,7 +29,7 @@ struct Scorer {
     return model.architecture == Architecture::kEncoderDecoder;
   }
 
-  [[nodiscard]] Extent extent_of(int64_t examples, int64_t target) const {
+  [[nodiscard]] BatchShape shape_of(int64_t examples, int64_t target) const {
     const auto labels = static_cast<double>(examples * target);
     if (has_encoder())
       return {rows_of(examples, target), rows_of(examples, held_out.prompt), labels};
@@ -41,13 +41,13 @@ struct Scorer {
     const int64_t at_once = std::clamp<int64_t>(
         loss_tokens / std::max<int64_t>(held_out.prompt + held_out.target, 1), 1, most);
     const Memory loss =
-        inference_memory(model, layout, allocation, extent_of(at_once, held_out.target));
+        inference_memory(model, layout, allocation, shape_of(at_once, held_out.target));
     scoring.weights = loss.weights;
     scoring.device = loss.device();
     if (scoring.prompts > 0) {
       // All the prompts go through in one pass. The cache stays while the next batch is scored.
       const Memory start =
-          inference_memory(model, layout, allocation, extent_of(scoring.prompts, 1));
+          inference_memory(model, layout, allocation, shape_of(scoring.prompts, 1));
       const double element = numerics_of(layout, allocation).element;
       const CacheWidths widths = cache_widths(model);
       const int64_t length =
@@ -70,7 +70,7 @@ struct Scorer {
     return scoring;
   }
 
-  [[nodiscard]] std::string find_mend(const Scoring& asked, Layout layout) const {
+  [[nodiscard]] std::string find_fix(const Scoring& asked, Layout layout) const {
     for (const bool offloads : {false, true}) {
       if (offloads) layout.offload = Offload::kAll;
       for (Scoring smaller = asked;; smaller.prompts /= 2) {
@@ -106,7 +106,7 @@ Scoring plan_scoring(const Options& options, const ModelChoice& choice, const Mo
                       options.if_given<int64_t>("micro_batch_tokens")
                           .value_or(Predictor::micro_batch_tokens(allocation.gpus))};
   Scoring scoring = scorer.measure(asked, layout);
-  if (!scoring.fits) scoring.mend = scorer.find_mend(asked, layout);
+  if (!scoring.fits) scoring.fix = scorer.find_fix(asked, layout);
   return scoring;
 }
 

@@ -1,9 +1,9 @@
 // The memory of riata-eval, in which each rank has the whole model and a key-value cache.
 #pragma once
 
-#include "engine/memory.h"
+#include "layout/memory.h"
 #include "plan/demand.h"
-#include "train/model_choice.h"
+#include "pretrained/model_choice.h"
 
 namespace riata {
 
@@ -16,7 +16,7 @@ struct Scoring {
   double cache = 0;
   double device = 0;  // in all
   bool fits = false;
-  std::string mend;  // if it doesn't
+  std::string fix;  // if it doesn't
 };
 
 Scoring plan_scoring(const Options& options, const ModelChoice& choice, const Model& model,

@@ -77,18 +77,19 @@ std::string layout_table(const Forecast& forecast) {
   table += fmt::format(kRow, "", "layout", "tokens", "recompute", "weights", "grads", "optim",
                        "activ", "buffers", "runtime", "total", "host", "s/step", "fits");
   for (size_t i = 0; i < forecast.layouts.size(); ++i) {
-    const Plan& plan = forecast.layouts[i];
-    const Memory& memory = plan.memory;
+    const Estimate& estimate = forecast.layouts[i];
+    const Memory& memory = estimate.memory;
     const double host =
         (allocation.gpus ? memory.host : memory.device()) * allocation.ranks_per_node;
     const bool device_is_full = memory.device() > allocation.device_memory;
-    table += fmt::format(kRow, forecast.fastest == i ? "*" : "",
-                         layout_name(plan.layout, allocation), plan.layout.micro_batch_tokens,
-                         fmt::format("{}/{}", plan.layout.recompute, forecast.blocks),
-                         gib(memory.weights), gib(memory.gradients), gib(memory.optimizer),
-                         gib(memory.activations), gib(memory.buffers), gib(memory.runtime),
-                         gib(memory.device()), gib(host), fmt::format("{:.2f}", plan.time.total),
-                         plan.fits() ? "yes" : (device_is_full ? "no" : "no (host)"));
+    table +=
+        fmt::format(kRow, forecast.fastest == i ? "*" : "",
+                    layout_name(estimate.layout, allocation), estimate.layout.micro_batch_tokens,
+                    fmt::format("{}/{}", estimate.layout.recompute, forecast.blocks),
+                    gib(memory.weights), gib(memory.gradients), gib(memory.optimizer),
+                    gib(memory.activations), gib(memory.buffers), gib(memory.runtime),
+                    gib(memory.device()), gib(host), fmt::format("{:.2f}", estimate.time.total),
+                    estimate.fits() ? "yes" : (device_is_full ? "no" : "no (host)"));
   }
   return table + "\n";
 }

@@ -15,7 +15,7 @@ using Scalars = std::vector<std::pair<std::string_view, double>>;  // by tag
 // Writes a run's scalars as one TensorBoard event file in `folder`.
 class EventFile {
  public:
-  // Replaces the run's earlier file, but keeps its events up to the step that the run carries on
+  // Replaces the run's earlier file, but keeps its events up to the step that the run resumes
   // from, if it does.
   EventFile(const fs::path& folder, std::optional<int64_t> resumed_step);
 

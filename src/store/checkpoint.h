@@ -111,7 +111,7 @@ Checkpoint open_checkpoint(const std::shared_ptr<Files>& files);
 void prune_checkpoints(const fs::path& checkpoints, int64_t step, int keep,
                        std::optional<int64_t> spared = std::nullopt);
 
-// Oldest first, so that what a crash leaves still carries on from the newest.
+// Oldest first, so that what a crash leaves still resumes from the newest.
 void remove_checkpoints(const fs::path& checkpoints);
 
 }  // namespace riata

@@ -1,1 +1,1 @@
-riata_library(train riata_engine riata_store riata_report)
+riata_library(train riata_checkpoint riata_layout riata_tasks)

@@ -49,7 +49,7 @@ void EarlyStop::note_finish() const {
 void EarlyStop::leave(int64_t step, const std::string& reason) const {
   const std::string line = fmt::format("stopped after step {}, since {}", step, reason);
   world_->on_root([&] { write_file_atomically(note_, line + "\n"); });
-  log::info("{}; the same command carries on", line);
+  log::info("{}; the same command resumes", line);
   throw StoppedEarly();
 }
 

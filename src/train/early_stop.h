@@ -4,10 +4,11 @@
 #include <optional>
 #include <string>
 
+#include "base/clock.h"
+#include "checkpoint/saver.h"
 #include "cluster/job_end.h"
 #include "cluster/world.h"
 #include "options/options.h"
-#include "train/saver.h"
 
 namespace riata {
 

@@ -40,7 +40,7 @@ Share Loader::load(Split split, const std::vector<int64_t>& examples, int64_t st
   for (const int64_t index : examples) lengths.push_back(dataset_->length(split, index));
 
   Share share{.total_tokens = std::reduce(lengths.begin(), lengths.end())};
-  // The plan takes the held-out tokens to be shared evenly.
+  // The estimate takes the held-out tokens to be shared evenly.
   const auto by_rank =
       split_batch(lengths, ranks_, layout_.micro_batch_tokens,
                   split == Split::kTrain ? std::optional(attention_length_) : std::nullopt);

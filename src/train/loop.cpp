@@ -25,7 +25,7 @@ int64_t tokens_in(const Batch& batch) {
 }
 
 // Collective. What all ranks have to compute, as far as the arithmetic depends on it.
-Extent whole_extent(const Share& share, const World& world) {
+BatchShape whole_extent(const Share& share, const World& world) {
   std::array<int64_t, 5> sums{share.labels};
   const auto add = [&](const Sequences& rows, size_t at) {
     sums.at(at) += rows.rows();
@@ -52,20 +52,23 @@ auto spend(Work work, std::string_view name, const Action& action) {
 
 }  // namespace
 
-Loop::Loop(const Options& options, const World& world, const Dataset& dataset, const Plan& plan,
-           const Objective& objective, Engine& engine, Checkpoints& checkpoints, RunState state)
+Loop::Loop(const Options& options, const World& world, const Dataset& dataset,
+           const Estimate& estimate, const Objective& objective, Engine& engine,
+           Checkpoints& checkpoints, RunState state)
     : options_(options),
       world_(world),
       dataset_(dataset),
-      plan_(plan),
+      estimate_(estimate),
       engine_(engine),
       checkpoints_(checkpoints),
       state_(std::move(state)),
       sampler_(dataset.size(Split::kTrain), state_.batch_size, options.integer("seed")),
-      loader_(dataset, objective, sampler_, plan.layout, world, attention_length(engine.model())),
+      loader_(dataset, objective, sampler_, estimate.layout, world,
+              attention_length(engine.model())),
       learning_rate_(options, state_.total_steps),
       peak_flops_(static_cast<double>(
-          world.sum(std::llround(peak_flops(plan.layout.device, plan.layout.precision))))) {}
+          world.sum(std::llround(peak_flops(estimate.layout.device, estimate.layout.precision))))) {
+}
 
 void Loop::run(const EarlyStop& early_stop, bool resumed) {
   early_stop.note_start();
@@ -73,7 +76,7 @@ void Loop::run(const EarlyStop& early_stop, bool resumed) {
     metrics_.emplace(options_.run_dir(), resumed ? std::optional(state_.step) : std::nullopt,
                      state_.total_steps, options_.if_given<int64_t>("logging_steps"));
   });
-  Monitor monitor(options_, world_, plan_.layout.device, state_, resumed);
+  Monitor monitor(options_, world_, estimate_.layout.device, state_, resumed);
   const auto save_last = [&](std::string_view outcome) {
     spend(Work::kSaving, "the last save", [&] { checkpoints_.save_last(state_); });
     monitor.note_end(outcome);
@@ -84,7 +87,7 @@ void Loop::run(const EarlyStop& early_stop, bool resumed) {
   while (!state_.finished()) {
     const Activity activity(fmt::format("step {}", state_.step + 1));
     monitor.note_step(step());
-    if (state_.step == compared_step) compare_peak_with_plan(plan_, most_tokens_, world_);
+    if (state_.step == compared_step) compare_peak_with_estimate(estimate_, most_tokens_, world_);
     const bool save_is_due = evaluate_if_due(is_due("save_steps") || save_timer_rang());
     if (state_.finished()) break;
     Saver& saver = checkpoints_.saver();
@@ -111,9 +114,9 @@ int64_t Loop::step() {
   const int64_t number = ++state_.step;
   const Span span(Work::kOther, fmt::format("step {}", number));
   const Share share = spend(Work::kData, "data", [&] { return loader_.training_step(number); });
-  const Extent extent = whole_extent(share, world_);
+  const BatchShape shape = whole_extent(share, world_);
   // Dividing by the labels of the whole step makes the update the same for every split.
-  const double labels = std::max(extent.labels, 1.0);
+  const double labels = std::max(shape.labels, 1.0);
   const double scale = state_.loss_scale.value;
   const Engine::Totals totals = engine_.compute_gradients(share.micro_batches, scale / labels);
 
@@ -124,20 +127,20 @@ int64_t Loop::step() {
       .grad_norm = totals.grad_norm / scale,
       .learning_rate = learning_rate_.at(number),
       .tokens = share.total_tokens};
-  const bool dynamic_scale = plan_.layout.precision == at::kHalf;
+  const bool dynamic_scale = estimate_.layout.precision == at::kHalf;
   if (dynamic_scale) record.loss_scale = scale;
   // The totals are the same on every rank, so all skip together.
   record.skipped = !std::isfinite(record.loss) || !std::isfinite(record.grad_norm);
   if (!record.skipped) update(record, scale);
-  record.peak_memory_bytes = world_.max(peak_memory(plan_.layout.device));
+  record.peak_memory_bytes = world_.max(peak_memory(estimate_.layout.device));
   record.seconds = seconds_since(start);
-  record.mfu = model_flops(engine_.model(), extent) / record.seconds / peak_flops_;
+  record.mfu = model_flops(engine_.model(), shape) / record.seconds / peak_flops_;
   longest_step_ = std::max(longest_step_, record.seconds);
   if (metrics_) metrics_->record_step(record);
   if (record.skipped) {
-    state_.loss_scale.record_skip(number);
+    record_skip(state_.loss_scale, number);
   } else {
-    state_.loss_scale.record_clean_step(dynamic_scale);
+    record_clean_step(state_.loss_scale, dynamic_scale);
   }
   int64_t own_tokens = 0;
   for (const Batch& batch : share.micro_batches) {

@@ -3,19 +3,20 @@
 #include <optional>
 #include <string_view>
 
+#include "checkpoint/checkpoints.h"
 #include "engine/engine.h"
-#include "engine/planner.h"
-#include "train/checkpoints.h"
+#include "layout/search.h"
 #include "train/early_stop.h"
 #include "train/loader.h"
 #include "train/metrics.h"
+#include "train/schedule.h"
 
 namespace riata {
 
 // The steps of a run, with the evaluations and checkpoints between them.
 class Loop {
  public:
-  Loop(const Options& options, const World& world, const Dataset& dataset, const Plan& plan,
+  Loop(const Options& options, const World& world, const Dataset& dataset, const Estimate& estimate,
        const Objective& objective, Engine& engine, Checkpoints& checkpoints, RunState state);
 
   void run(const EarlyStop& early_stop, bool resumed);
@@ -32,7 +33,7 @@ class Loop {
   const Options& options_;
   const World& world_;
   const Dataset& dataset_;
-  Plan plan_;
+  Estimate estimate_;
   Engine& engine_;
   Checkpoints& checkpoints_;
   RunState state_;

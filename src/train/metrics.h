@@ -28,7 +28,7 @@ struct StepRecord {
 // Writes metrics.jsonl, TensorBoard's events and the progress lines. Only rank 0 has one.
 class Metrics {
  public:
-  // Keeps the lines up to the step that the run carries on from, if it does.
+  // Keeps the lines up to the step that the run resumes from, if it does.
   Metrics(const fs::path& run_dir, std::optional<int64_t> resumed_step, int64_t total_steps,
           std::optional<int64_t> logging_steps);
 

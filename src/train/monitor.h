@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "checkpoint/run_state.h"
 #include "cluster/timeline.h"
 #include "cluster/world.h"
 #include "options/options.h"
 #include "report/stragglers.h"
-#include "train/run_state.h"
 
 namespace riata {
 

@@ -1,8 +1,8 @@
 // What training keeps in the run folder beside checkpoints and metrics. For one rank.
 #pragma once
 
+#include "checkpoint/run_state.h"
 #include "data/dataset.h"
-#include "train/run_state.h"
 
 namespace riata {
 

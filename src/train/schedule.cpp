@@ -84,14 +84,16 @@ double LearningRate::as_in_deepspeed(double done) const {
   return peak_ * (cosine_floor_ + (1 - cosine_floor_) * half_cosine(progress));
 }
 
-void LossScale::record_clean_step(bool dynamic) {
+void record_clean_step(LossScale& scale, bool dynamic) {
+  auto& [value, clean_steps, hopeless_skips] = scale;
   hopeless_skips = 0;
   if (!dynamic || ++clean_steps < kCleanStepsBeforeGrowth) return;
   clean_steps = 0;
   value *= 2;
 }
 
-void LossScale::record_skip(int64_t step) {
+void record_skip(LossScale& scale, int64_t step) {
+  auto& [value, clean_steps, hopeless_skips] = scale;
   clean_steps = 0;
   if (value > 1) {
     value = std::max(value / 2, 1.0);

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "options/options.h"
+#include "checkpoint/run_state.h"
 
 namespace riata {
 
@@ -31,14 +31,8 @@ class LearningRate {
 };
 
 // fp16's dynamic loss scale, which follows torch.amp.GradScaler. In other types it stays at 1.
-struct LossScale {
-  double value = 1;
-  int64_t clean_steps = 0;     // since the scale last changed
-  int64_t hopeless_skips = 0;  // in a row, with no smaller scale left to try
-
-  void record_clean_step(bool dynamic);
-  // Throws after a run of skips that a smaller scale can't mend.
-  void record_skip(int64_t step);
-};
+void record_clean_step(LossScale& scale, bool dynamic);
+// Throws after a run of skips that a smaller scale can't fix.
+void record_skip(LossScale& scale, int64_t step);
 
 }  // namespace riata

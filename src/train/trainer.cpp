@@ -10,26 +10,26 @@
 #include "cluster/watchdog.h"
 #include "comm/setup.h"
 #include "data/dataset_request.h"
+#include "layout/kernel_choice.h"
 #include "ops/device.h"
 #include "options/deepspeed.h"
-#include "train/kernel_choice.h"
+#include "tasks/objective.h"
 #include "train/layout_choice.h"
 #include "train/loop.h"
-#include "train/objective.h"
 #include "train/run_folder.h"
-#include "train/run_plan.h"
+#include "train/run_request.h"
 
 namespace riata {
 namespace {
 
-RunState extend(RunState state, const RunState& planned) {
-  if (state.total_steps != planned.total_steps) {
+RunState extend(RunState state, const RunState& requested) {
+  if (state.total_steps != requested.total_steps) {
     log::warning(
         "the run grows from {} to {} steps; from here on the learning rate follows the "
         "schedule of the longer run",
-        state.total_steps, planned.total_steps);
+        state.total_steps, requested.total_steps);
   }
-  state.total_steps = planned.total_steps;
+  state.total_steps = requested.total_steps;
   return state;
 }
 
@@ -45,13 +45,14 @@ void adopt_layout(RunState& state, const Layout& layout, const Options& options,
 }
 
 // Keeps tensors and the copies for checkpoints inside what the allocation has.
-void hold_to_plan(const Plan& plan, const Allocation& allocation, const Options& options,
-                  Checkpoints& checkpoints) {
+void hold_to_estimate(const Estimate& estimate, const Allocation& allocation,
+                      const Options& options, Checkpoints& checkpoints) {
   if (options.given("memory_limit")) {
-    limit_tensor_memory(plan.layout.device, allocation.device_memory - fixed_runtime(allocation));
+    limit_tensor_memory(estimate.layout.device,
+                        allocation.device_memory - fixed_runtime(allocation));
   }
-  const double room = allocation.gpus ? allocation.host_memory - plan.memory.host
-                                      : allocation.device_memory - plan.memory.device();
+  const double room = allocation.gpus ? allocation.host_memory - estimate.memory.host
+                                      : allocation.device_memory - estimate.memory.device();
   checkpoints.limit_copies(static_cast<int64_t>(std::max(room, 0.0)));
 }
 
@@ -73,7 +74,7 @@ void check_options(const Options& options, const Dataset& dataset, const World& 
 }
 
 // Collective. Rank 0 alone looks into the run folder.
-std::pair<RunState, Course> choose_course(const Options& options, const Dataset& dataset,
+std::pair<RunState, Action> choose_action(const Options& options, const Dataset& dataset,
                                           const SourceModel& source,
                                           const std::optional<RunState>& saved,
                                           const World& world) {
@@ -82,17 +83,19 @@ std::pair<RunState, Course> choose_course(const Options& options, const Dataset&
   world.on_root([&] {
     Settings inputs = source.fingerprint();
     inputs[kDatasetSetting] = dataset.info().fingerprint;
-    state = plan_run(options, inputs, dataset.size(Split::kTrain), world.size(), saved);
+    state = requested_run(options, inputs, dataset.size(Split::kTrain), world.size(), saved);
     verdict = judge_run(state, saved, options);
     if (verdict.changes.empty()) return;
     log::warning("replacing the run in {}: {}", options.run_dir().string(), verdict.changes);
   });
   return {RunState::from_json(world.broadcast(state.to_json()), {}),
-          static_cast<Course>(world.max(static_cast<int64_t>(verdict.course)))};
+          static_cast<Action>(world.max(static_cast<int64_t>(verdict.action)))};
 }
 
-[[noreturn]] void advise(std::string_view cause, const Planner& planner, const Plan& plan) {
-  throw Error("{}. {}", cause.substr(0, cause.find(". ")), advice_after_running_out(planner, plan));
+[[noreturn]] void advise(std::string_view cause, const LayoutSearch& search,
+                         const Estimate& estimate) {
+  throw Error("{}. {}", cause.substr(0, cause.find(". ")),
+              advice_after_running_out(search, estimate));
 }
 
 }  // namespace
@@ -110,20 +113,21 @@ void train(const Options& options, const World& world) {
   Objective objective;
   world.together([&] {
     source.emplace(model_to_train(options));
-    objective = objective_for(dataset.emplace(dataset_path(options)), *source, options);
+    objective = objective_for(dataset.emplace(dataset_path(options)), source->model(),
+                              source->tokenizer_folder(), options);
   });
   check_options(options, dataset.value(), world);
   const auto lock = lock_folder(options.run_dir(), world);
   Checkpoints checkpoints(options, world, source.value());
   const std::optional<RunState> saved = checkpoints.newest();
   RunState state;
-  Course course = Course::kStart;
-  std::tie(state, course) = choose_course(options, dataset.value(), source.value(), saved, world);
-  const bool resumes = saved && course == Course::kResume;
+  Action action = Action::kStart;
+  std::tie(state, action) = choose_action(options, dataset.value(), source.value(), saved, world);
+  const bool resumes = saved && action == Action::kResume;
   const auto record = [&](bool finished) {
     world.on_root([&] { record_run(options, state, dataset.value(), finished); });
   };
-  if (course == Course::kNone ||
+  if (action == Action::kNone ||
       (resumes && saved->step == state.total_steps && checkpoints.newest_is_sound())) {
     world.on_root([&] {
       if (early_stop.is_noted()) forget_later_steps(options, state.total_steps);
@@ -136,22 +140,24 @@ void train(const Options& options, const World& world) {
   }
 
   Model& model = source.value().model();
-  const LayoutWishes wishes = read_wishes(options, model, present_ranks(world, device));
-  // NCCL takes its memory before the plan is made. An open stage is taken to be one that shards.
-  const Layout guess{.zero = wishes.zero.value_or(3), .shard_within = wishes.shard_within};
+  const LayoutRequest request = read_request(options, model, present_ranks(world, device));
+  // NCCL takes its memory before the estimate is made. An open stage is taken to be one that
+  // shards.
+  const Layout guess{.zero = request.zero.value_or(3), .shard_within = request.shard_within};
   Grid grid = make_grid(options, world, device, guess.shards(world.size()));
-  const Allocation allocation = present_allocation(options, world, device, wishes.precision);
-  std::optional<Planner> planner;
+  const Allocation allocation = present_allocation(options, world, device, request.precision);
+  std::optional<LayoutSearch> search;
   world.together([&] {
-    planner.emplace(model, sample_workload(*dataset, options, state.batch_size, state.total_steps),
-                    allocation);
+    search.emplace(model, sample_workload(*dataset, options, state.batch_size, state.total_steps),
+                   allocation);
   });
-  Plan plan = choose_plan(planner.value(), wishes, options, resumes ? saved : std::nullopt);
-  plan.layout.device = device;
-  const Layout& layout = plan.layout;
-  announce_plan(plan, allocation, model, state);
+  Estimate estimate =
+      choose_layout(search.value(), request, options, resumes ? saved : std::nullopt);
+  estimate.layout.device = device;
+  const Layout& layout = estimate.layout;
+  announce_layout(estimate, allocation, model, state);
   choose_fast_paths(model, layout, options, world);
-  hold_to_plan(plan, allocation, options, checkpoints);
+  hold_to_estimate(estimate, allocation, options, checkpoints);
 
   try {
     Engine engine(
@@ -161,15 +167,17 @@ void train(const Options& options, const World& world) {
     if (restored) state = extend(*restored, state);
     adopt_layout(state, layout, options, world.size());
     // The loop checks its options before anything is removed.
-    Loop loop(options, world, dataset.value(), plan, objective, engine, checkpoints, state);
-    if (!restored) checkpoints.start_afresh(engine, state);
+    Loop loop(options, world, dataset.value(), estimate, objective, engine, checkpoints, state);
+    if (!restored) {
+      checkpoints.start_afresh(engine, [&] { remove_results(options, state.settings); });
+    }
     record(/*finished=*/false);
     loop.run(early_stop, restored.has_value());
     record(/*finished=*/true);
   } catch (const c10::OutOfMemoryError& error) {
-    advise(error.what_without_backtrace(), planner.value(), plan);
+    advise(error.what_without_backtrace(), search.value(), estimate);
   } catch (const OutOfMemory& error) {
-    advise(error.what(), planner.value(), plan);
+    advise(error.what(), search.value(), estimate);
   }
 }
 

@@ -5,7 +5,7 @@
 
 namespace riata {
 
-// Trains, or carries on from the newest checkpoint in the run folder.
+// Trains, or resumes from the newest checkpoint in the run folder.
 void train(const Options& options, const World& world);
 
 }  // namespace riata

@@ -38,7 +38,7 @@ std::shared_ptr<NcclSession> NcclSession::share(c10::Device device) {
 
 NcclSession::NcclSession(c10::Device device)
     : stream_(side_stream(device, /*high_priority=*/true)), place_(place_of_this_rank()) {
-  // NCCL would take each algorithm's buffers at its first use, after the plan has been made.
+  // NCCL would take each algorithm's buffers at its first use, after the estimate has been made.
   if (setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0) != 0) throw Error("setenv failed");
   watcher_ = std::jthread([this](const std::stop_token& stop) {
     while (sleep_unless_stopped(stop, kSecondsBetweenLooks)) poll(kTransfer);
@@ -123,7 +123,7 @@ void NcclSession::let_others_progress() {
 void NcclSession::check(ncclResult_t result, const char* name) {
   if (result == ncclSuccess || result == ncclInProgress) return;
   log::write_error(fmt::format(
-      "{} failed: {}. {} ({}; NCCL_DEBUG=WARN shows more). The same command carries on from the "
+      "{} failed: {}. {} ({}; NCCL_DEBUG=WARN shows more). The same command resumes from the "
       "newest checkpoint",
       name, ncclGetErrorString(result), ncclGetLastError(nullptr), place_));
   abort_listed();

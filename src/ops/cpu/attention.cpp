@@ -80,22 +80,22 @@ AttentionTensors converted(AttentionTensors tensors, at::ScalarType type) {
   return tensors;
 }
 
-// The results of attention's products are all in tensors or scratch that this file has made.
+// The results of attention's matmuls are all in tensors or scratch that this file has made.
 float* writable(const Factor& matrix) { return const_cast<float*>(matrix.data); }
 
-void multiply(const Factor& out, std::array<int64_t, 3> sizes, const Factor& a, const Factor& b,
-              const Factor& start = {}, double scale = 1) {
+void matmul(const Factor& out, std::array<int64_t, 3> sizes, const Factor& a, const Factor& b,
+            const Factor& start = {}, double scale = 1) {
   const auto [rows, columns, depth] = sizes;
-  multiply_on_cpu({rows, columns, depth, a, b, writable(out), out.row_stride, start,
-                   static_cast<float>(scale)});
+  matmul_on_cpu({rows, columns, depth, a, b, writable(out), out.row_stride, start,
+                 static_cast<float>(scale)});
 }
 
 // The block's probabilities after dropout. Their gradient, if given, becomes that of the scores.
 Factor probabilities(const AttentionCall& call, const AttentionTensors& in, const Block& block,
                      float* grads = nullptr) {
   const Factor scores{block.scores, block.stride()};
-  multiply(scores, {block.queries, block.keys, in.keys.size(2)}, block.of_queries(in.queries),
-           block.of_keys(in.keys).transposed(), block.of_bias(in.bias), call.scale);
+  matmul(scores, {block.queries, block.keys, in.keys.size(2)}, block.of_queries(in.queries),
+         block.of_keys(in.keys).transposed(), block.of_bias(in.bias), call.scale);
   kernels::run_on_cpu({.items = block.queries,
                        .keys = static_cast<int>(block.keys),
                        .stride = static_cast<int>(block.stride()),
@@ -131,13 +131,13 @@ AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad)
     const Factor of_scores{block.score_grads, block.stride()};
     const Factor of_keys = block.of_keys(grads.keys);
     const Factor of_values = block.of_keys(grads.values);
-    multiply(of_scores, {queries, keys, size}, of_output, block.of_keys(in.values).transposed());
+    matmul(of_scores, {queries, keys, size}, of_output, block.of_keys(in.values).transposed());
     const Factor weights = probabilities(call, in, block, block.score_grads);
-    multiply(of_values, {keys, size, queries}, weights.transposed(), of_output, of_values);
-    multiply(of_keys, {keys, size, queries}, of_scores.transposed(), block.of_queries(in.queries),
-             of_keys, call.scale);
-    multiply(block.of_queries(grads.queries), {queries, size, keys}, of_scores,
-             block.of_keys(in.keys), {}, call.scale);
+    matmul(of_values, {keys, size, queries}, weights.transposed(), of_output, of_values);
+    matmul(of_keys, {keys, size, queries}, of_scores.transposed(), block.of_queries(in.queries),
+           of_keys, call.scale);
+    matmul(block.of_queries(grads.queries), {queries, size, keys}, of_scores,
+           block.of_keys(in.keys), {}, call.scale);
     if (call.bias_needs_grad) add_rows(block.of_bias(grads.bias), of_scores, queries, keys);
   });
   return converted(grads, out_grad.scalar_type());
@@ -149,8 +149,8 @@ AttentionResult blocked_attention(const AttentionCall& call) {
   const AttentionTensors in = converted(call.inputs, at::kFloat);
   const at::Tensor out = at::empty(in.queries.sizes());
   for_each_block(call, [&](const Block& block) {
-    multiply(block.of_queries(out), {block.queries, in.keys.size(2), block.keys},
-             probabilities(call, in, block), block.of_keys(in.values));
+    matmul(block.of_queries(out), {block.queries, in.keys.size(2), block.keys},
+           probabilities(call, in, block), block.of_keys(in.values));
   });
   return {out.to(call.inputs.queries.scalar_type()),
           [call](const at::Tensor& out_grad) { return backward(call, out_grad); }};

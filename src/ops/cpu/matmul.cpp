@@ -57,7 +57,7 @@ class Lookahead {
   int64_t column_ = 0;
 };
 
-// At most so many rows and columns of a product.
+// At most so many rows and columns of a matmul.
 Matmul part_of(Matmul p, int64_t row, int64_t rows, int64_t column, int64_t columns) {
   p.rows = std::min(rows, p.rows - row);
   p.columns = std::min(columns, p.columns - column);
@@ -217,7 +217,7 @@ struct Simd {
     }
   }
 
-  static void multiply(const Matmul& whole, float* strips, float* transposed) {
+  static void matmul(const Matmul& whole, float* strips, float* transposed) {
     const bool transposes = whole.a.column_stride != 1;
     const int64_t depth =
         round_up(divide_up(whole.depth, divide_up(whole.depth, kPanelDepth)), kLine);
@@ -248,34 +248,34 @@ struct Simd {
 
 float* floats(const c10::DataPtr& memory) { return static_cast<float*>(memory.get()); }
 
-void multiply_on_this_thread(const Matmul& product, int lanes) {
+void matmul_on_this_thread(const Matmul& whole, int lanes) {
   const auto room = [](int64_t count) {
     return c10::GetCPUAllocator()->allocate(static_cast<size_t>(count) * sizeof(float));
   };
   thread_local const c10::DataPtr strips = room(kPanelDepth * kPanelColumns);
   thread_local const c10::DataPtr transposed = room(kRowsTransposed * kTransposedStride);
-  with_vectors(lanes, [product, panel = floats(strips), rows = floats(transposed)]<int Lanes>() {
-    Simd<Lanes>::multiply(product, panel, rows);
+  with_vectors(lanes, [whole, panel = floats(strips), rows = floats(transposed)]<int Lanes>() {
+    Simd<Lanes>::matmul(whole, panel, rows);
   });
 }
 
 }  // namespace
 
-void multiply_on_cpu(const Matmul& product, int lanes) {
+void matmul_on_cpu(const Matmul& whole, int lanes) {
   constexpr int64_t kLeastWorkOfAThread = 1 << 20;
   constexpr int64_t kFewestColumns = 128;
   const int64_t threads =
       std::min<int64_t>(at::in_parallel_region() ? 1 : at::get_num_threads(),
-                        product.rows * product.columns * product.depth / kLeastWorkOfAThread);
-  if (threads <= 1) return multiply_on_this_thread(product, lanes);
+                        whole.rows * whole.columns * whole.depth / kLeastWorkOfAThread);
+  if (threads <= 1) return matmul_on_this_thread(whole, lanes);
   // Threads that share columns each copy them, so rows are shared out only when columns run short.
-  const int64_t columns = round_up(divide_up(product.columns, threads), kFewestColumns);
-  const int64_t across = divide_up(product.columns, columns);
-  const int64_t rows = round_up(divide_up(product.rows, threads / across), kTileRows);
-  at::parallel_for(0, across * divide_up(product.rows, rows), 1, [&](int64_t begin, int64_t end) {
+  const int64_t columns = round_up(divide_up(whole.columns, threads), kFewestColumns);
+  const int64_t across = divide_up(whole.columns, columns);
+  const int64_t rows = round_up(divide_up(whole.rows, threads / across), kTileRows);
+  at::parallel_for(0, across * divide_up(whole.rows, rows), 1, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) {
-      multiply_on_this_thread(
-          part_of(product, part / across * rows, rows, part % across * columns, columns), lanes);
+      matmul_on_this_thread(
+          part_of(whole, part / across * rows, rows, part % across * columns, columns), lanes);
     }
   });
 }

@@ -1,4 +1,4 @@
-// The CPU's fp32 matrix product. A micro-batch has few rows beside the weights' size, so a BLAS
+// The CPU's fp32 matmul. A micro-batch has few rows beside the weights' size, so a BLAS
 // spends much of its time waiting for weights; this one fetches the next while it multiplies.
 #pragma once
 
@@ -34,6 +34,6 @@ struct Matmul {
   float scale = 1;
 };
 
-void multiply_on_cpu(const Matmul& product, int lanes = widest_vectors());
+void matmul_on_cpu(const Matmul& whole, int lanes = widest_vectors());
 
 }  // namespace riata

@@ -13,18 +13,18 @@ struct Rotate {
   int64_t stride;
   int heads;
   int half;
-  const float* turns;  // for each row, `half` cosines and then as many sines
-  float direction;     // -1 turns back, which is also the gradient
+  const float* cos_sin;  // for each row, `half` cosines and then as many sines
+  float direction;       // -1 turns back, which is also the gradient
   T* rows;
 
   [[nodiscard]] int span() const { return heads * half; }
   [[nodiscard]] bool suits_packs() const {
-    return half % kPack == 0 && stride % kPack == 0 && start_packs(turns, rows);
+    return half % kPack == 0 && stride % kPack == 0 && start_packs(cos_sin, rows);
   }
 
   template <typename Team>
   RIATA_KERNEL void run(int64_t row, const Team& team) const {
-    const float* cosines = turns + row * 2 * half;
+    const float* cosines = cos_sin + row * 2 * half;
     const auto turn = [&](int, float cosine, float forward_sine, float& a, float& b) {
       const float sine = direction * forward_sine;
       const float first = a;

@@ -78,7 +78,7 @@ bool is_done_without_checkpoint(const Options& options) {
 struct Lead {
   std::optional<OutputFolder> output;
   ExportRecord record;
-  GatherPlan plan;
+  Contents contents;
   fs::path staging;  // Empty if there is nothing to do.
 };
 
@@ -99,30 +99,30 @@ void prepare(Lead& lead, const Options& options, const Source& source, const Loc
       judge_export(output.path(), lead.record, false) == Verdict::kUpToDate) {
     return report_done(output.path());
   }
-  lead.plan = make_plan(options, source);
-  if (!lead.plan.base_folder.empty()) output.refuse_to_cover(lead.plan.base_folder);
+  lead.contents = choose_contents(options, source);
+  if (!lead.contents.base_folder.empty()) output.refuse_to_cover(lead.contents.base_folder);
   lead.staging = output.stage();
 }
 
 // Each file has one writer, since network file systems differ in how they mix several. Ranks
 // that see the staging folder and the base model take turns, and all supply their pieces.
 Written write_on_all_ranks(const Options& options, const World& world, const Source& source,
-                           const fs::path& staging, GatherPlan& plan) {
-  const fs::path base = world.broadcast(plan.base_folder);
-  const std::string records = world.broadcast(records_in_use(source, plan));
+                           const fs::path& staging, Contents& contents) {
+  const fs::path base = world.broadcast(contents.base_folder);
+  const std::string records = world.broadcast(records_in_use(source, contents));
   std::error_code unseen;
   const bool writes = fs::exists(staging, unseen) && (base.empty() || fs::exists(base, unseen));
   const std::vector<int64_t> writers = world.all_gather(writes ? 1 : 0);
   const int64_t turn = std::count(writers.begin(), writers.begin() + world.rank(), 1);
   const int64_t max_bytes = options.integer("max_shard_size");
-  const int64_t file_count = world.max(std::ssize(split_into_files(plan, max_bytes)));
+  const int64_t file_count = world.max(std::ssize(split_into_files(contents, max_bytes)));
 
   Written own;
   const auto write_own_files = [&] {
     if (!writes || turn >= file_count) return;
-    if (!world.is_root()) plan = make_plan(options, source);
-    const std::vector<OutputFile> files = split_into_files(plan, max_bytes);
-    if (world.is_root()) write_small_files(staging, plan, files);
+    if (!world.is_root()) contents = choose_contents(options, source);
+    const std::vector<OutputFile> files = split_into_files(contents, max_bytes);
+    if (world.is_root()) write_small_files(staging, contents, files);
     for (int64_t i = turn; i < file_count; i += std::ranges::count(writers, 1)) {
       write_weights(staging, files.at(i), *source.files, own);
     }
@@ -177,16 +177,16 @@ void gather(const Options& options, const World& world) {
   if (staging.empty()) return;
 
   int64_t bytes = 0;
-  for (const OutputTensor& tensor : lead.plan.tensors) bytes += tensor.bytes();
-  log::info("gathering {} tensors ({}) from the {} in {}", lead.plan.tensors.size(),
+  for (const OutputTensor& tensor : lead.contents.tensors) bytes += tensor.bytes();
+  log::info("gathering {} tensors ({}) from the {} in {}", lead.contents.tensors.size(),
             log::bytes(static_cast<double>(bytes)), source.kind, files->describe());
-  const Written written = write_on_all_ranks(options, world, source, staging, lead.plan);
+  const Written written = write_on_all_ranks(options, world, source, staging, lead.contents);
   world.on_root([&] {
     warn_of_losses(written);
     lead.record.checksums = written.checksums;
     lead.record.losses = log::losses();
     lead.output->publish(lead.record);
-    log::info("wrote the {} to {} in {:.1f} s", lead.plan.is_adapter ? "adapter" : "model",
+    log::info("wrote the {} to {} in {:.1f} s", lead.contents.is_adapter ? "adapter" : "model",
               lead.output->path().string(), seconds_since(start));
   });
 }

@@ -1,4 +1,4 @@
-// riata-gather: find the checkpoint, list its pieces, plan the output, and stream it.
+// riata-gather: find the checkpoint, list its pieces, choose the output, and stream it.
 #pragma once
 
 #include "cluster/world.h"

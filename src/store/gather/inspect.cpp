@@ -93,7 +93,7 @@ void verify(const Source& source) {
             has_crcs || source.run ? "and every checksum passes" : "though it has no checksums");
 }
 
-std::string records_in_use(const Source& source, const GatherPlan& plan) {
+std::string records_in_use(const Source& source, const Contents& contents) {
   const std::vector<CrcRecord>& records = source.catalog.records();
   std::map<std::pair<FileId, uint64_t>, size_t> by_end;
   for (size_t i = 0; i < records.size(); ++i) {
@@ -107,7 +107,7 @@ std::string records_in_use(const Source& source, const GatherPlan& plan) {
       if (record != by_end.end()) used[record->second] = '1';
     }
   };
-  for (const OutputTensor& output : plan.tensors) {
+  for (const OutputTensor& output : contents.tensors) {
     mark(output.source);
     if (!output.update) continue;
     mark(output.update->a);

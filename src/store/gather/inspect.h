@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "store/gather/plan.h"
+#include "store/gather/contents.h"
 
 namespace riata {
 
@@ -15,8 +15,8 @@ void print_tensors(const Source& source);
 // Collective: reads every piece, and checks every checksum.
 void verify(const Source& source);
 
-// A character for each of the catalog's CRC records: '1' if the plan reads from it.
-std::string records_in_use(const Source& source, const GatherPlan& plan);
+// A character for each of the catalog's CRC records: '1' if the output reads from it.
+std::string records_in_use(const Source& source, const Contents& contents);
 
 // Runs `work` while a second thread checks the chosen records in the files that this rank owns.
 // A record may span many tensors, so the reader can't check it in passing.

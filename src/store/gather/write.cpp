@@ -63,11 +63,11 @@ void stream_merged(const OutputTensor& output, PieceReader& reader, const PieceR
 
 }  // namespace
 
-std::vector<OutputFile> split_into_files(const GatherPlan& plan, int64_t max_bytes) {
+std::vector<OutputFile> split_into_files(const Contents& contents, int64_t max_bytes) {
   // PEFT reads only a single file.
-  if (plan.is_adapter) return {{"adapter_model.safetensors", plan.tensors}};
+  if (contents.is_adapter) return {{"adapter_model.safetensors", contents.tensors}};
   std::vector<OutputFile> files;
-  for (std::span rest(plan.tensors); !rest.empty();) {
+  for (std::span rest(contents.tensors); !rest.empty();) {
     size_t count = 1;
     for (int64_t bytes = rest[0].bytes(); count < rest.size(); ++count) {
       bytes += rest[count].bytes();
@@ -129,9 +129,9 @@ void write_weights(const fs::path& folder, const OutputFile& file, Files& source
   written.checksums[file.name] = to_hex(checksum.get());
 }
 
-void write_small_files(const fs::path& folder, const GatherPlan& plan,
+void write_small_files(const fs::path& folder, const Contents& contents,
                        const std::vector<OutputFile>& files) {
-  write_side_files(folder, plan.side_files);
+  write_side_files(folder, contents.side_files);
   if (files.size() == 1) return;
   Json weight_map;
   int64_t total_size = 0;

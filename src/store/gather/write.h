@@ -1,4 +1,4 @@
-// Streams a plan's tensors into safetensors files.
+// Streams the output's tensors into safetensors files.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "store/gather/plan.h"
+#include "store/gather/contents.h"
 
 namespace riata {
 
@@ -17,7 +17,7 @@ struct OutputFile {
 };
 
 // Splits the tensors, in order, into files named as transformers names them.
-std::vector<OutputFile> split_into_files(const GatherPlan& plan, int64_t max_bytes);
+std::vector<OutputFile> split_into_files(const Contents& contents, int64_t max_bytes);
 
 // What writing some files of weights has shown.
 struct Written {
@@ -36,7 +36,7 @@ void write_weights(const fs::path& folder, const OutputFile& file, Files& source
                    Written& written);
 
 // The config, the tokenizer and, for several files, their index.
-void write_small_files(const fs::path& folder, const GatherPlan& plan,
+void write_small_files(const fs::path& folder, const Contents& contents,
                        const std::vector<OutputFile>& files);
 
 }  // namespace riata

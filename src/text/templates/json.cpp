@@ -143,9 +143,9 @@ Datum from_json(std::string_view text, const KeyFilter& wanted) {
   try {
     return parse(text, wanted);
   } catch (const BadRecord&) {
-    const std::string mended = with_nulls(text);
-    if (mended == text) throw;
-    return parse(mended, wanted);
+    const std::string fixed = with_nulls(text);
+    if (fixed == text) throw;
+    return parse(fixed, wanted);
   }
 }
 

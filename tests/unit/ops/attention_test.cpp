@@ -80,8 +80,8 @@ TEST_P(Attending, RotatesByExactAnglesAtLargePositions) {
   const Sequences rows = sequences({1500});
   const at::Tensor x = random({1500, 3, 2, 2}).detach();
   const at::Tensor turned = place(x).flatten(1).clone();
-  const at::Tensor turns = rotary_turns(rows.position, {1.0F, 0.25F});
-  rotate(turned, 2, turns, /*backward=*/false);
+  const at::Tensor cos_sin = rotary_cos_sin(rows.position, {1.0F, 0.25F});
+  rotate(turned, 2, cos_sin, /*backward=*/false);
 
   const at::Tensor positions = rows.position.to(at::kCPU, at::kDouble).view({-1, 1, 1});
   const at::Tensor angles = at::cat({positions, positions.div(4)}, 2);
@@ -91,17 +91,17 @@ TEST_P(Attending, RotatesByExactAnglesAtLargePositions) {
                                        second.mul(angles.cos()).add(first.mul(angles.sin()))},
                                       2);
   expect_close(turned, at::cat({expected.flatten(1).slice(1, 0, 8), x.flatten(1).slice(1, 8)}, 1));
-  rotate(turned, 2, turns, /*backward=*/true);
+  rotate(turned, 2, cos_sin, /*backward=*/true);
   expect_close(turned, x.flatten(1));
 }
 
 TEST_P(Attending, RotatesHeadsThatSuitPacks) {
   const at::Tensor x = random({9, 70, 2, 40}).detach();
-  const at::Tensor turns = random({9, 1, 2, 40}).detach();
+  const at::Tensor cos_sin = random({9, 1, 2, 40}).detach();
   const at::Tensor turned = place(x).flatten(1).clone();
-  rotate(turned, 67, turns.flatten(1).to(device(), at::kFloat), /*backward=*/false);
+  rotate(turned, 67, cos_sin.flatten(1).to(device(), at::kFloat), /*backward=*/false);
   const auto [a, b] = std::pair(x.select(2, 0), x.select(2, 1));
-  const auto [cosine, sine] = std::pair(turns.select(2, 0), turns.select(2, 1));
+  const auto [cosine, sine] = std::pair(cos_sin.select(2, 0), cos_sin.select(2, 1));
   const at::Tensor all =
       at::cat({a.mul(cosine).sub(b.mul(sine)), b.mul(cosine).add(a.mul(sine))}, 2);
   expect_close(turned, at::cat({all.slice(1, 0, 67), x.flatten(2).slice(1, 67)}, 1).flatten(1));

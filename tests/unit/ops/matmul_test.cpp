@@ -47,9 +47,9 @@ TEST(Matmul, AgreesWithLibTorchAtEveryEdgeAndVectorWidth) {
         at::set_num_threads(on_threads);
         at::Tensor out = before.clone();
         const Factor starts[] = {factor(out), {}, factor(bias)};
-        multiply_on_cpu({rows, columns, depth, factor(a), factor(b), out.data_ptr<float>(),
-                         out.stride(0), starts[start], 0.5},
-                        lanes);
+        matmul_on_cpu({rows, columns, depth, factor(a), factor(b), out.data_ptr<float>(),
+                       out.stride(0), starts[start], 0.5},
+                      lanes);
         return out;
       };
       SCOPED_TRACE(testing::Message() << "trial " << trial << ", " << lanes << " lanes");

@@ -11,9 +11,9 @@
 #include <cmath>
 
 #include "ops/kernels/portable.h"
+#include "ops/linear.h"
 #include "ops/operator_test.h"
 #include "ops/optimizer.h"
-#include "ops/products.h"
 #include "ops/rowwise.h"
 
 namespace riata {

@@ -1,0 +1,1 @@
+riata_library(checkpoint riata_pretrained riata_report)

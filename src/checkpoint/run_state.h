@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "options/run_record.h"
+
+namespace riata {
+
+struct LossScale {
+  double value = 1;
+  int64_t clean_steps = 0;     // since the scale last changed
+  int64_t hopeless_skips = 0;  // in a row, with no smaller scale left to try
+};
+
+// All that a checkpoint holds of a run beside its tensors. Data order and dropout follow from the
+// seed and the step, so there is no generator to save.
+struct RunState {
+  Settings settings;  // whatever decides the result
+  int64_t batch_size = 0;
+  int64_t total_steps = 0;
+  int64_t step = 0;     // steps done
+  int64_t updates = 0;  // of those, the ones that weren't skipped
+  LossScale loss_scale;
+  // Of the checkpoints so far, the one with the lowest held-out loss.
+  struct Best {
+    int64_t step = 0;
+    double eval_loss = 0;
+  };
+  std::optional<Best> best;
+  // The layout that saved it.
+  int ranks = 0;
+  int zero = 0;
+  std::string precision;
+  std::string device;
+  int64_t micro_batch_tokens = 0;
+
+  [[nodiscard]] Settings made_from() const { return with_sizes(settings, batch_size, total_steps); }
+  [[nodiscard]] bool finished() const { return step == total_steps; }
+  [[nodiscard]] std::string to_json() const;
+  static RunState from_json(const std::string& text, const fs::path& checkpoint);
+};
+
+}  // namespace riata

@@ -1,0 +1,1 @@
+riata_library(layout riata_engine)

@@ -1,0 +1,61 @@
+// What a layout is chosen from: the machines, and what the options fix.
+#pragma once
+
+#include <optional>
+
+#include "cluster/world.h"
+#include "engine/layout.h"
+#include "model/model.h"
+
+namespace riata {
+
+// What a run has to work with. Sizes are in bytes, and rates are a second.
+struct Allocation {
+  bool gpus = false;
+  bool ampere = false;  // or later, which have bf16 and FlashAttention
+  bool hopper = false;  // or later, which have FP8 and cuDNN's attention
+  int ranks = 1;
+  int ranks_per_node = 1;
+  double device_memory = 0;  // of a rank; on CPUs, its share of the host's
+  double host_memory = 0;    // a rank's share
+  // A device's peaks, in the compute type, and its links one way. Zero stands for a common figure.
+  double flops = 0;
+  double memory_rate = 0;
+  double node_link = 0;
+  double network = 0;  // of a node
+};
+
+// Allowances for what CUDA and NCCL take of a GPU as they start. An Allocation's memory includes
+// them, so where a run finds that they took more, it has that much less.
+inline constexpr double kCudaContextBytes = 0x1p29;
+inline constexpr double kNcclBytes = 0x1p29;
+
+// These two are collective, and the same on every rank. The first has the ranks and the kind of
+// device, which is enough to read the request. The second adds memory and rates, so NCCL must have
+// taken its buffers by then.
+Allocation present_ranks(const World& world, at::Device device);
+Allocation present_allocation(const Options& options, const World& world, at::Device device,
+                              at::ScalarType precision);
+
+// What the options fix of a layout. A search chooses the rest.
+struct LayoutRequest {
+  at::ScalarType precision = at::kFloat;
+  bool fp8 = false;
+  std::optional<int> zero;
+  std::optional<int64_t> micro_batch_tokens;
+  std::optional<int64_t> recompute;
+  Offload offload = Offload::kNone;
+  int shard_within = 0;
+  std::optional<int> prefetch;
+
+  // With nothing fixed but the precision and this.
+  [[nodiscard]] LayoutRequest only_with(Offload other) const {
+    return {.precision = precision, .fp8 = fp8, .offload = other};
+  }
+};
+
+// Throws InputError for what the model or the allocation can't do.
+LayoutRequest read_request(const Options& options, const Model& model,
+                           const Allocation& allocation);
+
+}  // namespace riata

@@ -1,0 +1,149 @@
+#include "ops/linear.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+
+#include "ops/launch.h"
+#include "ops/matmul.h"
+
+namespace riata {
+namespace {
+
+at::Tensor weight_of(const Linear& layer) {
+  return layer.transposed ? layer.weight->value.t() : layer.weight->value;
+}
+
+bool is_trained(const Parameter* parameter) { return parameter != nullptr && parameter->trained; }
+
+void apply(const Linear& layer, const at::Tensor& input, at::Tensor out) {
+  matmul(std::move(out), input, weight_of(layer).t(), layer.bias_value());
+}
+
+void add_layer_grads(const Linear& layer, const at::Tensor& input, const at::Tensor& out_grad,
+                     double scale = 1) {
+  layer.add_bias_grad(out_grad);
+  if (!layer.weight->trained) return;
+  matmul(layer.weight->grad, (layer.transposed ? input : out_grad).t(),
+         layer.transposed ? out_grad : input, layer.weight->grad_so_far(), scale);
+}
+
+// Every chunk reads the whole head three times, so chunks are few and of equal size.
+int64_t rows_per_chunk(int64_t rows, int64_t vocabulary, int64_t element_size,
+                       int64_t chunk_bytes) {
+  const int64_t most = std::max<int64_t>(chunk_bytes / (vocabulary * element_size), 1);
+  rows = std::max<int64_t>(rows, 1);
+  const int64_t even = divide_up(rows, divide_up(rows, most));
+  return std::min({round_up(even, 8), most, rows});
+}
+
+}  // namespace
+
+void Linear::add_bias_grad(const at::Tensor& out_grad) const {
+  if (is_trained(bias)) bias->add_grad(out_grad.sum(0, false, at::kFloat));
+}
+
+Value prepare_linear(const Context& context, const Value& input, const Linear& layer) {
+  return context.result(at::empty({input.data.size(0), layer.outputs()}, input.data.options()),
+                        input.grad.wanted() || layer.weight->trained || is_trained(layer.bias));
+}
+
+Value linear(const Context& context, const Value& input, const Linear& layer) {
+  Value out = prepare_linear(context, input, layer);
+  apply(layer, input.data, out.data);
+  // A frozen layer doesn't need its input again.
+  context.on_backward(out, [layer, saved = layer.weight->trained ? input.data : at::Tensor(),
+                            input_grad = input.grad](const at::Tensor& out_grad) {
+    add_layer_grads(layer, saved, out_grad);
+    input_grad.add_in_place({out_grad.size(0), layer.inputs()}, out_grad.options(),
+                            [&](const at::Tensor& grad, const at::Tensor& so_far) {
+                              matmul(grad, out_grad, weight_of(layer), so_far);
+                            });
+  });
+  return out;
+}
+
+Value add_lora(const Context& context, const Value& base, const Value& narrow,
+               const std::vector<LoraOutput>& outputs, double scale) {
+  // Calls `action` with each B, its columns of `wide`, and its columns of each of `narrows`.
+  const auto for_each_output = [outputs](const auto& action, const at::Tensor& wide,
+                                         const auto&... narrows) {
+    for (int64_t i = 0; const auto& [b, first] : outputs) {
+      const int64_t rank = b->value.size(1);
+      action(*b, wide.narrow(1, first, b->value.size(0)), narrows.narrow(1, i * rank, rank)...);
+      ++i;
+    }
+  };
+  for_each_output([&](const Parameter& b, const at::Tensor& y,
+                      const at::Tensor& x) { matmul(y, x, b.value.t(), y, scale); },
+                  base.data, narrow.data);
+  Value out = context.result(base.data, base.grad.wanted() || narrow.grad.wanted());
+  context.on_backward(out, [=, base_grad = base.grad](const at::Tensor& out_grad) {
+    base_grad.add(out_grad);
+    const at::Tensor grad = at::empty(narrow.data.sizes(), out_grad.options());
+    for_each_output(
+        [&](Parameter& b, const at::Tensor& dy, const at::Tensor& x, const at::Tensor& dx) {
+          add_layer_grads({&b}, x, dy, scale);
+          matmul(dx, dy, b.value, {}, scale);
+        },
+        out_grad, narrow.data, grad);
+    narrow.grad.add(grad);
+  });
+  return out;
+}
+
+Value embed(const Context& context, const at::Tensor& ids, Parameter& table, int64_t padding_id) {
+  Value out = context.result(table.value.index_select(0, ids), table.trained);
+  context.on_backward(out, [ids, padding_id, &table](const at::Tensor& out_grad) {
+    at::Tensor grad = out_grad.to(at::kFloat);
+    if (padding_id >= 0) grad = grad.masked_fill(ids.eq(padding_id).unsqueeze(1), 0);
+    table.zero_grad_if_fresh();
+    table.grad.index_add_(0, ids, grad);
+  });
+  return out;
+}
+
+Value select_rows(const Context& context, const Value& input, const at::Tensor& rows) {
+  Value out = context.result(input.data.index_select(0, rows), input.grad.wanted());
+  context.on_backward(out, [rows, shape = input.data.sizes().vec(),
+                            input_grad = input.grad](const at::Tensor& out_grad) {
+    input_grad.add(at::zeros(shape, out_grad.options()).index_copy_(0, rows, out_grad));
+  });
+  return out;
+}
+
+at::Tensor head_loss(const Context& context, const Value& input, const Linear& head,
+                     const at::Tensor& labels, double grad_scale, int64_t chunk_bytes) {
+  const at::Tensor& x = input.data;
+  const int64_t rows = x.size(0);
+  const int64_t width = head.outputs();
+  if (chunk_bytes == 0) chunk_bytes = logit_chunk_bytes(x.is_cuda());
+  const int64_t chunk = rows_per_chunk(rows, width, x.element_size(), chunk_bytes);
+  const at::Tensor storage = at::empty({chunk, width}, x.options());
+  const at::Tensor losses = at::empty({rows}, x.options().dtype(at::kFloat));
+  const at::Tensor grad = input.grad.wanted() ? at::empty(x.sizes(), x.options()) : at::Tensor();
+  for (int64_t first = 0; first < rows; first += chunk) {
+    const int64_t count = std::min(chunk, rows - first);
+    const at::Tensor part = x.narrow(0, first, count);
+    const at::Tensor logits = storage.narrow(0, 0, count);
+    apply(head, part, logits);
+    launch_typed(x, [&]<typename T>() {
+      return kernels::CrossEntropy<T>{
+          .items = count,
+          .vocabulary = static_cast<int>(width - head.weight->padding),
+          .width = static_cast<int>(width),
+          .logits = pointer<T>(storage),
+          .labels = pointer<int64_t>(labels) + first,
+          .grad_scale = context.training() ? static_cast<float>(grad_scale) : 0,
+          .losses = pointer<float>(losses) + first};
+    });
+    if (!context.training()) continue;
+    add_layer_grads(head, part, logits);
+    if (grad.defined()) matmul(grad.narrow(0, first, count), logits, weight_of(head));
+  }
+  input.grad.add(grad);
+  return losses.sum(at::kDouble);
+}
+
+}  // namespace riata

@@ -1,0 +1,51 @@
+// The operations that hold a matrix of weights. Their gradients go straight into its fp32 buffer.
+#pragma once
+
+#include "ops/context.h"
+
+namespace riata {
+
+struct Linear {
+  Parameter* weight = nullptr;  // [outputs, inputs]
+  Parameter* bias = nullptr;    // may be null
+  bool transposed = false;      // the weight is [inputs, outputs], as GPT-2 stores it
+
+  [[nodiscard]] int64_t inputs() const { return weight->value.size(transposed ? 0 : 1); }
+  [[nodiscard]] int64_t outputs() const { return weight->value.size(transposed ? 1 : 0); }
+  [[nodiscard]] at::Tensor bias_value() const {
+    return bias != nullptr ? bias->value : at::Tensor();
+  }
+  // Does nothing unless there is a bias, and it is trained.
+  void add_bias_grad(const at::Tensor& out_grad) const;
+};
+
+Value linear(const Context& context, const Value& input, const Linear& layer);
+// The layer's result, for a matmul to fill.
+Value prepare_linear(const Context& context, const Value& input, const Linear& layer);
+
+// One of LoRA's B matrices, [outputs, rank], and the first column that it adds to.
+struct LoraOutput {
+  Parameter* b;
+  int64_t first_column;
+};
+
+// `narrow` has `rank` columns for each output. Adds `scale` times their matmuls to `base`, which
+// it overwrites, so nothing else may have read that.
+Value add_lora(const Context& context, const Value& base, const Value& narrow,
+               const std::vector<LoraOutput>& outputs, double scale);
+
+// The rows of `table` that `ids` name. As in PyTorch, the padding's row gets no gradient from this.
+Value embed(const Context& context, const at::Tensor& ids, Parameter& table,
+            int64_t padding_id = -1);
+Value select_rows(const Context& context, const Value& input, const at::Tensor& rows);
+
+// The most that head_loss gives to logits, unless it is told otherwise.
+constexpr int64_t logit_chunk_bytes(bool on_gpu) { return int64_t{on_gpu ? 512 : 128} << 20; }
+
+// The cross-entropy of `head`'s logits, summed over the rows of `input`, as an fp64 scalar. Only a
+// chunk of the logits ever exists, and the head's padding has no part in the loss. In training it
+// also computes, at once, the gradients of `grad_scale` times that sum.
+at::Tensor head_loss(const Context& context, const Value& input, const Linear& head,
+                     const at::Tensor& labels, double grad_scale, int64_t chunk_bytes = 0);
+
+}  // namespace riata

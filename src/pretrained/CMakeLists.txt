@@ -1,0 +1,1 @@
+riata_library(pretrained riata_engine riata_store)

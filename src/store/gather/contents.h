@@ -1,0 +1,34 @@
+// Decides what the output folder holds: which tensors, under which names, in which types.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "options/options.h"
+#include "store/gather/merge.h"
+#include "store/gather/source.h"
+
+namespace riata {
+
+struct OutputTensor {
+  StoredTensor source;  // Under the name to write.
+  DType dtype = DType::kF32;
+  std::optional<LoraUpdate> update;
+
+  [[nodiscard]] int64_t bytes() const {
+    return source.count() * static_cast<int64_t>(size_of(dtype));
+  }
+};
+
+struct Contents {
+  bool is_adapter = false;
+  std::vector<OutputTensor> tensors;
+  SideFiles side_files;
+  fs::path base_folder;  // Empty if none is read.
+};
+
+// Gives the same on every rank that sees the base model. Call it inside `files->serve`.
+Contents choose_contents(const Options& options, const Source& source);
+
+}  // namespace riata

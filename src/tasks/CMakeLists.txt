@@ -1,0 +1,1 @@
+riata_library(tasks riata_model)
