@@ -20,7 +20,7 @@ void print_settings(const Options& options) {
   settings["hub_cache"] = hub_cache().string();
   for (const std::string name : {"model", "tokenizer", "adapter"}) {
     if (!options.given(name)) continue;
-    settings[name + "_folder"] = try_find_model(options.text(name)).value_or("").string();
+    settings[name + "_folder"] = try_find_model(settings[name]).value_or("").string();
   }
   for (const auto& [name, value] : settings) std::cout << name << '=' << value << '\0';
 }

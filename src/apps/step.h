@@ -38,15 +38,15 @@ inline std::vector<std::string> unpack_arguments(std::vector<std::string> argume
 }
 
 // The main function of a step. It takes the options of every step, since a job has one list.
-inline int run_step(int argc, char** argv, Steps step,
-                    const std::function<void(const Options&, const World&)>& work) {
+template <typename Typed>
+int run_step(int argc, char** argv, Steps step, void (*work)(const Typed&, const World&)) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (print_help(arguments, step)) return 0;
   return run_in_world([&](const World& world) {
     std::optional<Options> options;
     const std::vector<std::string> words = unpack_arguments(arguments, world);
     world.together([&] { options.emplace(words, kEveryStep & ~kPlan); });
-    work(options.value(), world);
+    work(Typed{options.value()}, world);
   });
 }
 

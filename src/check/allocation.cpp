@@ -116,8 +116,8 @@ void describe_nodes(const World& world) {
   print_by_node(world, [&] { return describe_node(world); });
 }
 
-void check_all_reduce(const Options& options, const World& world, at::Device device) {
-  const std::unique_ptr<Collectives> collectives = make_collectives(options, world, device);
+void check_all_reduce(const CheckOptions& options, const World& world, at::Device device) {
+  const std::unique_ptr<Collectives> collectives = make_collectives(options.comm, world, device);
   if (world.size() == 1) {
     log::info("allreduce: not measured, since there is one rank");
   } else {
@@ -129,12 +129,12 @@ void check_all_reduce(const Options& options, const World& world, at::Device dev
   }
 }
 
-void check_disks(const Options& options, const World& world) {
+void check_disks(const CheckOptions& options, const World& world) {
   log::info("the run folder, {}:", options.run_dir().string());
   print_by_node(world, [&] { return describe_disk(options.run_dir()); });
-  if (options.given("local_dir")) {
-    log::info("the nodes' own disks, {}:", options.text("local_dir"));
-    print_by_node(world, [&] { return describe_disk(options.path("local_dir")); });
+  if (options.local_dir) {
+    log::info("the nodes' own disks, {}:", options.local_dir->string());
+    print_by_node(world, [&] { return describe_disk(*options.local_dir); });
   }
 }
 

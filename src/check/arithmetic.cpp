@@ -120,9 +120,10 @@ bool check_operators(const World& world, const Layout& layout) {
   return judge(world, fmt::format("{} operators{}", trials.size(), culprit), worst, tolerance);
 }
 
-bool check_training(const Options& options, const World& world, const Layout& layout,
+bool check_training(const CheckOptions& options, const World& world, const Layout& layout,
                     const Curve& expected) {
-  const Curve actual = ten_steps(layout, make_grid(options, world, layout.device, world.size()));
+  const Curve actual =
+      ten_steps(layout, make_grid(options.comm, world, layout.device, world.size()));
   double worst = 0;
   for (int step = 0; step < kSteps; ++step) {
     for (const int i : {0, 1}) {
@@ -167,13 +168,13 @@ std::vector<Layout> precisions_of(const World& world, at::Device device) {
 
 }  // namespace
 
-bool check_arithmetic(const Options& options, const World& world, at::Device device) {
+bool check_arithmetic(const CheckOptions& options, const World& world, at::Device device) {
   const Curve on_cpu = ten_steps({.micro_batch_tokens = 1024}, lone_grid());
   bool agrees = true;
   for (const Layout& layout : precisions_of(world, device)) {
     log::info("{} on the {}, against one CPU rank:", layout.precision_name(),
               device.is_cuda() ? "GPUs" : "CPUs");
-    choose_fast_paths(tiny_llama(), layout, options, world);
+    choose_fast_paths(tiny_llama(), layout, options.layout, world);
     agrees = check_operators(world, layout) && agrees;
     agrees = check_training(options, world, layout, on_cpu) && agrees;
     // In the precisions that such a device trains in.

@@ -33,13 +33,13 @@ void describe_gpus([[maybe_unused]] const World& world, [[maybe_unused]] at::Dev
 
 }  // namespace
 
-void check(const Options& options, const World& world) {
+void check(const CheckOptions& options, const World& world) {
   prepare_cpu(world.local_size(), /*poison=*/false);
   const c10::InferenceMode without_autograd;
   log::info("for a bug report, copy this block:\n{}\nRiata {}, LibTorch {}, {}", kFence,
             RIATA_VERSION, TORCH_VERSION, kWithCuda ? "with CUDA" : "without CUDA");
   describe_nodes(world);
-  const at::Device device = choose_device(options, world);
+  const at::Device device = choose_device(options.comm, world);
   prepare_gpu(device, /*tf32=*/false);
   describe_gpus(world, device);
   check_all_reduce(options, world, device);

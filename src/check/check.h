@@ -4,20 +4,26 @@
 
 #include <c10/core/Device.h>
 
-#include "cluster/world.h"
-#include "options/options.h"
+#include "comm/setup.h"
+#include "layout/allocation.h"
 
 namespace riata {
 
-void check(const Options& options, const World& world);
+struct CheckOptions : Options {
+  CommOptions comm{*this};
+  LayoutOptions layout{*this};
+  std::optional<fs::path> local_dir = if_given("local_dir");
+};
+
+void check(const CheckOptions& options, const World& world);
 
 void describe_nodes(const World& world);
 // Prints a line for each node, which that node's first rank works out.
 void print_by_node(const World& world, const std::function<std::string()>& describe);
-void check_all_reduce(const Options& options, const World& world, at::Device device);
-void check_disks(const Options& options, const World& world);
+void check_all_reduce(const CheckOptions& options, const World& world, at::Device device);
+void check_disks(const CheckOptions& options, const World& world);
 // The operators and a tiny model against the CPU, then a short benchmark. Returns whether all
 // agree.
-bool check_arithmetic(const Options& options, const World& world, at::Device device);
+bool check_arithmetic(const CheckOptions& options, const World& world, at::Device device);
 
 }  // namespace riata

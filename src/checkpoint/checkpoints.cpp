@@ -42,7 +42,7 @@ Snapshot snapshot_of(Engine& engine, const SourceModel& source) {
 
 }  // namespace
 
-Checkpoints::Checkpoints(const Options& options, const World& world, SourceModel& source)
+Checkpoints::Checkpoints(const CheckpointOptions& options, const World& world, SourceModel& source)
     : options_(&options),
       world_(&world),
       source_(&source),
@@ -95,7 +95,7 @@ void Checkpoints::start_afresh(Engine& engine, const std::function<void()>& remo
   load_source(engine.trained_buffers(), *source_, *world_);
   attach(engine, /*from_step_0=*/true);
   world_->on_root([&] {
-    if (options_->flag("overwrite")) remove_results();
+    if (options_->overwrite) remove_results();
     remove_checkpoints(options_->run_dir() / "checkpoints");
   });
 }
@@ -111,7 +111,7 @@ Saver::Request Checkpoints::request(const RunState& state) const {
   request.info.step = state.step;
   request.info.finished = state.finished();
   request.info.state = state.to_json();
-  if (state.best && options_->flag("keep_best")) request.spared = state.best->step;
+  if (state.best && options_->keep_best) request.spared = state.best->step;
   request.must_reach_run_folder = request.spared == state.step;
   return request;
 }

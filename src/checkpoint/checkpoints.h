@@ -15,7 +15,7 @@ namespace riata {
 // Moves the engine's state to and from checkpoints. Every call that isn't const is collective.
 class Checkpoints {
  public:
-  Checkpoints(const Options& options, const World& world, SourceModel& source);
+  Checkpoints(const CheckpointOptions& options, const World& world, SourceModel& source);
 
   // The run's state in the newest checkpoint that is complete, if there is one.
   [[nodiscard]] const std::optional<RunState>& newest() const { return finder_.state(); }
@@ -41,7 +41,7 @@ class Checkpoints {
   void attach(Engine& engine, bool from_step_0);
   [[nodiscard]] Saver::Request request(const RunState& state) const;
 
-  const Options* options_;
+  const CheckpointOptions* options_;
   const World* world_;
   SourceModel* source_;
   LocalTier local_;

@@ -10,9 +10,9 @@
 
 namespace riata {
 
-CheckpointFinder::CheckpointFinder(const Options& options, const World& world,
+CheckpointFinder::CheckpointFinder(const CheckpointOptions& options, const World& world,
                                    const LocalTier& local)
-    : world_(&world), may_overwrite_(options.flag("overwrite")) {
+    : world_(&world), may_overwrite_(options.overwrite) {
   for (const int64_t step : local.list_steps(world)) {
     candidates_.push_back({step, true, step_folder(local.checkpoints(), step)});
   }

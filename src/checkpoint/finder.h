@@ -16,7 +16,7 @@ namespace riata {
 class CheckpointFinder {
  public:
   // Stops at the newest that is complete.
-  CheckpointFinder(const Options& options, const World& world, const LocalTier& local);
+  CheckpointFinder(const CheckpointOptions& options, const World& world, const LocalTier& local);
 
   // The run's state in the checkpoint that it stands at; nothing if none is left.
   [[nodiscard]] const std::optional<RunState>& state() const { return state_; }

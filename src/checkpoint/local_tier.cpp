@@ -45,15 +45,15 @@ void copy_from_rank(Files& files, int rank, const fs::path& folder) {
 
 }  // namespace
 
-LocalTier::LocalTier(const Options& options, const World& world)
+LocalTier::LocalTier(const CheckpointOptions& options, const World& world)
     : id_file_(local_id_file(options.run_dir())) {
-  if (!options.given("local_dir")) return;
+  if (!options.local_dir) return;
   std::string name;
   world.on_root([&] {
     name = local_name(options.run_dir());
     id_ = read_local_id(options.run_dir());
   });
-  base_ = options.path("local_dir") / world.broadcast(name);
+  base_ = *options.local_dir / world.broadcast(name);
   id_ = world.broadcast(id_);
 
   const std::vector<std::vector<int>> nodes = ranks_by_node(world);
@@ -75,7 +75,7 @@ LocalTier::LocalTier(const Options& options, const World& world)
   });
   if (is_shared(world)) {
     log::warning("several nodes share {}, so it isn't used; give --local-dir a node's own disk",
-                 options.text("local_dir"));
+                 options.local_dir->string());
     base_.clear();
   }
 }

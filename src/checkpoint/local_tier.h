@@ -11,10 +11,18 @@
 
 namespace riata {
 
+struct CheckpointOptions : Options {
+  bool overwrite = flag("overwrite");
+  bool keep_best = flag("keep_best");
+  int64_t keep = integer("keep");
+  std::optional<fs::path> local_dir = if_given("local_dir");
+  std::optional<int64_t> save_buffer = if_given<int64_t>("save_buffer");
+};
+
 // Calls that take a World are collective.
 class LocalTier {
  public:
-  LocalTier(const Options& options, const World& world);
+  LocalTier(const CheckpointOptions& options, const World& world);
 
   // Without --local-dir, nothing is listed, and nothing may be saved.
   [[nodiscard]] bool exists() const { return !base_.empty(); }

@@ -63,13 +63,13 @@ void on_local_disks(const World& world, const std::function<void()>& work) {
 
 }  // namespace
 
-Saver::Saver(const Options& options, const World& world, const LocalTier& local, Snapshot snapshot,
-             SideFiles side_files, int64_t room_for_copy)
+Saver::Saver(const CheckpointOptions& options, const World& world, const LocalTier& local,
+             Snapshot snapshot, SideFiles side_files, int64_t room_for_copy)
     : world_(&world),
       local_(&local),
       run_dir_(options.run_dir()),
-      keep_(static_cast<int>(options.integer("keep"))),
-      buffer_limit_(options.if_given<int64_t>("save_buffer").value_or(INT64_MAX)),
+      keep_(static_cast<int>(options.keep)),
+      buffer_limit_(options.save_buffer.value_or(INT64_MAX)),
       room_for_copy_(room_for_copy),
       side_files_(std::move(side_files)),
       snapshot_(std::move(snapshot)),

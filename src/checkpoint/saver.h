@@ -30,8 +30,8 @@ class Saver {
     bool blocks = false;
   };
 
-  Saver(const Options& options, const World& world, const LocalTier& local, Snapshot snapshot,
-        SideFiles side_files, int64_t room_for_copy);
+  Saver(const CheckpointOptions& options, const World& world, const LocalTier& local,
+        Snapshot snapshot, SideFiles side_files, int64_t room_for_copy);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   // After an error on all ranks, the newest save still reaches the run folder.

@@ -106,9 +106,9 @@ std::unique_ptr<Collectives> make_backend(const std::string& wanted, const World
 
 }  // namespace
 
-at::Device choose_device(const Options& options, const World& world) {
+at::Device choose_device(const CommOptions& options, const World& world) {
   at::Device device = at::kCPU;
-  world.together([&] { device = local_device(options.text("device"), world.local_rank()); });
+  world.together([&] { device = local_device(options.device, world.local_rank()); });
   const int64_t on_gpus = world.sum(device.is_cuda() ? 1 : 0);
   if (on_gpus != 0 && on_gpus != world.size()) {
     throw InputError("only {} of {} ranks see a GPU; give every rank one, or pass --device cpu",
@@ -117,10 +117,10 @@ at::Device choose_device(const Options& options, const World& world) {
   return device;
 }
 
-std::unique_ptr<Collectives> make_collectives(const Options& options, const World& world,
+std::unique_ptr<Collectives> make_collectives(const CommOptions& options, const World& world,
                                               at::Device device) {
-  const std::string wanted = options.text("collectives");
-  const std::string compression = options.text("gradient_compression");
+  const std::string& wanted = options.collectives;
+  const std::string& compression = options.gradient_compression;
   std::unique_ptr<Collectives> collectives = make_backend(wanted, world, device);
   if (compression != "none" && world.size() > 1) {
     const at::ScalarType wire = compression == "fp16" ? at::kHalf : at::kBFloat16;
@@ -130,7 +130,7 @@ std::unique_ptr<Collectives> make_collectives(const Options& options, const Worl
   return collectives;
 }
 
-Grid make_grid(const Options& options, const World& world, at::Device device, int row_size) {
+Grid make_grid(const CommOptions& options, const World& world, at::Device device, int row_size) {
   Grid grid = lone_grid();
   if (row_size == 1 || row_size == world.size()) {
     (row_size == 1 ? grid.replicas : grid.shards) = make_collectives(options, world, device);
@@ -143,7 +143,7 @@ Grid make_grid(const Options& options, const World& world, at::Device device, in
   return grid;
 }
 
-Grid reshape_grid(Grid grid, const Options& options, const World& world, at::Device device,
+Grid reshape_grid(Grid grid, const CommOptions& options, const World& world, at::Device device,
                   int row_size) {
   if (grid.shards->size() == row_size) return grid;
   if (grid.replicas->size() == 1 && row_size == 1) {

@@ -11,17 +11,22 @@
 // All ranks call these together, and either all succeed or all throw.
 namespace riata {
 
-// Follows --device. A GPU is picked by local rank, and becomes this thread's current device.
-at::Device choose_device(const Options& options, const World& world);
+struct CommOptions : Options {
+  std::string device = text("device");
+  std::string collectives = text("collectives");
+  std::string gradient_compression = text("gradient_compression");
+};
 
-// Follows --collectives and --gradient-compression.
-std::unique_ptr<Collectives> make_collectives(const Options& options, const World& world,
+// A GPU is picked by local rank, and becomes this thread's current device.
+at::Device choose_device(const CommOptions& options, const World& world);
+
+std::unique_ptr<Collectives> make_collectives(const CommOptions& options, const World& world,
                                               at::Device device);
 
 // Rows of `row_size` ranks, which stay within a node as far as they can.
-Grid make_grid(const Options& options, const World& world, at::Device device, int row_size);
+Grid make_grid(const CommOptions& options, const World& world, at::Device device, int row_size);
 // The same, from a grid that exists, whose communicators it keeps if it can.
-Grid reshape_grid(Grid grid, const Options& options, const World& world, at::Device device,
+Grid reshape_grid(Grid grid, const CommOptions& options, const World& world, at::Device device,
                   int row_size);
 
 }  // namespace riata

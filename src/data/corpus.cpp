@@ -85,20 +85,20 @@ Datum list_field(const Datum& record, std::string_view name) {
   return value.as_string().starts_with('[') ? from_json(value.as_string()) : value;
 }
 
-RecordLayout::RecordLayout(const Options& options)
-    : has_template_(options.given("source_template") || options.given("target_template")) {
-  if (options.given("text_field")) {
-    if (options.given("source_template")) {
+RecordLayout::RecordLayout(const DataOptions& options)
+    : has_template_(options.source_template || options.target_template) {
+  if (options.text_field) {
+    if (options.source_template) {
       throw InputError("--text-field and --source-template both say what to read; keep one");
     }
-    text_field_ = options.text("text_field");
+    text_field_ = *options.text_field;
     source_ = FieldTemplate::of_field(text_field_, "--text-field");
   }
-  if (options.given("source_template")) {
-    source_ = FieldTemplate(options.text("source_template"), "--source-template");
+  if (options.source_template) {
+    source_ = FieldTemplate(*options.source_template, "--source-template");
   }
-  if (options.given("target_template")) {
-    target_ = FieldTemplate(options.text("target_template"), "--target-template");
+  if (options.target_template) {
+    target_ = FieldTemplate(*options.target_template, "--target-template");
   }
 }
 
@@ -234,13 +234,13 @@ int64_t Corpus::read(const ReadOptions& options,
   return skipped;
 }
 
-void for_each_text(const Corpus& corpus, const Options& options,
+void for_each_text(const Corpus& corpus, const DataOptions& options,
                    const std::function<void(std::string_view)>& use) {
   using Form = RecordLayout::Form;
   const RecordLayout layout(options);
   const ReadOptions reading{.columns = layout.columns(),
                             .passages = !layout.has_template(),
-                            .skip_bad_records = options.flag("skip_bad_records")};
+                            .skip_bad_records = options.skip_bad_records};
   corpus.read(reading, [&](const Record& record) {
     const Form form = layout.form_of(record);
     if (form == Form::kChat) {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "cluster/world.h"
+#include "data/options.h"
 #include "data/records.h"
-#include "options/options.h"
 #include "text/templates/field_template.h"
 
 namespace riata {
@@ -24,7 +24,7 @@ class RecordLayout {
     kTokens,  // input_ids, and perhaps labels
   };
 
-  explicit RecordLayout(const Options& options);
+  explicit RecordLayout(const DataOptions& options);
 
   [[nodiscard]] Form form_of(const Record& record) const;
   // The fields that may be read.
@@ -76,7 +76,7 @@ class Corpus {
 };
 
 // Calls `use` with this rank's share of the texts. Collective.
-void for_each_text(const Corpus& corpus, const Options& options,
+void for_each_text(const Corpus& corpus, const DataOptions& options,
                    const std::function<void(std::string_view)>& use);
 
 }  // namespace riata

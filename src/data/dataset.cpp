@@ -184,8 +184,4 @@ bool Dataset::is_whole(Portion part) const {
   }
 }
 
-fs::path dataset_path(const Options& options) {
-  return options.given("dataset") ? options.path("dataset") : options.run_dir() / "data.h5";
-}
-
 }  // namespace riata

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "data/input_files.h"
-#include "options/options.h"
+#include "data/options.h"
 
 namespace riata {
 
@@ -106,8 +106,5 @@ class Dataset {
   DatasetInfo info_;
   std::array<Arrays, 2> splits_;
 };
-
-// --dataset, or data.h5 in the run folder.
-fs::path dataset_path(const Options& options);
 
 }  // namespace riata

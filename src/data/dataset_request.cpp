@@ -47,7 +47,7 @@ std::optional<Settings> needed_by(const fs::path& run_dir, const fs::path& path,
   }
   if (!existing || !holds_run(run_dir)) return std::nullopt;
   const std::optional<Options> run = options_of_run(run_dir);
-  if (run && run->given("dataset") && !is_this(run->path("dataset"))) return std::nullopt;
+  if (run && !is_this(DataOptions{*run}.dataset.value_or(path))) return std::nullopt;
   return existing->info().settings;
 }
 
@@ -58,7 +58,7 @@ std::string describe_files(const std::vector<InputFile>& files, const std::strin
   return fmt::format("{} bytes with the hash {}", total_bytes(files), fingerprint);
 }
 
-DatasetRequest::DatasetRequest(const Options& options)
+DatasetRequest::DatasetRequest(const DataOptions& options)
     : options_(&options), inputs_(find_inputs(options)) {
   if (describe()) return;
   const auto contents = [](const std::vector<InputFile>& files) {
@@ -68,7 +68,7 @@ DatasetRequest::DatasetRequest(const Options& options)
   info_.settings["eval_file"] = contents(inputs_.eval);
 }
 
-DatasetRequest::DatasetRequest(const Options& options, Inputs inputs, const World& world)
+DatasetRequest::DatasetRequest(const DataOptions& options, Inputs inputs, const World& world)
     : options_(&options), inputs_(std::move(inputs)) {
   bool is_known = false;
   world.together([&] { is_known = describe(); });
@@ -81,7 +81,7 @@ DatasetRequest::DatasetRequest(const Options& options, Inputs inputs, const Worl
 }
 
 bool DatasetRequest::describe() {
-  const Options& options = *options_;
+  const DataOptions& options = *options_;
   info_.tokenizer_fingerprint = tokenizer_fingerprint(options.tokenizer_folder());
   rules_ = choose_rules(options, RecordLayout(options),
                         inputs_.train.empty() ? inputs_.eval : inputs_.train);
@@ -89,7 +89,7 @@ bool DatasetRequest::describe() {
   info_.inputs_stamp = to_hex(random_key(stamp_of(inputs_.train), stamp_of(inputs_.eval)));
   Settings& settings = info_.settings = options.result_settings(kPreprocess);
   settings.erase("vocab_size");
-  if (options.real("eval_fraction") == 0) settings.erase("seed");
+  if (options.eval_fraction == 0) settings.erase("seed");
   settings["tokenizer"] = info_.tokenizer_fingerprint;
   settings["task"] = task_name(rules_.task);
   settings["max_length"] = std::to_string(rules_.max_length);
@@ -98,7 +98,7 @@ bool DatasetRequest::describe() {
   }
   shorten(settings);
 
-  const fs::path path = dataset_path(options);
+  const fs::path path = options.dataset_path();
   if (fs::is_directory(path)) throw InputError("{} is a folder; name a file", path.string());
   try {
     existing_.emplace(path);
@@ -106,7 +106,7 @@ bool DatasetRequest::describe() {
     unreadable_ = error.what();
   } catch (const InputError&) {
     // A mistyped --dataset must not cost the user another file.
-    if (fs::exists(path) && options.given("dataset")) {
+    if (fs::exists(path) && options.dataset) {
       unreadable_ = path.string() + " is not a complete dataset";
     }
   }
@@ -123,10 +123,10 @@ bool DatasetRequest::is_met(Portion part) const {
 }
 
 std::string DatasetRequest::require_replaceable() const {
-  const fs::path path = dataset_path(*options_);
+  const fs::path path = options_->dataset_path();
   const fs::path own = options_->run_dir();
   const auto require = [&](const Output& output) {
-    return judge(output, info_.settings, options_->flag("overwrite")).changes;
+    return judge(output, info_.settings, options_->overwrite).changes;
   };
   for (const fs::path& other : possible_users(path)) {
     if (resolved(other) == resolved(own) || !(holds_run(other) || is_locked(other))) continue;
@@ -150,7 +150,7 @@ std::string DatasetRequest::require_replaceable() const {
   return require({.claim = unreadable_, .way_out = "Give another --dataset"});
 }
 
-std::string options_unlike(const Options& options, const DatasetInfo& dataset) {
+std::string options_unlike(const DataOptions& options, const DatasetInfo& dataset) {
   Settings asked = options.result_settings(kPreprocess);
   // Another seed for training may well go with the same held-out examples.
   std::erase_if(asked, [&](const auto& setting) {
@@ -161,13 +161,13 @@ std::string options_unlike(const Options& options, const DatasetInfo& dataset) {
   return compare(Output{.made_from = dataset.settings}, asked).changes;
 }
 
-void require_as_asked(const Options& options, const DatasetInfo& dataset, const World& world) {
+void require_as_asked(const DataOptions& options, const DatasetInfo& dataset, const World& world) {
   std::string changes = options_unlike(options, dataset);
   std::optional<Inputs> inputs;
   try {
-    if (changes.empty() && options.given("train_file")) inputs = find_inputs(options, world);
+    if (changes.empty() && !options.train_file.empty()) inputs = find_inputs(options, world);
   } catch (const InputError& error) {
-    log::info("using {} as it is: {}", dataset_path(options).string(), error.what());
+    log::info("using {} as it is: {}", options.dataset_path().string(), error.what());
   }
   if (inputs) {
     Settings asked = DatasetRequest(options, std::move(*inputs), world).info().settings;
@@ -178,7 +178,7 @@ void require_as_asked(const Options& options, const DatasetInfo& dataset, const 
   throw InputError(
       "{} was made with other options ({}); leave them out, or give them to riata-preprocess with "
       "--train-file to make it again",
-      dataset_path(options).string(), changes);
+      options.dataset_path().string(), changes);
 }
 
 void register_user(const fs::path& dataset, const fs::path& run_dir) {

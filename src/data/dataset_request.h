@@ -14,8 +14,8 @@ class DatasetRequest {
  public:
   // Each reads the input files unless they are untouched since the dataset was made. The first
   // needs no MPI, and the second is collective.
-  explicit DatasetRequest(const Options& options);
-  DatasetRequest(const Options& options, Inputs inputs, const World& world);
+  explicit DatasetRequest(const DataOptions& options);
+  DatasetRequest(const DataOptions& options, Inputs inputs, const World& world);
 
   [[nodiscard]] const Inputs& inputs() const { return inputs_; }
   [[nodiscard]] const ExampleRules& rules() const { return rules_; }
@@ -33,7 +33,7 @@ class DatasetRequest {
   // Returns whether the inputs' contents are known already.
   bool describe();
 
-  const Options* options_;
+  const DataOptions* options_;
   Inputs inputs_;
   ExampleRules rules_;
   DatasetInfo info_;
@@ -45,11 +45,11 @@ class DatasetRequest {
 std::string describe_files(const std::vector<InputFile>& files, const std::string& fingerprint);
 
 // The data options that were given and aren't those that made the dataset; nothing if all are.
-std::string options_unlike(const Options& options, const DatasetInfo& dataset);
+std::string options_unlike(const DataOptions& options, const DatasetInfo& dataset);
 
 // Collective. Throws an InputError unless the command's data options, and its --train-file if it
 // has one, are those that made the dataset.
-void require_as_asked(const Options& options, const DatasetInfo& dataset, const World& world);
+void require_as_asked(const DataOptions& options, const DatasetInfo& dataset, const World& world);
 
 // Leaves a note beside a dataset that isn't the run's own, so that no other job rewrites it.
 void register_user(const fs::path& dataset, const fs::path& run_dir);

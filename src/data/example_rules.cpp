@@ -11,9 +11,8 @@ namespace {
 constexpr int64_t kLongestDefault = 2048;
 
 // The config of --model, or else the one beside the tokenizer; undefined if there is none.
-Datum read_config(const Options& options) {
-  const fs::path folder =
-      options.given("model") ? options.model_folder() : options.tokenizer_folder();
+Datum read_config(const DataOptions& options) {
+  const fs::path folder = options.model ? options.model_folder() : options.tokenizer_folder();
   const fs::path path = folder / "config.json";
   try {
     return fs::exists(path) ? from_json(read_file(path)) : Datum();
@@ -51,34 +50,31 @@ bool first_record_has_answer(const RecordLayout& layout, const std::vector<Input
   return has_answer;
 }
 
-Task choose_task(const Options& options, const Datum& config, const RecordLayout& layout,
+Task choose_task(const DataOptions& options, const Datum& config, const RecordLayout& layout,
                  const std::vector<InputFile>& files) {
-  if (options.given("task")) return find_task(options.text("task")).value();
+  if (options.task) return find_task(*options.task).value();
   if (config["is_encoder_decoder"].as_integer() != 0 || is_one_of(config, {"t5", "mt5"})) {
     return Task::kSeq2Seq;
   }
   if (is_roberta(config) || is_one_of(config, {"bert", "distilbert", "flaubert"}))
     return Task::kMlm;
-  const bool has_answer =
-      options.given("target_template") || first_record_has_answer(layout, files);
+  const bool has_answer = options.target_template || first_record_has_answer(layout, files);
   return has_answer ? Task::kSft : Task::kCausal;
 }
 
 }  // namespace
 
-ExampleRules choose_rules(const Options& options, const RecordLayout& layout,
+ExampleRules choose_rules(const DataOptions& options, const RecordLayout& layout,
                           const std::vector<InputFile>& files) {
   const Datum config = read_config(options);
   for (const Datum& name : config["architectures"].items()) require_language_head(name.as_string());
   ExampleRules rules{.task = choose_task(options, config, layout, files),
-                     .concatenate = options.flag("concatenate"),
-                     .is_guessed = !options.given("task")};
+                     .concatenate = options.concatenate,
+                     .is_guessed = !options.task};
   const std::optional<int64_t> limit = position_limit(config);
-  rules.max_length = options.given("max_length")
-                         ? options.integer("max_length")
-                         : std::clamp<int64_t>(limit.value_or(kLongestDefault), 2, kLongestDefault);
-  rules.max_target_length =
-      options.given("max_target_length") ? options.integer("max_target_length") : rules.max_length;
+  rules.max_length = options.max_length.value_or(
+      std::clamp<int64_t>(limit.value_or(kLongestDefault), 2, kLongestDefault));
+  rules.max_target_length = options.max_target_length.value_or(rules.max_length);
   // T5's positions are relative, so its figure is only the length that it was trained on.
   if (limit && std::cmp_greater(rules.max_length, *limit) && !is_one_of(config, {"t5", "mt5"})) {
     throw InputError("--max-length is {}, but the model has {} positions; give at most that",
@@ -90,7 +86,7 @@ ExampleRules choose_rules(const Options& options, const RecordLayout& layout,
         "out, or choose --task causal to learn every token",
         task_name(rules.task));
   }
-  if (options.given("max_target_length") && !has_targets(rules.task)) {
+  if (options.max_target_length && !has_targets(rules.task)) {
     throw InputError(
         "--max-target-length suits the tasks sft and seq2seq, and this one is {}; "
         "leave it out, or give a --target-template",

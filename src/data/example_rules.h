@@ -15,7 +15,7 @@ struct ExampleRules {
 };
 
 // Throws InputError for options that don't go together, or don't suit the model.
-ExampleRules choose_rules(const Options& options, const RecordLayout& layout,
+ExampleRules choose_rules(const DataOptions& options, const RecordLayout& layout,
                           const std::vector<InputFile>& files);
 
 }  // namespace riata

@@ -16,19 +16,18 @@ namespace {
 
 class Preprocessor {
  public:
-  Preprocessor(const Options& options, const DatasetRequest& request, const World& world)
+  Preprocessor(const DataOptions& options, const DatasetRequest& request, const World& world)
       : options_(options),
         world_(world),
         inputs_(request.inputs()),
         rules_(request.rules()),
         layout_(options),
-        spec_{.info = request.info(),
-              .eval_fraction = options.real("eval_fraction"),
-              .seed = static_cast<uint64_t>(options.integer("seed"))} {}
+        spec_{
+            .info = request.info(), .eval_fraction = options.eval_fraction, .seed = options.seed} {}
 
   void run() {
     const auto start = Clock::now();
-    const fs::path path = dataset_path(options_);
+    const fs::path path = options_.dataset_path();
     const fs::path folder = fs::absolute(path).parent_path();
     for (const std::string& note : inputs_.notes) log::write_info(note);
     for (const std::string& loss : inputs_.losses) log::write_loss(loss);
@@ -84,7 +83,7 @@ class Preprocessor {
     ExampleMaker maker(tokenizer_.value(), options_.tokenizer_folder(), layout_, rules_, spool);
     const ReadOptions reading{.columns = layout_.columns(),
                               .passages = rules_.concatenate && !layout_.has_template(),
-                              .skip_bad_records = options_.flag("skip_bad_records")};
+                              .skip_bad_records = options_.skip_bad_records};
     const int64_t skipped =
         Corpus(files, world_).read(reading, [&](const Record& record) { maker.add(record); });
     const Tally& own = maker.tally();
@@ -102,7 +101,7 @@ class Preprocessor {
     warn_of_losses(all, option, rules_);
   }
 
-  const Options& options_;
+  const DataOptions& options_;
   const World& world_;
   const Inputs& inputs_;
   ExampleRules rules_;
@@ -112,11 +111,11 @@ class Preprocessor {
 };
 
 // A job may train on a dataset that an earlier one made.
-void use_as_it_is(const Options& options, const World& world) {
-  const fs::path path = dataset_path(options);
+void use_as_it_is(const DataOptions& options, const World& world) {
+  const fs::path path = options.dataset_path();
   DatasetInfo info;
   world.together([&] {
-    if (!fs::exists(path) || options.given("eval_file")) {
+    if (!fs::exists(path) || !options.eval_file.empty()) {
       throw InputError("--train-file is needed: the text to make {} from", path.string());
     }
     info = Dataset(path).info();
@@ -133,9 +132,9 @@ bool belongs_to_run(const fs::path& dataset, const fs::path& run_dir) {
 
 }  // namespace
 
-void preprocess(const Options& options, const World& world) {
-  if (!options.given("train_file")) return use_as_it_is(options, world);
-  const fs::path path = dataset_path(options);
+void preprocess(const DataOptions& options, const World& world) {
+  if (options.train_file.empty()) return use_as_it_is(options, world);
+  const fs::path path = options.dataset_path();
   Inputs inputs = find_inputs(options, world);
   bool is_the_runs = false;
   world.on_root([&] { is_the_runs = belongs_to_run(path, options.run_dir()); });
@@ -160,7 +159,7 @@ void preprocess(const Options& options, const World& world) {
   Preprocessor(options, request, world).run();
 }
 
-void make_test_set(const Options& options, const World& world) {
+void make_test_set(const DataOptions& options, const World& world) {
   const DatasetRequest request(options, find_inputs(options, world), world);
   Preprocessor(options, request, world).run();
 }

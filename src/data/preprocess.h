@@ -1,14 +1,14 @@
 #pragma once
 
 #include "cluster/world.h"
-#include "options/options.h"
+#include "data/options.h"
 
 namespace riata {
 
 // The work of riata-preprocess: makes the dataset, unless it is already what the options describe.
-void preprocess(const Options& options, const World& world);
+void preprocess(const DataOptions& options, const World& world);
 
 // Collective. Makes --dataset of --eval-file alone, whatever is there.
-void make_test_set(const Options& options, const World& world);
+void make_test_set(const DataOptions& options, const World& world);
 
 }  // namespace riata

@@ -75,10 +75,6 @@ std::vector<int64_t> Sampler::examples_of(int64_t step) const {
   return chosen;
 }
 
-int64_t held_out_count(const Options& options, int64_t examples) {
-  return std::min(examples, options.if_given<int64_t>("max_eval_samples").value_or(examples));
-}
-
 std::vector<std::vector<MicroBatch>> split_batch(std::span<const int64_t> lengths, int ranks,
                                                  int64_t max_tokens,
                                                  std::optional<int64_t> attention_length) {

@@ -6,8 +6,6 @@
 #include <span>
 #include <vector>
 
-#include "options/options.h"
-
 namespace riata {
 
 // Each epoch is a new shuffle, cut into batches; its last batch may be short.
@@ -27,9 +25,6 @@ class Sampler {
   int64_t batch_size_;
   uint64_t seed_;
 };
-
-// How many of the held-out examples are evaluated, from the first.
-int64_t held_out_count(const Options& options, int64_t examples);
 
 // Indices into `lengths`, by rank and then by micro-batch. Ranks get near-equal work, and equal
 // numbers of micro-batches, of which some may be empty. None holds over `max_tokens`, unless it is

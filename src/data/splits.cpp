@@ -72,10 +72,10 @@ std::string some_of(const Paths& paths) {
 }
 
 // Such a run keeps the files that it began with.
-bool resumes_first_release(const Options& options) {
-  if (options.flag("overwrite") || !holds_run(options.run_dir())) return false;
+bool resumes_first_release(const DataOptions& options) {
+  if (options.overwrite || !holds_run(options.run_dir())) return false;
   try {
-    return Dataset(dataset_path(options)).version() == 1;
+    return Dataset(options.dataset_path()).version() == 1;
   } catch (const InputError&) {
     return false;
   }
@@ -83,12 +83,12 @@ bool resumes_first_release(const Options& options) {
 
 class Finder {
  public:
-  explicit Finder(const Options& options)
-      : options_(options), is_old_(options.given("train_file") && resumes_first_release(options)) {}
+  explicit Finder(const DataOptions& options)
+      : options_(options), is_old_(!options.train_file.empty() && resumes_first_release(options)) {}
 
   Inputs find() {
-    inputs_.eval = list("eval_file", &Finder::choose_held_out);
-    inputs_.train = list("train_file", &Finder::choose_training);
+    inputs_.eval = list(options_.eval_file, &Finder::choose_held_out);
+    inputs_.train = list(options_.train_file, &Finder::choose_training);
     if (!validation_.empty()) inputs_.eval = find_input_files(validation_);
     if (!is_old_) drop_held_out_files();
     warn_of_test_files();
@@ -96,8 +96,9 @@ class Finder {
   }
 
  private:
-  std::vector<InputFile> list(std::string_view option, Paths (Finder::*choose)(Parts&)) {
-    if (!options_.given(option)) return {};
+  std::vector<InputFile> list(const std::vector<std::string>& names,
+                              Paths (Finder::*choose)(Parts&)) {
+    if (names.empty()) return {};
     const auto in_folder = [&](const fs::path& folder, Paths& paths, int64_t passed_over) {
       if (passed_over > 0) {
         inputs_.notes.push_back(
@@ -108,7 +109,7 @@ class Finder {
         paths = (this->*choose)(*parts);
       }
     };
-    return find_input_files(options_.list(option), {is_old_, in_folder});
+    return find_input_files(names, {is_old_, in_folder});
   }
 
   Paths choose_held_out(Parts& parts) {
@@ -121,7 +122,7 @@ class Finder {
   Paths choose_training(Parts& parts) {
     Paths unused = parts[Part::kTest];
     Paths& validation = parts[Part::kValidation];
-    if (options_.given("eval_file") || options_.given("eval_fraction")) {
+    if (options_.says_what_to_hold_out) {
       unused.insert(unused.end(), validation.begin(), validation.end());
     } else if (!validation.empty()) {
       validation_.insert(validation_.end(), validation.begin(), validation.end());
@@ -167,7 +168,7 @@ class Finder {
                              " is named like a held-out split, and is trained on");
   }
 
-  const Options& options_;
+  const DataOptions& options_;
   bool is_old_;
   std::vector<std::string> validation_;
   Inputs inputs_;
@@ -195,14 +196,14 @@ void broadcast(std::vector<InputFile>& files, const World& world) {
 
 }  // namespace
 
-Inputs find_inputs(const Options& options) {
-  if (options.given("eval_file") && options.real("eval_fraction") > 0) {
+Inputs find_inputs(const DataOptions& options) {
+  if (!options.eval_file.empty() && options.eval_fraction > 0) {
     throw InputError("--eval-file and --eval-fraction both say what to hold out; keep one");
   }
   return Finder(options).find();
 }
 
-Inputs find_inputs(const Options& options, const World& world) {
+Inputs find_inputs(const DataOptions& options, const World& world) {
   Inputs inputs;
   world.on_root([&] { inputs = find_inputs(options); });
   broadcast(inputs.train, world);

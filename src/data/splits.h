@@ -6,7 +6,7 @@
 
 #include "cluster/world.h"
 #include "data/input_files.h"
-#include "options/options.h"
+#include "data/options.h"
 
 namespace riata {
 
@@ -20,9 +20,9 @@ struct Inputs {
 
 // Applies --train-file and --eval-file. A folder's files are split by their names, and a held-out
 // file is taken out of those trained on.
-Inputs find_inputs(const Options& options);
+Inputs find_inputs(const DataOptions& options);
 
 // Collective. Rank 0 alone searches the folders, and only it has the notes and losses.
-Inputs find_inputs(const Options& options, const World& world);
+Inputs find_inputs(const DataOptions& options, const World& world);
 
 }  // namespace riata

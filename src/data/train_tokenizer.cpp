@@ -33,7 +33,7 @@ std::optional<Settings> recorded_settings(const fs::path& folder) {
   }
 }
 
-Settings settings_for(const Options& options, const std::string& fingerprint) {
+Settings settings_for(const DataOptions& options, const std::string& fingerprint) {
   Settings settings = options.result_settings(kTokenizer);
   settings["the content of train_file"] = fingerprint;
   return settings;
@@ -48,7 +48,7 @@ bool can_be_loaded(const fs::path& folder) {
   }
 }
 
-Comparison judge_tokenizer(const Options& options, const Settings& settings) {
+Comparison judge_tokenizer(const DataOptions& options, const Settings& settings) {
   const fs::path folder = options.tokenizer_folder();
   if (!fs::exists(folder) || fs::is_empty(folder)) return {};
   Output output{.made_from = recorded_settings(folder), .is_whole = can_be_loaded(folder)};
@@ -61,11 +61,11 @@ Comparison judge_tokenizer(const Options& options, const Settings& settings) {
                    " holds checkpoints or a model trained with its tokenizer, which would change";
     output.way_out = "Give another --run-dir";
   }
-  return judge(output, settings, options.flag("overwrite"));
+  return judge(output, settings, options.overwrite);
 }
 
 // The sum is on rank 0. It takes one rank's words at a time, so memory doesn't grow with the ranks.
-WordCounts count_words(const Corpus& corpus, const Options& options, const World& world) {
+WordCounts count_words(const Corpus& corpus, const DataOptions& options, const World& world) {
   WordCounts words;
   for_each_text(corpus, options, [&](std::string_view text) { words.add_text(text); });
   for (int from = 1; from < world.size(); ++from) {
@@ -75,9 +75,9 @@ WordCounts count_words(const Corpus& corpus, const Options& options, const World
   return words;
 }
 
-void train_and_save(const Options& options, const WordCounts& words, const Settings& settings) {
+void train_and_save(const DataOptions& options, const WordCounts& words, const Settings& settings) {
   if (words.size() == 0) throw InputError("--train-file holds no text to train a tokenizer on");
-  const int64_t wanted = options.integer("vocab_size");
+  const int64_t wanted = options.vocab_size.value();
   log::info("learning {} tokens from {} different words", log::count(wanted),
             log::count(words.size()));
   const TrainedBpe bpe = train_bpe(words, static_cast<int32_t>(wanted));
@@ -101,17 +101,17 @@ void train_and_save(const Options& options, const WordCounts& words, const Setti
 
 }  // namespace
 
-bool tokenizer_is_up_to_date(const Options& options) {
+bool tokenizer_is_up_to_date(const DataOptions& options) {
   if (!fs::exists(options.tokenizer_folder())) return false;
   const std::string fingerprint = to_hex(hash_contents(find_inputs(options).train, {}));
   return judge_tokenizer(options, settings_for(options, fingerprint)).verdict == Verdict::kUpToDate;
 }
 
-void train_tokenizer(const Options& options, const World& world) {
-  if (!options.given("vocab_size")) {
+void train_tokenizer(const DataOptions& options, const World& world) {
+  if (!options.vocab_size) {
     throw InputError("--vocab-size is needed: the number of tokens to learn, such as 32000");
   }
-  if (!options.given("train_file")) throw InputError("--train-file is needed: the text to read");
+  if (options.train_file.empty()) throw InputError("--train-file is needed: the text to read");
   const Corpus corpus(find_inputs(options, world).train, world);
   const auto lock = lock_folder(options.run_dir(), world);
   const Settings settings = settings_for(options, corpus.fingerprint());

@@ -60,15 +60,15 @@ std::string pack(const std::vector<ScoredBatch>& batches) { return Json(batches)
 
 std::vector<ScoredBatch> unpack(const std::string& text) { return Json::parse(text); }
 
-Settings score_settings(const Options& options, Task task, const std::string& dataset,
+Settings score_settings(const InferOptions& options, Task task, const std::string& dataset,
                         int64_t held_out, const std::string& model) {
   Settings settings = options.result_settings(kEvaluate);
   // The seed draws masks and nothing else.
   if (task != Task::kMlm) settings.erase("seed");
   settings[kModelSetting] = model;
   settings[kDatasetSetting] = dataset;
-  settings["the number of examples"] = std::to_string(held_out_count(options, held_out));
-  settings["precision"] = options.text("precision");
+  settings["the number of examples"] = std::to_string(options.data.held_out_count(held_out));
+  settings["precision"] = options.layout.precision;
   return settings;
 }
 

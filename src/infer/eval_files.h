@@ -28,7 +28,7 @@ std::string pack(const std::vector<ScoredBatch>& batches);
 std::vector<ScoredBatch> unpack(const std::string& text);
 
 // All that scores depend on. `dataset` and `model` are fingerprints.
-Settings score_settings(const Options& options, Task task, const std::string& dataset,
+Settings score_settings(const InferOptions& options, Task task, const std::string& dataset,
                         int64_t held_out, const std::string& model);
 
 struct ScoreVerdict {

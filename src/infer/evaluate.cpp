@@ -36,7 +36,7 @@ std::span<const int32_t> last_target(const Example& example) {
 
 class Evaluation {
  public:
-  Evaluation(const Options& options, const FoundModel& model, const TestSet& test_set,
+  Evaluation(const InferOptions& options, const FoundModel& model, const TestSet& test_set,
              const World& world)
       : options_(options),
         world_(world),
@@ -44,14 +44,14 @@ class Evaluation {
         test_set_(test_set),
         dataset_(test_set.dataset()),
         tokenizer_(model_.choice.tokenizer_folder),
-        count_(held_out_count(options, dataset_.size(Split::kEval))) {}
+        count_(options.data.held_out_count(dataset_.size(Split::kEval))) {}
 
   void run() {
     const EvalFiles files(options_.run_dir(), describe_scores());
     bool is_done = false;
-    world_.on_root([&] { is_done = files.is_done(options_.flag("overwrite")); });
+    world_.on_root([&] { is_done = files.is_done(options_.overwrite); });
     if (world_.any(is_done)) return;
-    if (has_targets(dataset_.info().task) && !options_.flag("loss_only")) choose_search();
+    if (has_targets(dataset_.info().task) && !options_.loss_only) choose_search();
 
     Predictor predictor(model_.choice, options_, world_);
     std::vector<ScoredBatch> batches;
@@ -133,7 +133,7 @@ class Evaluation {
   std::vector<ScoredBatch> score_share(Predictor& predictor, const Indices& share,
                                        const EvalFiles& files) const {
     std::vector<ScoredBatch> batches;
-    const int64_t room = generation_ ? options_.integer("eval_batch_size") : kTokensBetweenSaves;
+    const int64_t room = generation_ ? options_.eval_batch_size : kTokensBetweenSaves;
     for (size_t next = 0;;) {
       world_.together([&] {
         const auto end = Clock::now() + kTimeBetweenReports;
@@ -172,7 +172,7 @@ class Evaluation {
     return batch;
   }
 
-  const Options& options_;
+  const InferOptions& options_;
   const World& world_;
   const FoundModel& model_;
   const TestSet& test_set_;
@@ -184,12 +184,12 @@ class Evaluation {
 
 }  // namespace
 
-void evaluate(const Options& options, const World& world) {
+void evaluate(const InferOptions& options, const World& world) {
   catch_stop_signals();
   const auto lock = lock_folder(options.run_dir(), world);
   FoundModel model;
   world.together([&] { model = find_model_to_run(options, kEvaluate); });
-  if (!model.is_result_of_run && options.given("train_file")) {
+  if (!model.is_result_of_run && !options.data.train_file.empty()) {
     log::warning("{} holds no run of this model, so --model {} itself is scored, untuned",
                  options.run_dir().string(), describe(model.choice));
   }

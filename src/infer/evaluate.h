@@ -1,11 +1,11 @@
 #pragma once
 
 #include "cluster/world.h"
-#include "options/options.h"
+#include "infer/options.h"
 
 namespace riata {
 
 // riata-eval: scores a model on the held-out examples, or resumes doing so.
-void evaluate(const Options& options, const World& world);
+void evaluate(const InferOptions& options, const World& world);
 
 }  // namespace riata

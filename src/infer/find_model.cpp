@@ -25,41 +25,34 @@ ModelChoice combine(const std::optional<std::string>& base,
   return choice;
 }
 
-ModelChoice named_model(const Options& options) {
+ModelChoice named_model(const ModelOptions& options) {
   std::optional<fs::path> adapter;
-  if (options.given("adapter")) adapter = find_model(options.text("adapter"));
-  ModelChoice choice =
-      combine(adapter ? options.if_given<std::string>("model") : options.text("model"), adapter);
-  if (options.given("tokenizer")) choice.tokenizer_folder = options.tokenizer_folder();
+  if (options.adapter) adapter = find_model(*options.adapter);
+  if (!adapter) options.require("model");
+  ModelChoice choice = combine(options.model, adapter);
+  if (options.tokenizer) choice.tokenizer_folder = options.tokenizer_folder();
   return choice;
 }
 
-// Whether the option names a folder other than the one that the run started from.
-bool departs_from(const Options& run, const Options& options, std::string_view name) {
-  if (!options.given(name)) return false;
-  if (!run.given(name)) return true;
+// Whether the command names a folder other than the one that the run started from.
+bool departs(const std::optional<std::string>& started, const std::optional<std::string>& named) {
+  if (!named || !started) return named.has_value();
   // A start that is no longer in its place has presumably moved to the one that is given.
-  const std::optional<fs::path> start = try_find_model(run.text(name));
-  return start && !fs::equivalent(*start, find_model(options.text(name)));
+  const std::optional<fs::path> start = try_find_model(*started);
+  return start && !fs::equivalent(*start, find_model(*named));
 }
 
-std::optional<ModelChoice> result_of_run(const Options& options) {
+std::optional<ModelChoice> result_of_run(const ModelOptions& options) {
   const fs::path result = options.output_folder();
   const std::optional<Options> started = options_of_run(options.run_dir());
   // riata-gather also makes a model of other trainers' checkpoints.
   if (!started && !ExportRecord::read(result)) return std::nullopt;
-  const Options& run = started ? *started : options;
-  const auto is_result = [&](std::string_view name) {
-    return options.given(name) && resolved(options.path(name)) == resolved(result);
-  };
-  const bool names_result = is_result("model") || is_result("adapter");
-  if (!names_result &&
-      (departs_from(run, options, "adapter") || departs_from(run, options, "model"))) {
-    return std::nullopt;
-  }
-  if (is_result("model") && departs_from(run, options, "adapter")) return std::nullopt;
-  if (is_result("adapter") && try_find_model(options.if_given<std::string>("model").value_or("")) &&
-      departs_from(run, options, "model")) {
+  const ModelOptions run = started ? ModelOptions{*started} : options;
+  const bool is_model = options.model && resolved(*options.model) == resolved(result);
+  const bool is_adapter = options.adapter && resolved(*options.adapter) == resolved(result);
+  if ((is_model || !is_adapter) && departs(run.adapter, options.adapter)) return std::nullopt;
+  if ((is_adapter ? try_find_model(options.model.value_or("")).has_value() : !is_model) &&
+      departs(run.model, options.model)) {
     return std::nullopt;
   }
   if (!fs::exists(result)) {
@@ -69,8 +62,7 @@ std::optional<ModelChoice> result_of_run(const Options& options) {
         options.run_dir().string());
   }
   if (!is_adapter_folder(result)) return combine(result.string(), std::nullopt);
-  for (const Options* namer : {&options, &run}) {
-    const auto base = namer->if_given<std::string>("model");
+  for (const auto& base : {options.model, run.model}) {
     if (base && try_find_model(*base)) return combine(base, result);
   }
   return combine(std::nullopt, result);
@@ -82,13 +74,14 @@ void add_file(Hasher& hasher, const fs::path& path) {
 
 }  // namespace
 
-FoundModel find_model_to_run(const Options& options, Steps step) {
+FoundModel find_model_to_run(const InferOptions& options, Steps step) {
   // riata-generate needs no run, so it doesn't look into the default run folder unasked.
-  const bool is_named = options.given("model") || options.given("adapter");
-  if (step == kEvaluate || !is_named || options.given("run_dir") || options.given("train_file")) {
-    if (auto result = result_of_run(options)) return {std::move(*result), true};
+  const bool is_named = options.source.model || options.source.adapter;
+  if (step == kEvaluate || !is_named || options.given("run_dir") ||
+      !options.data.train_file.empty()) {
+    if (auto result = result_of_run(options.source)) return {std::move(*result), true};
   }
-  return {named_model(options)};
+  return {named_model(options.source)};
 }
 
 std::string describe(const ModelChoice& model) {

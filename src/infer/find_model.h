@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "options/options.h"
+#include "infer/options.h"
 #include "pretrained/model_choice.h"
 
 namespace riata {
@@ -14,7 +14,7 @@ struct FoundModel {
 
 // What the run has gathered, so that one list of options serves a whole job. If the folder holds no
 // run, or --model or --adapter isn't what the run started from, it is the model that they name.
-FoundModel find_model_to_run(const Options& options, Steps step);
+FoundModel find_model_to_run(const InferOptions& options, Steps step);
 
 // "base", or "base with the adapter folder".
 std::string describe(const ModelChoice& model);

@@ -49,39 +49,35 @@ void run_searches(Predictor& predictor, std::span<const std::vector<int32_t>> pr
   }
 }
 
-std::string valid_text(const Options& options, std::string_view name) {
-  std::string text = options.text(name);
+std::string valid_text(std::string text, std::string_view name) {
   if (const size_t at = find_invalid_utf8(text); at != std::string::npos) {
     throw InputError("{} isn't UTF-8 at byte {}; convert it with iconv", flag_name(name), at + 1);
   }
   return text;
 }
 
-std::string chat_prompt(const Options& options, const fs::path& folder,
+std::string chat_prompt(const InferOptions& options, const fs::path& folder,
                         const Tokenizer& tokenizer) {
   if (!has_chat_template(folder)) {
     throw InputError("{} has no chat template; leave out --chat and --system-prompt",
                      folder.string());
   }
   std::vector<Datum> messages;
-  for (const auto& [role, name] : {std::pair("system", "system_prompt"), {"user", "prompt"}}) {
-    if (!options.given(name)) continue;
-    messages.push_back(Datum::object(
-        {"role", "content"}, {Datum::string(role), Datum::string(valid_text(options, name))}));
-  }
+  const auto add = [&](const char* role, const std::string& content) {
+    messages.push_back(
+        Datum::object({"role", "content"}, {Datum::string(role), Datum::string(content)}));
+  };
+  if (options.system_prompt) add("system", valid_text(*options.system_prompt, "system_prompt"));
+  add("user", options.prompt.value());
   return ChatTemplate(folder, tokenizer).prompt(Datum::list(std::move(messages)));
 }
 
-bool is_chat(const Options& options) {
-  return options.flag("chat") || options.given("system_prompt");
-}
-
 // A chat's template writes its own special tokens, and a decoder's prompt has no closing ones.
-std::vector<int32_t> encode_prompt(const std::string& text, const Options& options,
+std::vector<int32_t> encode_prompt(const std::string& text, const InferOptions& options,
                                    const Tokenizer& tokenizer, const Predictor& predictor) {
   std::vector<int32_t> ids;
-  tokenizer.encode(text, is_chat(options) ? SpecialTokens::kWithout : SpecialTokens::kWith, ids);
-  if (!is_chat(options) && !predictor.has_encoder()) {
+  tokenizer.encode(text, options.chat ? SpecialTokens::kWithout : SpecialTokens::kWith, ids);
+  if (!options.chat && !predictor.has_encoder()) {
     ids.resize(ids.size() - tokenizer.suffix().size());
   }
   if (!ids.empty()) return ids;
@@ -112,18 +108,19 @@ std::vector<std::vector<int32_t>> answer_prompts(Predictor& predictor,
   return answers;
 }
 
-void generate(const Options& options, const World& world) {
+void generate(const InferOptions& options, const World& world) {
   // All that can be checked without the weights is, since they may take minutes to load.
   ModelChoice model;
   std::optional<Tokenizer> tokenizer;
   GenerationSettings settings;
   std::string text;
   world.together([&] {
-    text = valid_text(options, "prompt");
+    options.require("prompt");
+    text = valid_text(options.prompt.value(), "prompt");
     model = find_model_to_run(options, kGenerate).choice;
     tokenizer.emplace(model.tokenizer_folder);
     settings = choose_generation(options, kGenerate, model, *tokenizer, kDefaultNewTokens);
-    if (is_chat(options)) text = chat_prompt(options, model.tokenizer_folder, *tokenizer);
+    if (options.chat) text = chat_prompt(options, model.tokenizer_folder, *tokenizer);
   });
   Predictor predictor(model, options, world);
   world.on_root([&] {
@@ -145,7 +142,7 @@ void generate(const Options& options, const World& world) {
         std::ranges::count(settings.stop_tokens, answer.back()) == 0) {
       if (room < settings.max_new_tokens) {
         log::warning("the answer was cut at the model's limit of {} tokens", context + room);
-      } else if (!options.given("max_new_tokens")) {
+      } else if (!options.max_new_tokens) {
         log::warning("the answer was cut at {} tokens; --max-new-tokens allows more", room);
       }
     }

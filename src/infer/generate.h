@@ -15,6 +15,6 @@ std::vector<std::vector<int32_t>> answer_prompts(Predictor& predictor,
                                                  std::span<const std::vector<int32_t>> prompts);
 
 // riata-generate: prints the answer to --prompt.
-void generate(const Options& options, const World& world);
+void generate(const InferOptions& options, const World& world);
 
 }  // namespace riata

@@ -47,7 +47,7 @@ constexpr std::pair<std::string_view, double> kUnsupported[] = {
 // A model's settings for generation, with the options over them.
 class Sources {
  public:
-  Sources(const Options& options, fs::path path) : options_(options), path_(std::move(path)) {
+  explicit Sources(fs::path path) : path_(std::move(path)) {
     try {
       file_ = from_json(read_file(path_));
     } catch (const BadRecord& fault) {
@@ -63,14 +63,12 @@ class Sources {
   }
 
   // A number in the file keeps to the range of the option of its name.
-  [[nodiscard]] double real(std::string_view key, double fallback) const {
-    if (options_.given(key)) return options_.real(key);
-    return file_has(key) ? checked(key, file_[key], /*whole=*/false) : fallback;
-  }
-
-  [[nodiscard]] int64_t integer(std::string_view key, int64_t fallback) const {
-    if (options_.given(key)) return options_.integer(key);
-    return file_has(key) ? std::llround(checked(key, file_[key], /*whole=*/true)) : fallback;
+  template <typename T>
+  [[nodiscard]] T number(std::string_view key, std::optional<T> given,
+                         std::type_identity_t<T> fallback) const {
+    if (given || !file_has(key)) return given.value_or(fallback);
+    const Option& option = *find_option(key).option;
+    return static_cast<T>(checked(key, file_[key], std::is_integral_v<T>, option.min, option.max));
   }
 
   // For keys with no option, or whose option means something else.
@@ -90,11 +88,6 @@ class Sources {
   }
 
  private:
-  [[nodiscard]] double checked(std::string_view key, const Datum& value, bool whole) const {
-    const Option& option = *find_option(key).option;
-    return checked(key, value, whole, option.min, option.max);
-  }
-
   [[nodiscard]] double checked(std::string_view key, const Datum& value, bool whole, double min,
                                double max) const {
     const double number = value.as_float();
@@ -104,7 +97,6 @@ class Sources {
                      to_json(value), whole ? "whole " : "", min, max);
   }
 
-  const Options& options_;
   fs::path path_;
   Datum file_;
 };
@@ -133,11 +125,11 @@ std::vector<int32_t> choose_stop_tokens(const Sources& sources, const Tokenizer&
   return stops;
 }
 
-void choose_lengths(GenerationSettings& settings, const Sources& sources,
-                    int64_t default_new_tokens) {
+void choose_lengths(GenerationSettings& settings, const InferOptions& options,
+                    const Sources& sources, int64_t default_new_tokens) {
   // As in transformers, a count of new tokens replaces the one that includes the prompt.
-  settings.max_new_tokens = sources.integer("max_new_tokens", 0);
-  settings.min_new_tokens = sources.integer("min_new_tokens", -1);
+  settings.max_new_tokens = sources.number("max_new_tokens", options.max_new_tokens, 0);
+  settings.min_new_tokens = sources.number("min_new_tokens", options.min_new_tokens, -1);
   if (settings.min_new_tokens < 0) {
     settings.min_new_tokens = 0;
     settings.min_length = std::llround(sources.file_number("min_length", kLargest, true));
@@ -149,13 +141,13 @@ void choose_lengths(GenerationSettings& settings, const Sources& sources,
   }
 }
 
-void choose_sampling(GenerationSettings& settings, const Options& options, const Sources& sources) {
-  const bool is_implied =
-      options.given("temperature") || options.given("top_k") || options.given("top_p");
-  const bool wants_beams = options.given("num_beams") && settings.num_beams > 1;
+void choose_sampling(GenerationSettings& settings, const InferOptions& options,
+                     const Sources& sources) {
+  const bool is_implied = options.temperature || options.top_k || options.top_p;
+  const bool wants_beams = options.num_beams && settings.num_beams > 1;
   const bool by_default = is_implied || (sources["do_sample"].as_integer() != 0 && !wants_beams);
-  if (!(options.given("do_sample") ? options.flag("do_sample") : by_default)) return;
-  settings.temperature = sources.real("temperature", settings.temperature);
+  if (!options.do_sample.value_or(by_default)) return;
+  settings.temperature = sources.number("temperature", options.temperature, settings.temperature);
   if (settings.temperature == 0) return;
   if (wants_beams) {
     throw InputError(
@@ -167,10 +159,10 @@ void choose_sampling(GenerationSettings& settings, const Options& options, const
   }
   settings.do_sample = true;
   settings.num_beams = 1;
-  settings.top_k = sources.integer("top_k", settings.top_k);
-  settings.top_p = sources.real("top_p", settings.top_p);
+  settings.top_k = sources.number("top_k", options.top_k, settings.top_k);
+  settings.top_p = sources.number("top_p", options.top_p, settings.top_p);
   settings.min_p = sources.file_number("min_p", 1, false);
-  settings.seed = options.integer("seed");
+  settings.seed = options.seed;
 }
 
 }  // namespace
@@ -182,17 +174,20 @@ fs::path generation_file(const ModelChoice& model) {
   return model.folder / "config.json";
 }
 
-GenerationSettings choose_generation(const Options& options, Steps step, const ModelChoice& model,
-                                     const Tokenizer& tokenizer, int64_t default_new_tokens) {
-  const Sources sources(options, generation_file(model));
+GenerationSettings choose_generation(const InferOptions& options, Steps step,
+                                     const ModelChoice& model, const Tokenizer& tokenizer,
+                                     int64_t default_new_tokens) {
+  const Sources sources(generation_file(model));
   warn_of_unsupported(sources);
-  GenerationSettings settings{.stop_tokens = choose_stop_tokens(sources, tokenizer),
-                              .suppress_tokens = sources.tokens("suppress_tokens"),
-                              .repetition_penalty = sources.real("repetition_penalty", 1),
-                              .no_repeat_ngram_size = sources.integer("no_repeat_ngram_size", 0),
-                              .num_beams = sources.integer("num_beams", 1),
-                              .length_penalty = sources.real("length_penalty", 1)};
-  choose_lengths(settings, sources, default_new_tokens);
+  GenerationSettings settings{
+      .stop_tokens = choose_stop_tokens(sources, tokenizer),
+      .suppress_tokens = sources.tokens("suppress_tokens"),
+      .repetition_penalty = sources.number("repetition_penalty", options.repetition_penalty, 1),
+      .no_repeat_ngram_size =
+          sources.number("no_repeat_ngram_size", options.no_repeat_ngram_size, 0),
+      .num_beams = sources.number("num_beams", options.num_beams, 1),
+      .length_penalty = sources.number("length_penalty", options.length_penalty, 1)};
+  choose_lengths(settings, options, sources, default_new_tokens);
   if (sources["early_stopping"].as_string() == "never") {
     settings.early_stopping = GenerationSettings::EarlyStopping::kNever;
   } else if (sources["early_stopping"].as_integer() != 0) {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "options/options.h"
+#include "infer/options.h"
 #include "pretrained/model_choice.h"
 #include "text/tokenizer.h"
 
@@ -38,8 +38,9 @@ struct GenerationSettings {
 
 // The options, over the model's generation_config.json, over transformers' defaults. `step` is
 // kGenerate or kEvaluate, which never samples. Warns of what the file asks for and isn't done.
-GenerationSettings choose_generation(const Options& options, Steps step, const ModelChoice& model,
-                                     const Tokenizer& tokenizer, int64_t default_new_tokens);
+GenerationSettings choose_generation(const InferOptions& options, Steps step,
+                                     const ModelChoice& model, const Tokenizer& tokenizer,
+                                     int64_t default_new_tokens);
 
 // generation_config.json, the adapter's before the model's, or else config.json.
 fs::path generation_file(const ModelChoice& model);

@@ -21,9 +21,9 @@ namespace riata {
 namespace {
 
 // Every rank has the whole model, on its device unless that is offloaded.
-Layout layout_for(const Options& options, const World& world, at::Device device,
+Layout layout_for(const InferOptions& options, const World& world, at::Device device,
                   const Model& model) {
-  const LayoutRequest request = read_request(options, model, present_ranks(world, device));
+  const LayoutRequest request = read_request(options.layout, model, present_ranks(world, device));
   return {.device = device,
           .precision = request.precision,
           .micro_batch_tokens =
@@ -50,7 +50,7 @@ Predictor::Candidates likeliest(const at::Tensor& logits, int count) {
 }  // namespace
 
 struct Predictor::State {
-  const Options* options = nullptr;
+  const InferOptions* options = nullptr;
   std::optional<SourceModel> source;
   Layout layout;
   std::optional<Engine> engine;
@@ -78,19 +78,19 @@ struct Predictor::State {
   }
 };
 
-Predictor::Predictor(const ModelChoice& choice, const Options& options, const World& world)
+Predictor::Predictor(const ModelChoice& choice, const InferOptions& options, const World& world)
     : state_(std::make_unique<State>()) {
   prepare_cpu(world.local_size(), /*poison=*/false);
   const c10::InferenceMode without_autograd;
-  const at::Device device = choose_device(options, world);
-  prepare_gpu(device, options.flag("tf32"));
+  const at::Device device = choose_device(options.comm, world);
+  prepare_gpu(device, options.layout.tf32);
   // cuDNN's attention plans anew for each shape, and generation has a new one at each token.
   at::globalContext().setSDPUseCuDNN(false);
   state_->options = &options;
   world.together([&] { state_->source.emplace(choice); });
   SourceModel& source = state_->source.value();
   state_->layout = layout_for(options, world, device, source.model());
-  choose_fast_paths(source.model(), state_->layout, options, world);
+  choose_fast_paths(source.model(), state_->layout, options.layout, world);
   for (const auto& weight : source.model().weights) weight->trained = false;
   world.together([&] { state_->engine.emplace(source.model(), state_->layout, lone_grid()); });
   load_source(state_->engine.value().frozen_buffers(), source, world);
@@ -109,8 +109,8 @@ Predictor::Loss Predictor::loss(const Dataset& dataset, std::span<const int64_t>
   const c10::InferenceMode without_autograd;
   State& state = *state_;
   if (!state.objective)
-    state.objective =
-        objective_for(dataset, state.model(), state.source->tokenizer_folder(), *state.options);
+    state.objective = objective_for(dataset, state.model(), state.source->tokenizer_folder(),
+                                    state.options->task);
   std::vector<int64_t> lengths;
   for (const int64_t index : held_out_indices)
     lengths.push_back(dataset.length(Split::kEval, index));

@@ -7,15 +7,15 @@
 
 #include "cluster/world.h"
 #include "data/dataset.h"
-#include "pretrained/model_choice.h"
+#include "infer/options.h"
 
 namespace riata {
 
-// A whole model on this rank's device, for scoring and generating. It keeps LibTorch to itself.
+// A whole model on this rank's device, for scoring and generating.
 class Predictor {
  public:
   // Collective; nothing else is. Reads --device, --precision, --kernels and --offload.
-  Predictor(const ModelChoice& choice, const Options& options, const World& world);
+  Predictor(const ModelChoice& choice, const InferOptions& options, const World& world);
   Predictor(const Predictor&) = delete;
   Predictor& operator=(const Predictor&) = delete;
   ~Predictor();

@@ -44,12 +44,12 @@ void inherit(Options& options, Settings settings) {
 
 }  // namespace
 
-TestSet::TestSet(const Options& given, const ModelChoice& model, const World& world) {
+TestSet::TestSet(const InferOptions& given, const ModelChoice& model, const World& world) {
   std::optional<Options> located;
   world.together([&] { located = with_dataset_of_run(given); });
-  const Options& options = located.value();
-  const fs::path path = dataset_path(options);
-  if (!options.given("eval_file")) {
+  const DataOptions options{located.value()};
+  const fs::path path = options.dataset_path();
+  if (options.eval_file.empty()) {
     world.together([&] { dataset_.emplace(path); });
     require_as_asked(options, dataset().info(), world);
     if (dataset().size(Split::kEval) > 0) return;
@@ -57,9 +57,9 @@ TestSet::TestSet(const Options& given, const ModelChoice& model, const World& wo
         "{} has no held-out examples; give --eval-file, or make it with --eval-fraction",
         path.string());
   }
-  Options alone = options;
+  Options alone = located.value();
   alone.unset("train_file");
-  const std::vector<InputFile> files = find_inputs(alone, world).eval;
+  const std::vector<InputFile> files = find_inputs({alone}, world).eval;
   if (files.empty()) throw InputError("--eval-file names no file");
   name_ = name_after(files.front().path);
   const std::string contents = describe_files(files, Corpus(files, world).fingerprint());
@@ -87,7 +87,7 @@ void TestSet::make(Options options, const ModelChoice& model, const World& world
   options.set("model", model.folder.string());
   options.set("tokenizer", model.tokenizer_folder.string());
   options.set("dataset", path.string());
-  make_test_set(options, world);
+  make_test_set({options}, world);
   if (world.is_root()) temporary_ = path;
   world.together([&] { dataset_.emplace(path); });
   Settings made_from = dataset().info().settings;

@@ -6,7 +6,7 @@
 
 #include "cluster/world.h"
 #include "data/dataset.h"
-#include "pretrained/model_choice.h"
+#include "infer/options.h"
 
 namespace riata {
 
@@ -14,7 +14,7 @@ class TestSet {
  public:
   // Collective. Files that the run's dataset doesn't hold are read with its data options, as far
   // as no others are given, into a dataset that lasts as long as this.
-  TestSet(const Options& options, const ModelChoice& model, const World& world);
+  TestSet(const InferOptions& options, const ModelChoice& model, const World& world);
   TestSet(const TestSet&) = delete;
   TestSet& operator=(const TestSet&) = delete;
   ~TestSet();

@@ -9,9 +9,9 @@
 namespace riata {
 namespace {
 
-at::ScalarType read_precision(const Options& options, const Model& model,
+at::ScalarType read_precision(const LayoutOptions& options, const Model& model,
                               const Allocation& allocation) {
-  const std::string asked = options.text("precision");
+  const std::string& asked = options.precision;
   const bool lacks_bf16 = allocation.gpus && !allocation.ampere;
   if (asked == "bf16" && lacks_bf16) {
     throw InputError("GPUs older than Ampere have no bf16; use --precision fp16 or fp32");
@@ -58,10 +58,10 @@ Allocation present_ranks(const World& world, at::Device device) {
           .ranks_per_node = static_cast<int>(world.max(world.local_size()))};
 }
 
-Allocation present_allocation(const Options& options, const World& world, at::Device device,
+Allocation present_allocation(const LayoutOptions& options, const World& world, at::Device device,
                               at::ScalarType precision) {
   Allocation allocation = present_ranks(world, device);
-  if (options.text("shard_within") == "node" &&
+  if (options.shard_within == "node" &&
       world.any(world.local_size() != allocation.ranks_per_node)) {
     throw InputError(
         "--shard-within node needs as many ranks on every node; give sbatch --ntasks-per-node");
@@ -77,21 +77,20 @@ Allocation present_allocation(const Options& options, const World& world, at::De
     allocation.memory_rate = least(card->memory_rate());
     allocation.node_link = least(card->link_rate());
   }
-  if (options.given("memory_limit"))
-    allocation.device_memory = least(options.integer("memory_limit"));
+  if (options.memory_limit) allocation.device_memory = least(*options.memory_limit);
   return allocation;
 }
 
-LayoutRequest read_request(const Options& options, const Model& model,
+LayoutRequest read_request(const LayoutOptions& options, const Model& model,
                            const Allocation& allocation) {
   LayoutRequest request{.precision = read_precision(options, model, allocation),
-                        .fp8 = options.text("precision") == "fp8",
-                        .micro_batch_tokens = options.if_given<int64_t>("micro_batch_tokens"),
-                        .recompute = read_recompute(options.text("recompute"), model),
-                        .shard_within = read_shard_within(options.text("shard_within"), allocation),
-                        .prefetch = options.if_given<int64_t>("prefetch")};
-  if (options.text("zero") != "auto") request.zero = std::stoi(options.text("zero"));
-  if (const std::string offload = options.text("offload"); offload != "none") {
+                        .fp8 = options.precision == "fp8",
+                        .micro_batch_tokens = options.micro_batch_tokens,
+                        .recompute = read_recompute(options.recompute, model),
+                        .shard_within = read_shard_within(options.shard_within, allocation),
+                        .prefetch = options.prefetch};
+  if (options.zero != "auto") request.zero = std::stoi(options.zero);
+  if (const std::string& offload = options.offload; offload != "none") {
     request.offload = offload == "all" ? Offload::kAll : Offload::kOptimizer;
   }
   return request;

@@ -9,6 +9,19 @@
 
 namespace riata {
 
+struct LayoutOptions : Options {
+  std::string precision = text("precision");
+  std::string kernels = text("kernels");
+  std::string zero = text("zero");
+  std::string recompute = text("recompute");
+  std::string offload = text("offload");
+  std::string shard_within = text("shard_within");
+  bool tf32 = flag("tf32");
+  std::optional<int64_t> micro_batch_tokens = if_given<int64_t>("micro_batch_tokens");
+  std::optional<int64_t> prefetch = if_given<int64_t>("prefetch");
+  std::optional<int64_t> memory_limit = if_given<int64_t>("memory_limit");
+};
+
 // What a run has to work with. Sizes are in bytes, and rates are a second.
 struct Allocation {
   bool gpus = false;
@@ -34,7 +47,7 @@ inline constexpr double kNcclBytes = 0x1p29;
 // device, which is enough to read the request. The second adds memory and rates, so NCCL must have
 // taken its buffers by then.
 Allocation present_ranks(const World& world, at::Device device);
-Allocation present_allocation(const Options& options, const World& world, at::Device device,
+Allocation present_allocation(const LayoutOptions& options, const World& world, at::Device device,
                               at::ScalarType precision);
 
 // What the options fix of a layout. A search chooses the rest.
@@ -55,7 +68,7 @@ struct LayoutRequest {
 };
 
 // Throws InputError for what the model or the allocation can't do.
-LayoutRequest read_request(const Options& options, const Model& model,
+LayoutRequest read_request(const LayoutOptions& options, const Model& model,
                            const Allocation& allocation);
 
 }  // namespace riata

@@ -30,10 +30,10 @@ void try_path(FastPath path, const Trial& trial, const Layout& layout) {
 
 }  // namespace
 
-void choose_fast_paths(const Model& model, const Layout& layout, const Options& options,
+void choose_fast_paths(const Model& model, const Layout& layout, const LayoutOptions& options,
                        const World& world) {
   for (const FastPath path : kFastPaths) take(path, false);
-  if (options.text("kernels") == "plain") return;
+  if (options.kernels == "plain") return;
   const auto start = Clock::now();
   std::vector<std::string_view> taken;
   for (const FastPath path : kFastPaths) {

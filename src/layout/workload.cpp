@@ -71,14 +71,14 @@ BatchShape grown(const BatchShape& shape, int64_t tokens, int64_t longest) {
 
 }  // namespace
 
-Workload sample_workload(const Dataset& dataset, const Options& options, int64_t batch_size,
-                         int64_t total_steps) {
+Workload sample_workload(const Dataset& dataset, const DataOptions& options, double masked_share,
+                         int64_t batch_size, int64_t total_steps) {
   const int64_t longest = dataset.info().longest_example;
-  const int64_t held_out = held_out_count(options, dataset.size(Split::kEval));
+  const int64_t held_out = options.held_out_count(dataset.size(Split::kEval));
   Workload workload{
       .longest = longest,
       .held_out_tokens = std::min(dataset.total_tokens(Split::kEval), held_out * longest)};
-  const Sampler sampler(dataset.size(Split::kTrain), batch_size, options.integer("seed"));
+  const Sampler sampler(dataset.size(Split::kTrain), batch_size, options.seed);
   Example example;
   int64_t read = 0;
   for (int64_t step = 1; step <= std::max<int64_t>(total_steps, 1); ++step) {
@@ -89,7 +89,7 @@ Workload sample_workload(const Dataset& dataset, const Options& options, int64_t
         sizes.push_back(sizes[sizes.size() - kMostExamplesRead]);
       } else {
         dataset.read(Split::kTrain, index, example);
-        sizes.push_back(size_of(example, dataset.info().task, options.real("mlm_probability")));
+        sizes.push_back(size_of(example, dataset.info().task, masked_share));
       }
     }
     read += std::ssize(sizes);

@@ -23,8 +23,8 @@ struct Workload {
 };
 
 // Reads a few hundred examples, in the order that the run takes them.
-Workload sample_workload(const Dataset& dataset, const Options& options, int64_t batch_size,
-                         int64_t total_steps);
+Workload sample_workload(const Dataset& dataset, const DataOptions& options, double masked_share,
+                         int64_t batch_size, int64_t total_steps);
 // Every example is this one.
 Workload even_workload(const ExampleSize& example, int64_t batch_size);
 

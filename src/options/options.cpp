@@ -155,19 +155,9 @@ OptionValue Options::value(std::string_view name) const {
   return name == "run_dir" ? OptionValue(default_run_dir_.string()) : default_value(option);
 }
 
-bool Options::flag(std::string_view name) const { return std::get<bool>(value(name)); }
-int64_t Options::integer(std::string_view name) const { return std::get<int64_t>(value(name)); }
-double Options::real(std::string_view name) const { return std::get<double>(value(name)); }
-std::string Options::text(std::string_view name) const {
-  return std::get<std::string>(value(name));
-}
-std::vector<std::string> Options::list(std::string_view name) const {
-  return std::get<std::vector<std::string>>(value(name));
-}
-
 fs::path Options::model_folder() const {
   if (given("adapter") && !try_find_model(text("model"))) {
-    refuse_missing_base(text("model"), path("adapter"));
+    refuse_missing_base(text("model"), text("adapter"));
   }
   return find_model(text("model"));
 }

@@ -18,7 +18,8 @@ using OptionValue = std::variant<bool, int64_t, double, std::string, std::vector
 // Option names with their values as text, for recording what a result was made with.
 using Settings = std::map<std::string, std::string>;
 
-// The options of one command: flags, over a recipe, over the table's defaults.
+// The options of one command: flags, over a recipe, over the table's defaults. Each room derives a
+// struct whose fields are filled from these, and only there can a value be read by its name.
 class Options {
  public:
   // Refuses a flag that none of `accepted` reads. A recipe may hold keys for any step.
@@ -27,25 +28,14 @@ class Options {
   // Whether the user set it.
   [[nodiscard]] bool given(std::string_view name) const { return given_.contains(name); }
 
-  // Reading an option with no value and no default is an InputError that asks for it.
-  [[nodiscard]] bool flag(std::string_view name) const;
-  [[nodiscard]] int64_t integer(std::string_view name) const;
-  [[nodiscard]] double real(std::string_view name) const;
-  [[nodiscard]] std::string text(std::string_view name) const;
-  [[nodiscard]] fs::path path(std::string_view name) const { return text(name); }
-  [[nodiscard]] std::vector<std::string> list(std::string_view name) const;
+  // Throws an InputError that asks for it, unless it has a value.
+  void require(std::string_view name) const { static_cast<void>(value(name)); }
 
-  // T is int64_t, double or std::string.
-  template <typename T>
-  [[nodiscard]] std::optional<T> if_given(std::string_view name) const {
-    return given(name) ? std::optional(std::get<T>(value(name))) : std::nullopt;
-  }
-
-  [[nodiscard]] fs::path run_dir() const { return path("run_dir"); }
+  [[nodiscard]] fs::path run_dir() const { return text("run_dir"); }
   [[nodiscard]] fs::path model_folder() const;
   // Where the tuned model goes.
   [[nodiscard]] fs::path output_folder() const {
-    return given("output") ? path("output") : run_dir() / "model";
+    return if_given("output").value_or(run_dir() / "model");
   }
   // The one that the run trains if vocab_size is given, else --tokenizer, else the model's.
   [[nodiscard]] fs::path tokenizer_folder() const;
@@ -64,6 +54,24 @@ class Options {
   void unset(const std::string& name) { given_.erase(name); }
   // Takes on a setting, as it would a recipe's key, unless something given rules it out.
   void fall_back_on(const std::string& name, const std::string& setting);
+
+ protected:
+  [[nodiscard]] bool flag(std::string_view name) const { return std::get<bool>(value(name)); }
+  [[nodiscard]] int64_t integer(std::string_view name) const {
+    return std::get<int64_t>(value(name));
+  }
+  [[nodiscard]] double real(std::string_view name) const { return std::get<double>(value(name)); }
+  [[nodiscard]] std::string text(std::string_view name) const {
+    return std::get<std::string>(value(name));
+  }
+  // Empty unless it is given.
+  [[nodiscard]] std::vector<std::string> list(std::string_view name) const {
+    return if_given<std::vector<std::string>>(name).value_or(std::vector<std::string>());
+  }
+  template <typename T = std::string>
+  [[nodiscard]] std::optional<T> if_given(std::string_view name) const {
+    return given(name) ? std::optional(std::get<T>(value(name))) : std::nullopt;
+  }
 
  private:
   void look_through_adapter();

@@ -1,4 +1,4 @@
-#include "options/plan_options.h"
+#include "options/table.h"
 
 namespace riata {
 

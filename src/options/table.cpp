@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "options/deepspeed.h"
-#include "options/plan_options.h"
 #include "options/trainer_arguments.h"
 
 namespace riata {

@@ -80,6 +80,7 @@ OptionGroup layout_options();
 OptionGroup checkpoint_options();
 OptionGroup gather_options();
 OptionGroup generation_options();
+OptionGroup plan_options();
 
 struct TrainerArgument;
 

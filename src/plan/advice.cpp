@@ -72,11 +72,11 @@ void check_batch(Forecast& forecast) {
 }
 
 // Only what would be enough, and is allowed.
-std::string advise_on(const Disk& disk, const Forecast& forecast, const Options& options) {
+std::string advise_on(const Disk& disk, const Forecast& forecast, const PlanOptions& options) {
   const auto count = static_cast<double>(disk.checkpoints);
   const auto too_many =
       disk.checkpoints - static_cast<int64_t>(count * disk.room.value_or(0) / disk.needed);
-  const int64_t keep = options.integer("keep") - too_many;
+  const int64_t keep = options.checkpoints.keep - too_many;
   std::vector<std::string> ways;
   if (keep >= 1) ways.push_back(fmt::format("lower --keep to {}", keep));
   if (!disk.is_local) {
@@ -121,7 +121,7 @@ std::string what_would_fit(const Forecast& forecast, const Model& model, const M
   return fmt::format("It would fit {}", fmt::join(ways, ", or "));
 }
 
-void add_warnings(Forecast& forecast, const Options& options) {
+void add_warnings(Forecast& forecast, const PlanOptions& options) {
   check_batch(forecast);
   if (forecast.scoring && !forecast.scoring->fits) {
     forecast.warnings.push_back("evaluation doesn't fit; " + forecast.scoring->fix);

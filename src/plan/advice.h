@@ -12,6 +12,6 @@ std::string what_would_fit(const Forecast& forecast, const Model& model, const M
                            const LayoutRequest& request);
 
 // Of the batch, the evaluation and the disks.
-void add_warnings(Forecast& forecast, const Options& options);
+void add_warnings(Forecast& forecast, const PlanOptions& options);
 
 }  // namespace riata

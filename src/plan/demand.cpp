@@ -16,27 +16,27 @@ constexpr int64_t kMostExamplesRead = 512;
 constexpr int64_t kLargestBatch = 1 << 22;
 
 // Nothing if the job would first make it, or make it again.
-std::optional<Dataset> open_dataset(const Options& options) {
-  const fs::path path = dataset_path(options);
-  if (!options.given("train_file")) {
-    if (!options.given("dataset") && !fs::exists(path)) return std::nullopt;
+std::optional<Dataset> open_dataset(const PlanOptions& options) {
+  const fs::path path = options.data.dataset_path();
+  if (options.data.train_file.empty()) {
+    if (!options.data.dataset && !fs::exists(path)) return std::nullopt;
     return Dataset(path);
   }
   try {
     Dataset dataset(path);
     // The size stands in for the hash that follows it, which would take reading every file.
-    const uint64_t bytes = total_bytes(find_inputs(options).train);
+    const uint64_t bytes = total_bytes(find_inputs(options.data).train);
     Settings made_with = dataset.info().settings;
     if (!made_with["train_file"].starts_with(fmt::format("{} bytes", bytes))) return std::nullopt;
-    if (options_unlike(options, dataset.info()).empty()) return dataset;
+    if (options_unlike(options.data, dataset.info()).empty()) return dataset;
     return std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;
   }
 }
 
-HeldOutShape measure_held_out(const Dataset& dataset, const Options& options) {
-  HeldOutShape held_out{.count = held_out_count(options, dataset.size(Split::kEval)),
+HeldOutShape measure_held_out(const Dataset& dataset, const PlanOptions& options) {
+  HeldOutShape held_out{.count = options.data.held_out_count(dataset.size(Split::kEval)),
                         .has_answers = has_targets(dataset.info().task)};
   const int64_t read = std::min(held_out.count, kMostExamplesRead);
   Example example;
@@ -50,45 +50,46 @@ HeldOutShape measure_held_out(const Dataset& dataset, const Options& options) {
   return held_out;
 }
 
-Demand from_dataset(const Dataset& dataset, const Options& options, int64_t batch_size) {
+Demand from_dataset(const Dataset& dataset, const PlanOptions& options, int64_t batch_size) {
   const int64_t examples = dataset.size(Split::kTrain);
   if (examples == 0) {
-    throw InputError("{} has no examples to train on", dataset_path(options).string());
+    throw InputError("{} has no examples to train on", options.data.dataset_path().string());
   }
   const int64_t steps = steps_for(options, examples, batch_size);
   return {.batch_size = batch_size,
           .steps = steps,
-          .workload = sample_workload(dataset, options, batch_size, steps),
+          .workload = sample_workload(dataset, options.data, options.task.mlm_probability,
+                                      batch_size, steps),
           .held_out = measure_held_out(dataset, options),
           .basis = fmt::format("the {} examples of {}", log::count(examples),
-                               dataset_path(options).string())};
+                               options.data.dataset_path().string())};
 }
 
-ExampleSize size_of(TextSample::Lengths lengths, Task task, const Options& options) {
-  const double masked = task == Task::kMlm ? options.real("mlm_probability") : 1;
+ExampleSize size_of(TextSample::Lengths lengths, Task task, const PlanOptions& options) {
+  const double masked = task == Task::kMlm ? options.task.mlm_probability : 1;
   return {.tokens = lengths.prompt + lengths.target,
           .source = task == Task::kSeq2Seq ? lengths.prompt : 0,
           .labels = std::llround(std::ceil(masked * static_cast<double>(lengths.target)))};
 }
 
-Demand from_options(const TextSample& text, const Options& options, int64_t batch_size) {
+Demand from_options(const TextSample& text, const PlanOptions& options, int64_t batch_size) {
   const ExampleSize longest = size_of(text.limit, text.task, options);
   const bool shares_limit = text.task == Task::kSft;
   Demand demand{.batch_size = batch_size,
                 .workload = even_workload(longest, batch_size),
-                .held_out = {.count = held_out_count(options, batch_size * kMostExamplesRead),
+                .held_out = {.count = options.data.held_out_count(batch_size * kMostExamplesRead),
                              .prompt = shares_limit ? longest.tokens - 1 : text.limit.prompt,
                              .target = text.limit.target,
                              .has_answers = has_targets(text.task)},
                 .basis = "no data, so every example is taken to be as long as the options allow"};
-  if (options.integer("max_steps") >= 0) demand.steps = options.integer("max_steps");
+  if (options.max_steps >= 0) demand.steps = options.max_steps;
   return demand;
 }
 
-Demand from_text(const TextSample& text, const Options& options, int64_t batch_size) {
+Demand from_text(const TextSample& text, const PlanOptions& options, int64_t batch_size) {
   Demand demand = from_options(text, options, batch_size);
   demand.steps = steps_for(options, text.train_examples, batch_size);
-  demand.held_out.count = held_out_count(options, text.held_out_examples);
+  demand.held_out.count = options.data.held_out_count(text.held_out_examples);
   demand.basis = fmt::format("about {} examples, from the input files at {} bytes a token",
                              log::count(text.train_examples), kBytesAToken);
 
@@ -108,7 +109,7 @@ Demand from_text(const TextSample& text, const Options& options, int64_t batch_s
                      .longest = demand.workload.longest,
                      .held_out_tokens = demand.held_out.count * seen.longest};
   seen.has_every_step = true;
-  if (!options.flag("concatenate")) demand.if_short = std::move(seen);
+  if (!options.data.concatenate) demand.if_short = std::move(seen);
   return demand;
 }
 
@@ -124,7 +125,7 @@ double Demand::mean_length() const {
   return tokens / examples;
 }
 
-Demand find_demand(const Options& options, const Model& model, int ranks) {
+Demand find_demand(const PlanOptions& options, const Model& model, int ranks) {
   const int64_t batch_size = batch_size_for(options, ranks);
   if (batch_size > kLargestBatch) {
     throw InputError("a plan takes at most {} examples a step; --batch-size doesn't count tokens",
@@ -133,7 +134,7 @@ Demand find_demand(const Options& options, const Model& model, int ranks) {
   if (const auto dataset = open_dataset(options))
     return from_dataset(*dataset, options, batch_size);
   const TextSample text = sample_text(options, model.architecture == Architecture::kEncoderDecoder);
-  if (!options.given("train_file")) return from_options(text, options, batch_size);
+  if (options.data.train_file.empty()) return from_options(text, options, batch_size);
   if (text.examples.empty()) throw InputError("--train-file holds no records; check the files");
   return from_text(text, options, batch_size);
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "layout/workload.h"
+#include "plan/options.h"
 
 namespace riata {
 
@@ -29,6 +30,6 @@ struct Demand {
   [[nodiscard]] double mean_length() const;
 };
 
-Demand find_demand(const Options& options, const Model& model, int ranks);
+Demand find_demand(const PlanOptions& options, const Model& model, int ranks);
 
 }  // namespace riata

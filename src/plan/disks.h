@@ -21,6 +21,7 @@ struct Disk {
 };
 
 double checkpoint_bytes(const Model& model);
-std::vector<Disk> plan_disks(const Options& options, const Model& model, const Machines& machines);
+std::vector<Disk> plan_disks(const PlanOptions& options, const Model& model,
+                             const Machines& machines);
 
 }  // namespace riata

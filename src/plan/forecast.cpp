@@ -37,7 +37,7 @@ Model load_shapes(const ModelChoice& choice) {
 
 // Each stage, and then the best of what riata-train does only if it is asked to.
 std::vector<Estimate> list_layouts(const LayoutSearch& search, const LayoutRequest& request,
-                                   const Options& options) {
+                                   const PlanOptions& options) {
   std::vector<Estimate> layouts = search.by_stage(request);
   const Allocation& allocation = search.allocation();
   const int per_node = allocation.ranks_per_node;
@@ -78,7 +78,7 @@ std::string flags_beyond(const LayoutRequest& request, const Layout& layout) {
 }
 
 Cost estimate_cost(const Estimate& estimate, int64_t steps, const Machines& machines,
-                   const Options& options) {
+                   const PlanOptions& options) {
   Cost cost{.seconds = estimate.time.total * static_cast<double>(steps)};
   const double with_margin = std::min(kTimeMargin * cost.seconds / 60, 1e15);
   cost.time_limit_minutes = round_up<int64_t>(
@@ -91,12 +91,12 @@ Cost estimate_cost(const Estimate& estimate, int64_t steps, const Machines& mach
   const double least = machines.site ? machines.site->minimum_charge_hours : 0;
   const double node_hours = machines.nodes * std::max(cost.seconds / 3600, least);
   if (const auto rate = machines.node.service_units) cost.service_units = node_hours * *rate;
-  if (options.given("price")) cost.money = node_hours * options.real("price");
+  if (options.price) cost.money = node_hours * *options.price;
   return cost;
 }
 
 bool training_starts(const LayoutSearch& search, const LayoutRequest& request,
-                     const Options& options) {
+                     const PlanOptions& options) {
   try {
     choose_layout(search, request, options, std::nullopt);
     return true;
@@ -107,7 +107,7 @@ bool training_starts(const LayoutSearch& search, const LayoutRequest& request,
 
 void explain_shortfall(Forecast& forecast, const LayoutSearch& search, const Model& model,
                        const ModelChoice& choice, const LayoutRequest& request,
-                       const Options& options) {
+                       const PlanOptions& options) {
   const std::string fixes = what_would_fit(forecast, model, choice, request);
   const std::optional<Workload>& if_short = forecast.demand.if_short;
   if (training_starts(search.with_memory(forecast.machines.offered), request, options)) {
@@ -126,10 +126,10 @@ void explain_shortfall(Forecast& forecast, const LayoutSearch& search, const Mod
 
 }  // namespace
 
-Forecast make_forecast(const Options& options) {
+Forecast make_forecast(const PlanOptions& options) {
   Forecast forecast{.machines = find_machines(options)};
   const Machines& machines = forecast.machines;
-  const ModelChoice choice = model_to_train(options);
+  const ModelChoice choice = model_to_train(options.source);
   const Model model = load_shapes(choice);
   forecast.model_name = choice.name;
   forecast.parameters = model.parameters();
@@ -138,8 +138,8 @@ Forecast make_forecast(const Options& options) {
   forecast.demand = find_demand(options, model, machines.allocation.ranks);
 
   // Its mistakes would otherwise show only once the job has started.
-  const LearningRate checked(options, options.if_given<int64_t>("total_num_steps").value_or(1));
-  const LayoutRequest request = read_request(options, model, machines.allocation);
+  const LearningRate checked(options, options.total_num_steps.value_or(1));
+  const LayoutRequest request = read_request(options.layout, model, machines.allocation);
   // A site's figure is for 16 bits.
   if (request.precision == at::kFloat) forecast.machines.allocation.flops = 0;
   const LayoutSearch search(model, forecast.demand.workload, machines.allocation);
@@ -157,8 +157,8 @@ Forecast make_forecast(const Options& options) {
     forecast.cost_as_given = estimate_cost(forecast.as_given, *steps, machines, options);
   }
   if (forecast.demand.held_out.count > 0) {
-    forecast.scoring = plan_scoring(options, choice, model, chosen.layout, machines.allocation,
-                                    forecast.demand.held_out);
+    forecast.scoring = plan_scoring(options.infer, choice, model, chosen.layout,
+                                    machines.allocation, forecast.demand.held_out);
   }
   forecast.checkpoint = checkpoint_bytes(model);
   forecast.disks = plan_disks(options, model, machines);

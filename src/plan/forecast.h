@@ -46,6 +46,6 @@ struct Forecast {
   std::string refusal;  // why riata-train would refuse the run, and what would fit
 };
 
-Forecast make_forecast(const Options& options);
+Forecast make_forecast(const PlanOptions& options);
 
 }  // namespace riata

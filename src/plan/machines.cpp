@@ -16,9 +16,9 @@ namespace riata {
 namespace {
 
 // An option's value, or else that of a variable which stands for it in the job scripts.
-std::optional<int> count_from(const Options& options, std::string_view option,
+std::optional<int> count_from(std::optional<int64_t> given, std::string_view option,
                               std::initializer_list<const char*> variables) {
-  if (options.given(option)) return options.integer(option);
+  if (given) return given;
   for (const char* variable : variables) {
     if (const auto word = environment_variable(variable)) {
       return std::get<int64_t>(parse_value(*find_option(option).option, {*word}, variable));
@@ -27,10 +27,10 @@ std::optional<int> count_from(const Options& options, std::string_view option,
   return std::nullopt;
 }
 
-Partition survey_this_node(const Options& options) {
+Partition survey_this_node(const PlanOptions& options) {
   Partition node{.memory = static_cast<double>(job_memory())};
   if constexpr (kWithCuda) {
-    if (options.text("device") != "cpu") node.gpus = count_usable_gpus();
+    if (options.comm.device != "cpu") node.gpus = count_usable_gpus();
     if (node.gpus > 0) {
       use_gpu(0);
       const Card card = card_of({at::kCUDA, 0}).value();
@@ -45,19 +45,16 @@ Partition survey_this_node(const Options& options) {
   return node;
 }
 
-void apply_options(const Options& options, Partition& node) {
-  const auto size = [&](std::string_view name) {
-    return static_cast<double>(options.integer(name));
-  };
-  if (options.given("gpus")) node.gpus = static_cast<int>(options.integer("gpus"));
-  if (options.given("gpu_memory")) node.gpu_memory = size("gpu_memory");
-  if (options.given("gpu_tflops")) node.gpu_flops = options.real("gpu_tflops") * 1e12;
-  if (options.given("host_memory")) node.memory = size("host_memory");
-  if (node.gpus == 0 && (options.given("gpu_memory") || options.text("device") == "cuda")) {
+void apply_options(const PlanOptions& options, Partition& node) {
+  node.gpus = static_cast<int>(options.gpus.value_or(node.gpus));
+  if (options.gpu_memory) node.gpu_memory = *options.gpu_memory;
+  if (options.gpu_tflops) node.gpu_flops = *options.gpu_tflops * 1e12;
+  if (options.host_memory) node.memory = *options.host_memory;
+  if (node.gpus == 0 && (options.gpu_memory || options.comm.device == "cuda")) {
     throw InputError("no GPUs are known of; give --gpus and --gpu-memory, or a --site with GPUs");
   }
-  if (options.text("device") == "cpu") node.gpus = 0;
-  if (node.gpus > 0 && options.given("ranks")) {
+  if (options.comm.device == "cpu") node.gpus = 0;
+  if (node.gpus > 0 && options.ranks) {
     throw InputError("--ranks is for CPUs; each GPU has one, so give --gpus and --nodes");
   }
 }
@@ -74,21 +71,21 @@ void check_node_count(int nodes, const Partition& partition) {
 }
 
 // As jobs/lib/launch.sh counts them.
-int count_ranks(const Options& options, const Machines& machines) {
+int count_ranks(const PlanOptions& options, const Machines& machines) {
   const bool on_gpus = machines.node.gpus > 0;
   if (!machines.are_here) {
     return on_gpus ? machines.nodes * machines.node.gpus
-                   : count_from(options, "ranks", {}).value_or(machines.nodes);
+                   : static_cast<int>(options.ranks.value_or(machines.nodes));
   }
   const int on_cpus = environment_variable("SLURM_JOB_ID") ? 1 : 2;
-  return count_from(options, "ranks", {"RIATA_RANKS", "SLURM_NTASKS"})
+  return count_from(options.ranks, "ranks", {"RIATA_RANKS", "SLURM_NTASKS"})
       .value_or(machines.nodes * (on_gpus ? machines.node.gpus : on_cpus));
 }
 
-Allocation allocate(const Options& options, const Machines& machines) {
+Allocation allocate(const PlanOptions& options, const Machines& machines) {
   const Partition& node = machines.node;
   const bool gpus = node.gpus > 0;
-  if (!options.given("memory_limit") && !(gpus ? node.gpu_memory : node.memory)) {
+  if (!options.layout.memory_limit && !(gpus ? node.gpu_memory : node.memory)) {
     if (gpus)
       throw InputError("the memory of these GPUs is unknown; give --gpu-memory, such as 40G");
     throw InputError(
@@ -98,8 +95,8 @@ Allocation allocate(const Options& options, const Machines& machines) {
   const int ranks = count_ranks(options, machines);
   const int ranks_per_node = divide_up(ranks, machines.nodes);
   const double host = node.memory.value_or(INFINITY) / ranks_per_node;
-  const double device = options.given("memory_limit")
-                            ? static_cast<double>(options.integer("memory_limit"))
+  const double device = options.layout.memory_limit
+                            ? static_cast<double>(*options.layout.memory_limit)
                             : (gpus ? kOfferedShareOfGpu * node.gpu_memory.value_or(0) : host);
   return {.gpus = gpus,
           .ampere = gpus && node.bf16,
@@ -121,27 +118,27 @@ Allocation Machines::with_nodes(int count) const {
   return more;
 }
 
-Machines find_machines(const Options& options) {
-  Machines machines{.are_here = !options.given("site") && !options.given("gpus")};
-  const auto partition = options.if_given<std::string>("partition");
-  if (options.given("site")) {
-    machines.node = machines.site.emplace(options.text("site")).partition(partition);
+Machines find_machines(const PlanOptions& options) {
+  Machines machines{.are_here = !options.site && !options.gpus};
+  const auto& partition = options.partition;
+  if (options.site) {
+    machines.node = machines.site.emplace(*options.site).partition(partition);
   } else if (machines.are_here) {
     if (partition) throw InputError("--partition needs --site, or --gpus and --gpu-memory");
     machines.node = survey_this_node(options);
-    machines.nodes = count_from(options, "nodes", {"SLURM_JOB_NUM_NODES"}).value_or(1);
+    machines.nodes = count_from(options.nodes, "nodes", {"SLURM_JOB_NUM_NODES"}).value_or(1);
   } else {
     machines.node.name = partition.value_or("");
   }
   if (!machines.are_here) {
     const auto fewest = static_cast<int>(std::ceil(machines.node.min_nodes.value_or(1)));
-    machines.nodes = count_from(options, "nodes", {}).value_or(fewest);
+    machines.nodes = static_cast<int>(options.nodes.value_or(fewest));
   }
   check_node_count(machines.nodes, machines.node);
   apply_options(options, machines.node);
   machines.allocation = allocate(options, machines);
   machines.offered = machines.allocation.device_memory;
-  if (machines.allocation.gpus && !options.given("memory_limit")) {
+  if (machines.allocation.gpus && !options.layout.memory_limit) {
     machines.allocation.device_memory *= 1 - kMarginOfGpu;
   }
   return machines;

@@ -5,7 +5,7 @@
 
 #include "cluster/site.h"
 #include "layout/allocation.h"
-#include "options/options.h"
+#include "plan/options.h"
 
 namespace riata {
 
@@ -26,6 +26,6 @@ struct Machines {
 };
 
 // Throws InputError for what the partition doesn't allow.
-Machines find_machines(const Options& options);
+Machines find_machines(const PlanOptions& options);
 
 }  // namespace riata

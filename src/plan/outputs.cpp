@@ -27,18 +27,19 @@ RunRecord facts_of(const Dataset& dataset) {
           .held_out = dataset.size(Split::kEval)};
 }
 
-Data look_at_data(const Options& options) {
-  if (!options.given("train_file")) {
-    const Dataset dataset(dataset_path(options));
-    return {true, dataset.size(Split::kEval) > 0 || options.given("eval_file"), facts_of(dataset)};
+Data look_at_data(const PlanOptions& options) {
+  if (options.data.train_file.empty()) {
+    const Dataset dataset(options.data.dataset_path());
+    return {true, dataset.size(Split::kEval) > 0 || !options.data.eval_file.empty(),
+            facts_of(dataset)};
   }
-  Data data{.holds_out = options.real("eval_fraction") > 0 || !find_inputs(options).eval.empty()};
+  Data data{.holds_out = options.data.eval_fraction > 0 || !find_inputs(options.data).eval.empty()};
   // With no run to compare it with, reading all the text here would be time lost.
   if (!holds_run(options.run_dir())) return data;
-  if (options.given("vocab_size") && !tokenizer_is_up_to_date(options)) return data;
-  const DatasetRequest request(options);
+  if (options.data.vocab_size && !tokenizer_is_up_to_date(options.data)) return data;
+  const DatasetRequest request(options.data);
   // One process checks only the first part of a large file.
-  const uint64_t gib = request.existing() ? fs::file_size(dataset_path(options)) >> 30 : 0;
+  const uint64_t gib = request.existing() ? fs::file_size(options.data.dataset_path()) >> 30 : 0;
   data.is_ready = request.is_met({0, static_cast<int>(gib) + 1});
   if (data.is_ready) {
     data.facts = facts_of(request.existing().value());
@@ -52,7 +53,7 @@ Data look_at_data(const Options& options) {
 }
 
 // The state in the newest checkpoint that can be used. Reading them whole is slow.
-std::optional<RunState> newest_state(const Options& options, bool read_whole) {
+std::optional<RunState> newest_state(const PlanOptions& options, bool read_whole) {
   std::string fault;
   for (const CheckpointFolder& folder : list_checkpoints(options.run_dir() / "checkpoints")) {
     if (!folder.has_manifest) continue;
@@ -64,7 +65,7 @@ std::optional<RunState> newest_state(const Options& options, bool read_whole) {
       fault = error.what();
     }
   }
-  if (fault.empty() || !read_whole || options.flag("overwrite") || options.given("local_dir"))
+  if (fault.empty() || !read_whole || options.overwrite || options.checkpoints.local_dir)
     return std::nullopt;
   throw InputError(
       "{}\nNo other checkpoint of this run is usable: fix this one, or start again with "
@@ -73,10 +74,10 @@ std::optional<RunState> newest_state(const Options& options, bool read_whole) {
 }
 
 // Nothing while the model or the tokenizer has yet to be downloaded or made.
-std::optional<RunState> run_to_judge(const Options& options, const Data& data,
+std::optional<RunState> run_to_judge(const PlanOptions& options, const Data& data,
                                      const std::optional<RunState>& saved) {
   if (!data.facts || !holds_run(options.run_dir())) return std::nullopt;
-  const ModelChoice choice = model_to_train(options);
+  const ModelChoice choice = model_to_train(options.source);
   if (!choice.from_scratch && !has_weights(choice.folder)) return std::nullopt;
   Settings inputs = SourceModel(choice).fingerprint();
   inputs[kDatasetSetting] = data.facts->settings.at(kDatasetSetting);
@@ -84,16 +85,15 @@ std::optional<RunState> run_to_judge(const Options& options, const Data& data,
 }
 
 // `model` is the fingerprint that the run's model will have.
-bool is_scored(const Options& options, const RunRecord& facts, const std::string& model) {
+bool is_scored(const PlanOptions& options, const RunRecord& facts, const std::string& model) {
   const std::string& dataset = facts.settings.at(kDatasetSetting);
   Settings made_with = facts.dataset_settings;
-  const Scored wanted{
-      .settings = score_settings(options, find_task(made_with["task"]).value_or(Task::kCausal),
-                                 dataset, facts.held_out, model),
-      .is_result_of_run = true,
-      .test_set = identify_test_set(made_with, dataset)};
-  return judge_scores(options.run_dir(), wanted, options.flag("overwrite")).verdict ==
-         Verdict::kUpToDate;
+  const Scored wanted{.settings = score_settings(
+                          options.infer, find_task(made_with["task"]).value_or(Task::kCausal),
+                          dataset, facts.held_out, model),
+                      .is_result_of_run = true,
+                      .test_set = identify_test_set(made_with, dataset)};
+  return judge_scores(options.run_dir(), wanted, options.overwrite).verdict == Verdict::kUpToDate;
 }
 
 // The model that was last scored, which the same run gives again.
@@ -107,9 +107,9 @@ std::string model_last_scored(const fs::path& run_dir) {
 
 }  // namespace
 
-std::vector<std::string_view> parts_with_work(const Options& options) {
+std::vector<std::string_view> parts_with_work(const PlanOptions& options) {
   log::silence();  // The steps say it all again.
-  const bool overwrite = options.flag("overwrite");
+  const bool overwrite = options.overwrite;
   const Data data = look_at_data(options);
   std::optional<RunState> saved = newest_state(options, !data.is_ready && !overwrite);
   const std::optional<RunState> requested = run_to_judge(options, data, saved);
@@ -129,11 +129,11 @@ std::vector<std::string_view> parts_with_work(const Options& options) {
                       fs::exists(options.run_dir() / "unfinished");
 
   bool evaluates = data.holds_out;
-  if (evaluates && (options.given("train_file") || !options.given("eval_file"))) {
+  if (evaluates && (!options.data.train_file.empty() || options.data.eval_file.empty())) {
     const auto run = RunRecord::read(options.run_dir());
     std::string model;
     if (requested && !trains && !gathers) {
-      model = fingerprint_model(find_model_to_run(options, kEvaluate).choice);
+      model = fingerprint_model(find_model_to_run(options.infer, kEvaluate).choice);
     } else if (requested && run && run->settings == requested->made_from()) {
       model = model_last_scored(options.run_dir());
     }
@@ -142,7 +142,8 @@ std::vector<std::string_view> parts_with_work(const Options& options) {
   }
 
   std::vector<std::string_view> parts;
-  if (options.given("train_file") && (trains || !data.is_ready)) parts.emplace_back("preprocess");
+  if (!options.data.train_file.empty() && (trains || !data.is_ready))
+    parts.emplace_back("preprocess");
   if (trains) parts.emplace_back("train");
   if (trains || gathers) parts.emplace_back("gather");
   if (evaluates) parts.emplace_back("evaluate");

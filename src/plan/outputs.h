@@ -4,12 +4,12 @@
 #include <string_view>
 #include <vector>
 
-#include "options/options.h"
+#include "plan/options.h"
 
 namespace riata {
 
 // Of preprocess, train, gather and evaluate, those that may have work. Throws the InputError with
 // which one would refuse. Needs no MPI, and changes nothing.
-std::vector<std::string_view> parts_with_work(const Options& options);
+std::vector<std::string_view> parts_with_work(const PlanOptions& options);
 
 }  // namespace riata

@@ -88,23 +88,21 @@ struct Scorer {
 
 }  // namespace
 
-Scoring plan_scoring(const Options& options, const ModelChoice& choice, const Model& model,
+Scoring plan_scoring(const InferOptions& options, const ModelChoice& choice, const Model& model,
                      const Layout& layout, const Allocation& allocation,
                      const HeldOutShape& held_out) {
   Scoring asked;
-  if (held_out.has_answers && !options.flag("loss_only")) {
+  if (held_out.has_answers && !options.loss_only) {
     const ModelConfig defaults(generation_file(choice));
-    const auto setting = [&](const std::string& name, int64_t fallback) {
-      return options.given(name) ? options.integer(name) : defaults.size(name, fallback);
-    };
-    asked = {.prompts = std::min(options.integer("eval_batch_size"),
-                                 divide_up(held_out.count, allocation.ranks)),
-             .beams = setting("num_beams", 1),
-             .new_tokens = setting("max_new_tokens", held_out.target)};
+    asked = {
+        .prompts = std::min(options.eval_batch_size, divide_up(held_out.count, allocation.ranks)),
+        .beams = options.num_beams.value_or(defaults.size("num_beams", 1)),
+        .new_tokens =
+            options.max_new_tokens.value_or(defaults.size("max_new_tokens", held_out.target))};
   }
-  const Scorer scorer{model, allocation, held_out,
-                      options.if_given<int64_t>("micro_batch_tokens")
-                          .value_or(Predictor::micro_batch_tokens(allocation.gpus))};
+  const Scorer scorer{
+      model, allocation, held_out,
+      options.layout.micro_batch_tokens.value_or(Predictor::micro_batch_tokens(allocation.gpus))};
   Scoring scoring = scorer.measure(asked, layout);
   if (!scoring.fits) scoring.fix = scorer.find_fix(asked, layout);
   return scoring;

@@ -19,7 +19,7 @@ struct Scoring {
   std::string fix;  // if it doesn't
 };
 
-Scoring plan_scoring(const Options& options, const ModelChoice& choice, const Model& model,
+Scoring plan_scoring(const InferOptions& options, const ModelChoice& choice, const Model& model,
                      const Layout& layout, const Allocation& allocation,
                      const HeldOutShape& held_out);
 

@@ -47,13 +47,13 @@ struct Reading {
   double total = 0;  // in all the files, if the rest is like what was read
 };
 
-Reading read_start(const std::vector<InputFile>& files, const Options& options,
+Reading read_start(const std::vector<InputFile>& files, const PlanOptions& options,
                    const RecordLayout& layout, const ExampleRules& rules) {
   const auto longest = static_cast<int64_t>(rules.max_length);
   RecordReader reader(files, {},
                       {.columns = layout.columns(),
                        .passages = rules.concatenate && !layout.has_template(),
-                       .skip_bad_records = options.flag("skip_bad_records")});
+                       .skip_bad_records = options.data.skip_bad_records});
   Reading reading;
   int64_t tokens = 0;
   const auto add = [&](const Record& record) {
@@ -91,17 +91,17 @@ Reading read_start(const std::vector<InputFile>& files, const Options& options,
 
 }  // namespace
 
-TextSample sample_text(const Options& options, bool has_encoder) {
-  const RecordLayout layout(options);
-  const Inputs inputs = find_inputs(options);
+TextSample sample_text(const PlanOptions& options, bool has_encoder) {
+  const RecordLayout layout(options.data);
+  const Inputs inputs = find_inputs(options.data);
   const std::vector<InputFile>& files = inputs.train;
-  const ExampleRules rules = choose_rules(options, layout, files);
+  const ExampleRules rules = choose_rules(options.data, layout, files);
   const auto longest = static_cast<int64_t>(rules.max_length);
   const auto longest_target = static_cast<int64_t>(rules.max_target_length);
   TextSample sample{.task = rules.task, .limit = {0, longest}};
   // With no records to tell, options for generating answers say that there are some.
-  if (files.empty() && !options.given("task") && rules.task == Task::kCausal &&
-      (options.given("num_beams") || options.given("max_new_tokens"))) {
+  if (files.empty() && !options.data.task && rules.task == Task::kCausal &&
+      (options.infer.num_beams || options.infer.max_new_tokens)) {
     sample.task = Task::kSft;
   }
   if (has_encoder) {
@@ -117,7 +117,7 @@ TextSample sample_text(const Options& options, bool has_encoder) {
   for (size_t i = 0; i < kept; ++i) {
     sample.examples.push_back(train.examples[i * train.examples.size() / kept]);
   }
-  const double fraction = options.real("eval_fraction");
+  const double fraction = options.data.eval_fraction;
   sample.train_examples = std::llround(std::ceil(train.total * (1 - fraction)));
   const std::vector<InputFile>& held_out = inputs.eval;
   sample.held_out_examples = std::llround(

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "plan/options.h"
 
 namespace riata {
 
@@ -25,6 +26,6 @@ struct TextSample {
   int64_t held_out_examples = 0;
 };
 
-TextSample sample_text(const Options& options, bool has_encoder);
+TextSample sample_text(const PlanOptions& options, bool has_encoder);
 
 }  // namespace riata

@@ -9,6 +9,19 @@
 
 namespace riata {
 
+struct ModelOptions : Options {
+  std::optional<std::string> model = if_given("model");
+  std::optional<std::string> tokenizer = if_given("tokenizer");
+  std::optional<std::string> adapter = if_given("adapter");
+  bool from_scratch = flag("from_scratch");
+  uint64_t seed = integer("seed");
+  std::optional<double> dropout = if_given<double>("dropout");
+  std::optional<int64_t> lora_r = if_given<int64_t>("lora_r");
+  std::optional<double> lora_alpha = if_given<double>("lora_alpha");
+  std::optional<double> lora_dropout = if_given<double>("lora_dropout");
+  std::vector<std::string> lora_targets = list("lora_targets");
+};
+
 // What the user set of LoRA. The rest comes from an adapter, or else from PEFT's defaults.
 struct LoraChoice {
   std::optional<int64_t> rank;
@@ -31,6 +44,6 @@ struct ModelChoice {
   std::optional<double> dropout;
 };
 
-ModelChoice model_to_train(const Options& options);
+ModelChoice model_to_train(const ModelOptions& options);
 
 }  // namespace riata

@@ -44,7 +44,7 @@ void check_dataset(const DatasetInfo& info, const Model& model, const fs::path& 
 }
 
 void add_masking(Objective& objective, const Model& model, const fs::path& tokenizer_folder,
-                 const Options& options) {
+                 const TaskOptions& options) {
   const Tokenizer tokenizer(tokenizer_folder);
   const std::optional<int32_t> mask = tokenizer.special_ids().mask;
   if (!mask || *mask >= model.vocab_size) {
@@ -52,9 +52,9 @@ void add_masking(Objective& objective, const Model& model, const fs::path& token
         "the tokenizer in {} has no mask token that the model knows, and mlm needs one",
         tokenizer_folder.string());
   }
-  objective.chosen_share = options.real("mlm_probability");
-  objective.masked_share = options.real("mask_replace_prob");
-  objective.swapped_share = options.real("random_replace_prob");
+  objective.chosen_share = options.mlm_probability;
+  objective.masked_share = options.mask_replace_prob;
+  objective.swapped_share = options.random_replace_prob;
   if (objective.masked_share + objective.swapped_share > 1 + 1e-9) {
     throw InputError("--mask-replace-prob and --random-replace-prob add up to over 1; lower one");
   }
@@ -68,10 +68,11 @@ void add_masking(Objective& objective, const Model& model, const fs::path& token
 }  // namespace
 
 Objective objective_for(const Dataset& dataset, const Model& model,
-                        const fs::path& tokenizer_folder, const Options& options) {
-  check_dataset(dataset.info(), model, tokenizer_folder, dataset_path(options).string());
+                        const fs::path& tokenizer_folder, const TaskOptions& options) {
+  check_dataset(dataset.info(), model, tokenizer_folder,
+                DataOptions{options}.dataset_path().string());
   Objective objective{.task = dataset.info().task,
-                      .seed = static_cast<uint64_t>(options.integer("seed")),
+                      .seed = options.seed,
                       .decoder_start_id = model.decoder_start_id};
   if (objective.task == Task::kMlm) add_masking(objective, model, tokenizer_folder, options);
   return objective;

@@ -15,10 +15,9 @@ constexpr int64_t kOutOfTime = 1000;  // Above any signal's number.
 
 }  // namespace
 
-EarlyStop::EarlyStop(const Options& options, const World& world)
-    : world_(&world), note_(options.run_dir() / "unfinished") {
+EarlyStop::EarlyStop(const TrainOptions& options, const World& world)
+    : world_(&world), note_(options.run_dir() / "unfinished"), margin_(options.stop_margin) {
   catch_stop_signals();
-  if (options.given("stop_margin")) margin_ = options.real("stop_margin");
   if (world.is_root()) job_end_.emplace();
 }
 

@@ -8,13 +8,13 @@
 #include "checkpoint/saver.h"
 #include "cluster/job_end.h"
 #include "cluster/world.h"
-#include "options/options.h"
+#include "train/options.h"
 
 namespace riata {
 
 class EarlyStop {
  public:
-  EarlyStop(const Options& options, const World& world);
+  EarlyStop(const TrainOptions& options, const World& world);
 
   // Collective, between steps: why the run must stop now, if it must. `step_seconds` is how long it
   // may take to come here again.

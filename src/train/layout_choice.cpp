@@ -70,11 +70,11 @@ void announce_fp8(const Model& model) {
 }  // namespace
 
 Estimate choose_layout(const LayoutSearch& search, const LayoutRequest& request,
-                       const Options& options, const std::optional<RunState>& saved) {
+                       const TrainOptions& options, const std::optional<RunState>& saved) {
   const Allocation& allocation = search.allocation();
   LayoutRequest open = request;
   if (saved && ran_on_the_same_kind(*saved, allocation)) {
-    if (options.text("precision") == "auto") {
+    if (options.layout.precision == "auto") {
       open.precision = saved_precision(*saved, allocation, request.precision);
     }
     // These decide the order of sums, so keeping them keeps the run the same to the last bit.
@@ -89,11 +89,11 @@ Estimate choose_layout(const LayoutSearch& search, const LayoutRequest& request,
   const std::string shortfall = fmt::format(
       "the smallest layout that the options allow ({}) needs {}, but {} {}{}; {}",
       estimate.layout.flags(), estimate.memory.describe(),
-      options.given("memory_limit") ? "--memory-limit is" : "a rank has",
+      options.layout.memory_limit ? "--memory-limit is" : "a rank has",
       log::bytes(allocation.device_memory),
       allocation.gpus ? " and " + log::bytes(allocation.host_memory) + " on the host" : "",
       suggest(any_that_fits(search, open)));
-  if (options.given("memory_limit") || estimate.fullness > kEstimatesMargin) {
+  if (options.layout.memory_limit || estimate.fullness > kEstimatesMargin) {
     throw InputError("the run doesn't fit: {}", shortfall);
   }
   log::warning("the run may not fit: {}", shortfall);

@@ -4,16 +4,16 @@
 #include <optional>
 #include <string>
 
-#include "checkpoint/run_state.h"
 #include "cluster/world.h"
 #include "layout/search.h"
+#include "train/options.h"
 
 namespace riata {
 
 // What the options leave open stays as in `saved`, while that fits. Throws InputError if nothing
 // that they allow fits.
 Estimate choose_layout(const LayoutSearch& search, const LayoutRequest& request,
-                       const Options& options, const std::optional<RunState>& saved);
+                       const TrainOptions& options, const std::optional<RunState>& saved);
 
 // Says what was chosen. Throws InputError if FP8 is asked for and no layer can use it.
 void announce_layout(const Estimate& estimate, const Allocation& allocation, const Model& model,

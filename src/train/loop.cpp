@@ -52,7 +52,7 @@ auto spend(Work work, std::string_view name, const Action& action) {
 
 }  // namespace
 
-Loop::Loop(const Options& options, const World& world, const Dataset& dataset,
+Loop::Loop(const TrainOptions& options, const World& world, const Dataset& dataset,
            const Estimate& estimate, const Objective& objective, Engine& engine,
            Checkpoints& checkpoints, RunState state)
     : options_(options),
@@ -62,7 +62,7 @@ Loop::Loop(const Options& options, const World& world, const Dataset& dataset,
       engine_(engine),
       checkpoints_(checkpoints),
       state_(std::move(state)),
-      sampler_(dataset.size(Split::kTrain), state_.batch_size, options.integer("seed")),
+      sampler_(dataset.size(Split::kTrain), state_.batch_size, options.seed),
       loader_(dataset, objective, sampler_, estimate.layout, world,
               attention_length(engine.model())),
       learning_rate_(options, state_.total_steps),
@@ -74,7 +74,7 @@ void Loop::run(const EarlyStop& early_stop, bool resumed) {
   early_stop.note_start();
   world_.on_root([&] {
     metrics_.emplace(options_.run_dir(), resumed ? std::optional(state_.step) : std::nullopt,
-                     state_.total_steps, options_.if_given<int64_t>("logging_steps"));
+                     state_.total_steps, options_.logging_steps);
   });
   Monitor monitor(options_, world_, estimate_.layout.device, state_, resumed);
   const auto save_last = [&](std::string_view outcome) {
@@ -88,7 +88,7 @@ void Loop::run(const EarlyStop& early_stop, bool resumed) {
     const Activity activity(fmt::format("step {}", state_.step + 1));
     monitor.note_step(step());
     if (state_.step == compared_step) compare_peak_with_estimate(estimate_, most_tokens_, world_);
-    const bool save_is_due = evaluate_if_due(is_due("save_steps") || save_timer_rang());
+    const bool save_is_due = evaluate_if_due(is_due(options_.save_steps) || save_timer_rang());
     if (state_.finished()) break;
     Saver& saver = checkpoints_.saver();
     if (const auto reason = early_stop.reason(longest_step_ + longest_evaluation_, saver)) {
@@ -152,15 +152,15 @@ int64_t Loop::step() {
 
 void Loop::update(const StepRecord& record, double loss_scale) {
   // As torch.nn.utils.clip_grad_norm_ has it.
-  const double limit = options_.real("max_grad_norm");
+  const double limit = options_.max_grad_norm;
   const double clip = limit > 0 ? std::min(1.0, limit / (record.grad_norm + 1e-6)) : 1.0;
   spend(Work::kSaving, "a save's copy", [&] { checkpoints_.saver().release_state(); });
   const Span span(Work::kUpdate, "update");
   engine_.update({.learning_rate = record.learning_rate,
-                  .beta1 = options_.real("adam_beta1"),
-                  .beta2 = options_.real("adam_beta2"),
-                  .epsilon = options_.real("adam_epsilon"),
-                  .weight_decay = options_.real("weight_decay"),
+                  .beta1 = options_.adam_beta1,
+                  .beta2 = options_.adam_beta2,
+                  .epsilon = options_.adam_epsilon,
+                  .weight_decay = options_.weight_decay,
                   .number = ++state_.updates,
                   .grad_scale = clip / loss_scale});
 }
@@ -168,8 +168,8 @@ void Loop::update(const StepRecord& record, double loss_scale) {
 // Returns whether a save is due after all. --keep-best measures every checkpoint, and saves
 // whatever measures best.
 bool Loop::evaluate_if_due(bool save_is_due) {
-  const bool keeps_best = options_.flag("keep_best");
-  if (!state_.finished() && !is_due("eval_steps") && !(keeps_best && save_is_due)) {
+  const bool keeps_best = options_.checkpoints.keep_best;
+  if (!state_.finished() && !is_due(options_.eval_steps) && !(keeps_best && save_is_due)) {
     return save_is_due;
   }
   const std::optional<double> loss = evaluate();
@@ -186,7 +186,7 @@ std::optional<double> Loop::evaluate() {
   const auto start = Clock::now();
   const Activity activity(fmt::format("the evaluation after step {}", state_.step));
   const Span span(Work::kEvaluation, "evaluation");
-  const int64_t count = held_out_count(options_, dataset_.size(Split::kEval));
+  const int64_t count = options_.data.held_out_count(dataset_.size(Split::kEval));
   const int64_t at_once = kHeldOutExamplesAtOnce * world_.size();
   double loss = 0;
   int64_t labels = 0;
@@ -202,12 +202,12 @@ std::optional<double> Loop::evaluate() {
   return loss;
 }
 
-bool Loop::is_due(std::string_view interval) const {
-  return options_.given(interval) && state_.step % options_.integer(interval) == 0;
+bool Loop::is_due(std::optional<int64_t> interval) const {
+  return interval && state_.step % *interval == 0;
 }
 
 bool Loop::save_timer_rang() const {
-  const double minutes = options_.real("save_minutes");
+  const double minutes = options_.save_minutes;
   return minutes > 0 && world_.any(seconds_since(last_save_) >= 60 * minutes);
 }
 

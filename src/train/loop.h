@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string_view>
 
 #include "checkpoint/checkpoints.h"
 #include "engine/engine.h"
@@ -16,8 +15,9 @@ namespace riata {
 // The steps of a run, with the evaluations and checkpoints between them.
 class Loop {
  public:
-  Loop(const Options& options, const World& world, const Dataset& dataset, const Estimate& estimate,
-       const Objective& objective, Engine& engine, Checkpoints& checkpoints, RunState state);
+  Loop(const TrainOptions& options, const World& world, const Dataset& dataset,
+       const Estimate& estimate, const Objective& objective, Engine& engine,
+       Checkpoints& checkpoints, RunState state);
 
   void run(const EarlyStop& early_stop, bool resumed);
 
@@ -27,10 +27,10 @@ class Loop {
   void update(const StepRecord& record, double loss_scale);
   bool evaluate_if_due(bool save_is_due);
   std::optional<double> evaluate();
-  [[nodiscard]] bool is_due(std::string_view interval) const;
+  [[nodiscard]] bool is_due(std::optional<int64_t> interval) const;
   [[nodiscard]] bool save_timer_rang() const;
 
-  const Options& options_;
+  const TrainOptions& options_;
   const World& world_;
   const Dataset& dataset_;
   Estimate estimate_;

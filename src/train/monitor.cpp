@@ -73,8 +73,8 @@ std::unique_ptr<Stopwatch> start_together(const World& world, at::Device device)
   return device.is_cpu() ? make_host_stopwatch() : std::make_unique<GpuStopwatch>(device);
 }
 
-std::vector<Launch> begin_launch(const Options& options, const World& world, const RunState& state,
-                                 bool resumed) {
+std::vector<Launch> begin_launch(const TrainOptions& options, const World& world,
+                                 const RunState& state, bool resumed) {
   Launch launch{
       .started = std::time(nullptr),
       .updated = std::time(nullptr),
@@ -105,11 +105,11 @@ struct Totals {
 
 }  // namespace
 
-Monitor::Monitor(const Options& options, const World& world, at::Device device,
+Monitor::Monitor(const TrainOptions& options, const World& world, at::Device device,
                  const RunState& state, bool resumed)
     : world_(&world),
       run_dir_(options.run_dir()),
-      traced_steps_(options.flag("timeline") ? options.integer("timeline_steps") : 0),
+      traced_steps_(options.traced_steps),
       launches_(begin_launch(options, world, state, resumed)),
       timeline_(start_together(world, device), traced_steps_ > 0) {}
 

@@ -10,8 +10,8 @@
 #include "checkpoint/run_state.h"
 #include "cluster/timeline.h"
 #include "cluster/world.h"
-#include "options/options.h"
 #include "report/stragglers.h"
+#include "train/options.h"
 
 namespace riata {
 
@@ -20,7 +20,7 @@ namespace riata {
 class Monitor {
  public:
   // Forgets the earlier launches unless the run has `resumed`.
-  Monitor(const Options& options, const World& world, at::Device device, const RunState& state,
+  Monitor(const TrainOptions& options, const World& world, at::Device device, const RunState& state,
           bool resumed);
 
   // `tokens` are those that this rank trained on.

@@ -10,19 +10,20 @@
 namespace riata {
 namespace {
 
-void write_recipe(const Options& options) {
+void write_recipe(const TrainOptions& options) {
   write_file_atomically(options.run_dir() / "recipe.toml", options.to_recipe());
 }
 
-bool is_input(const fs::path& path, const Options& options) {
-  const auto names_it = [&](std::string_view name) {
-    const auto folder = options.given(name) ? try_find_model(options.text(name)) : std::nullopt;
+bool is_input(const fs::path& path, const TrainOptions& options) {
+  const auto names_it = [&](const std::optional<std::string>& name) {
+    const auto folder = name ? try_find_model(*name) : std::nullopt;
     return folder && lies_within(*folder, path);
   };
-  return names_it("model") || names_it("adapter") || names_it("tokenizer");
+  const ModelOptions& source = options.source;
+  return names_it(source.model) || names_it(source.adapter) || names_it(source.tokenizer);
 }
 
-void remove_model(const fs::path& folder, const Options& options) {
+void remove_model(const fs::path& folder, const TrainOptions& options) {
   const auto record = ExportRecord::read(folder);
   if (record && !is_input(folder, options) &&
       record->run == ExportRecord::name_run(options.run_dir() / "checkpoints", folder)) {
@@ -32,12 +33,12 @@ void remove_model(const fs::path& folder, const Options& options) {
 
 }  // namespace
 
-void record_run(const Options& options, const RunState& state, const Dataset& dataset,
+void record_run(const TrainOptions& options, const RunState& state, const Dataset& dataset,
                 bool finished) {
   if (!finished) write_recipe(options);
   RunRecord record{.settings = state.made_from(),
                    .finished = finished,
-                   .dataset = dataset_path(options),
+                   .dataset = options.data.dataset_path(),
                    .dataset_settings = dataset.info().settings,
                    .examples = dataset.size(Split::kTrain),
                    .held_out = dataset.size(Split::kEval),
@@ -47,7 +48,7 @@ void record_run(const Options& options, const RunState& state, const Dataset& da
   record.write(options.run_dir());
 }
 
-void remove_results(const Options& options, const Settings& settings) {
+void remove_results(const TrainOptions& options, const Settings& settings) {
   const fs::path run = options.run_dir();
   // Those of an untuned model on the same examples are what this run's are compared with.
   for (const ScoreFiles& files : list_score_files(run)) {
@@ -64,17 +65,17 @@ void remove_results(const Options& options, const Settings& settings) {
   const auto earlier = RunRecord::read(run);
   if (!earlier) return;
   const fs::path own_dataset = resolved(run / "data.h5");
-  if (resolved(earlier->dataset) == own_dataset && resolved(dataset_path(options)) != own_dataset &&
-      !fs::exists(run / "data.h5.runs")) {
+  if (resolved(earlier->dataset) == own_dataset &&
+      resolved(options.data.dataset_path()) != own_dataset && !fs::exists(run / "data.h5.runs")) {
     fs::remove(run / "data.h5");
   }
-  if (!options.given("vocab_size") && !is_input(run / "tokenizer", options) &&
+  if (!options.data.vocab_size && !is_input(run / "tokenizer", options) &&
       fs::exists(run / "tokenizer" / "riata_tokenizer.json")) {
     fs::remove_all(run / "tokenizer");
   }
 }
 
-void forget_later_steps(const Options& options, int64_t last_step) {
+void forget_later_steps(const TrainOptions& options, int64_t last_step) {
   write_recipe(options);
   const Metrics trimmed(options.run_dir(), last_step, last_step, std::nullopt);
 }

@@ -11,9 +11,9 @@
 namespace riata {
 namespace {
 
-bool is_per_device(const Options& options) {
-  const bool per_device = options.given("per_device_train_batch_size");
-  if (!per_device && !options.given("gradient_accumulation_steps")) return false;
+bool is_per_device(const TrainOptions& options) {
+  const bool per_device = options.per_device_train_batch_size.has_value();
+  if (!per_device && !options.gradient_accumulation_steps) return false;
   if (options.given("batch_size")) {
     throw InputError(
         "--batch-size and {} both set the batch size; keep one",
@@ -35,31 +35,31 @@ Settings describe_options(const Options& options) {
 }
 
 // The model may have been gathered with other options, which is for that step to refuse.
-bool model_stands(const Options& options, const Settings& made_from) {
+bool model_stands(const TrainOptions& options, const Settings& made_from) {
   const ExportRecord wanted = ExportRecord::of_finished_run(options, made_from);
   const fs::path folder = options.output_folder();
-  if (options.flag("overwrite")) return judge_export(folder, wanted, true) == Verdict::kUpToDate;
+  if (options.overwrite) return judge_export(folder, wanted, true) == Verdict::kUpToDate;
   const auto record = ExportRecord::read(folder);
   return record && record->is_of_same_run(wanted) && record->is_whole(folder);
 }
 
 }  // namespace
 
-int64_t batch_size_for(const Options& options, int ranks) {
-  if (!is_per_device(options)) return options.integer("batch_size");
+int64_t batch_size_for(const TrainOptions& options, int ranks) {
+  if (!is_per_device(options)) return options.batch_size;
   // The defaults are Trainer's.
-  return ranks * options.if_given<int64_t>("per_device_train_batch_size").value_or(8) *
-         options.if_given<int64_t>("gradient_accumulation_steps").value_or(1);
+  return ranks * options.per_device_train_batch_size.value_or(8) *
+         options.gradient_accumulation_steps.value_or(1);
 }
 
-int64_t steps_for(const Options& options, int64_t examples, int64_t batch_size) {
-  if (options.integer("max_steps") >= 0) return options.integer("max_steps");
+int64_t steps_for(const TrainOptions& options, int64_t examples, int64_t batch_size) {
+  if (options.max_steps >= 0) return options.max_steps;
   const Sampler sampler(examples, batch_size, 0);
   return static_cast<int64_t>(
-      std::ceil(options.real("epochs") * static_cast<double>(sampler.steps_per_epoch())));
+      std::ceil(options.epochs * static_cast<double>(sampler.steps_per_epoch())));
 }
 
-RunState requested_run(const Options& options, Settings inputs, int64_t examples, int ranks,
+RunState requested_run(const TrainOptions& options, Settings inputs, int64_t examples, int ranks,
                        const std::optional<RunState>& saved) {
   RunState run{.settings = options.result_settings(kTrain),
                .batch_size = batch_size_for(options, ranks)};
@@ -76,7 +76,7 @@ RunState requested_run(const Options& options, Settings inputs, int64_t examples
 }
 
 RunVerdict judge_run(const RunState& requested, const std::optional<RunState>& saved,
-                     const Options& options) {
+                     const TrainOptions& options) {
   const fs::path folder = options.run_dir();
   const auto record = RunRecord::read(folder);
   const bool has_finished = record && record->finished;
@@ -93,7 +93,7 @@ RunVerdict judge_run(const RunState& requested, const std::optional<RunState>& s
     output.made_from = describe_options(*earlier);
     wanted = describe_options(options);
   }
-  const Comparison found = judge(output, wanted, options.flag("overwrite"));
+  const Comparison found = judge(output, wanted, options.overwrite);
   if (found.verdict != Verdict::kUpToDate) return {Action::kStart, found.changes};
   if (saved) return {Action::kResume};
   return {has_finished && model_stands(options, wanted) ? Action::kNone : Action::kStart};

@@ -3,17 +3,17 @@
 
 #include <optional>
 
-#include "checkpoint/run_state.h"
+#include "train/options.h"
 
 namespace riata {
 
 // The examples a step of a run that starts on `ranks`, and its number of steps.
-int64_t batch_size_for(const Options& options, int ranks);
-int64_t steps_for(const Options& options, int64_t examples, int64_t batch_size);
+int64_t batch_size_for(const TrainOptions& options, int ranks);
+int64_t steps_for(const TrainOptions& options, int64_t examples, int64_t batch_size);
 
 // The run at step 0. `inputs` describes its model and its dataset. `saved`, or else the run
 // folder's record, fixes a batch size that was given per device.
-RunState requested_run(const Options& options, Settings inputs, int64_t examples, int ranks,
+RunState requested_run(const TrainOptions& options, Settings inputs, int64_t examples, int ranks,
                        const std::optional<RunState>& saved);
 
 enum class Action : uint8_t {
@@ -29,6 +29,6 @@ struct RunVerdict {
 
 // Another run in the folder is an InputError, unless --overwrite allows this one to replace it.
 RunVerdict judge_run(const RunState& requested, const std::optional<RunState>& saved,
-                     const Options& options);
+                     const TrainOptions& options);
 
 }  // namespace riata

@@ -17,7 +17,7 @@ bool is_deepspeeds(const std::string& shape) { return shape.starts_with("warmup"
 
 double half_cosine(double progress) { return (1 + std::cos(std::numbers::pi * progress)) / 2; }
 
-void refuse_unused_options(const Options& options, const std::string& shape) {
+void refuse_unused_options(const TrainOptions& options, const std::string& shape) {
   const bool is_cosine = shape == "warmupcosinelr";
   for (const auto& [name, is_used] : {std::pair("warmup_type", is_deepspeeds(shape)),
                                       {"warmup_min_lr", is_deepspeeds(shape) && !is_cosine},
@@ -32,21 +32,20 @@ void refuse_unused_options(const Options& options, const std::string& shape) {
 
 }  // namespace
 
-LearningRate::LearningRate(const Options& options, int64_t total_steps)
-    : peak_(options.real("learning_rate")),
-      shape_(options.text("lr_scheduler")),
-      total_steps_(
-          static_cast<double>(options.if_given<int64_t>("total_num_steps").value_or(total_steps))),
-      warmup_steps_(static_cast<double>(options.integer("warmup_steps"))),
-      log_warmup_(options.text("warmup_type") == "log"),
-      start_(options.real("warmup_min_lr") + peak_ * options.real("warmup_min_ratio")),
-      cosine_floor_(options.real("cos_min_ratio")) {
+LearningRate::LearningRate(const TrainOptions& options, int64_t total_steps)
+    : peak_(options.learning_rate),
+      shape_(options.lr_scheduler),
+      total_steps_(static_cast<double>(options.total_num_steps.value_or(total_steps))),
+      warmup_steps_(static_cast<double>(options.warmup_steps)),
+      log_warmup_(options.warmup_type == "log"),
+      start_(options.warmup_min_lr + peak_ * options.warmup_min_ratio),
+      cosine_floor_(options.cos_min_ratio) {
   refuse_unused_options(options, shape_);
   if (total_steps_ != static_cast<double>(total_steps)) {
     log::warning("total_num_steps ends the learning rate's fall at step {}, but the run has {}",
                  total_steps_, total_steps);
   }
-  const double ratio = options.real("warmup_ratio");
+  const double ratio = options.warmup_ratio;
   if (ratio == 0) return;
   if (warmup_steps_ != 0) {
     throw InputError("--warmup-steps and --warmup-ratio both set the warm-up; keep one");

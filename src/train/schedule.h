@@ -4,14 +4,14 @@
 #include <cstdint>
 #include <string>
 
-#include "checkpoint/run_state.h"
+#include "train/options.h"
 
 namespace riata {
 
 // Trainer's schedules and DeepSpeed's. The rate depends on the step alone, never on the ranks.
 class LearningRate {
  public:
-  LearningRate(const Options& options, int64_t total_steps);
+  LearningRate(const TrainOptions& options, int64_t total_steps);
 
   // Steps count from 1. In both libraries, the first step of a warm-up has its lowest rate.
   [[nodiscard]] double at(int64_t step) const;

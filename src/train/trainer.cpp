@@ -33,9 +33,9 @@ RunState extend(RunState state, const RunState& requested) {
   return state;
 }
 
-void adopt_layout(RunState& state, const Layout& layout, const Options& options, int ranks) {
+void adopt_layout(RunState& state, const Layout& layout, const TrainOptions& options, int ranks) {
   if (state.precision != layout.precision_name()) {
-    state.loss_scale = {layout.precision == at::kHalf ? options.real("initial_loss_scale") : 1};
+    state.loss_scale = {layout.precision == at::kHalf ? options.initial_loss_scale : 1};
   }
   state.ranks = ranks;
   state.zero = layout.zero;
@@ -46,8 +46,8 @@ void adopt_layout(RunState& state, const Layout& layout, const Options& options,
 
 // Keeps tensors and the copies for checkpoints inside what the allocation has.
 void hold_to_estimate(const Estimate& estimate, const Allocation& allocation,
-                      const Options& options, Checkpoints& checkpoints) {
-  if (options.given("memory_limit")) {
+                      const TrainOptions& options, Checkpoints& checkpoints) {
+  if (options.layout.memory_limit) {
     limit_tensor_memory(estimate.layout.device,
                         allocation.device_memory - fixed_runtime(allocation));
   }
@@ -56,25 +56,25 @@ void hold_to_estimate(const Estimate& estimate, const Allocation& allocation,
   checkpoints.limit_copies(static_cast<int64_t>(std::max(room, 0.0)));
 }
 
-void check_options(const Options& options, const Dataset& dataset, const World& world) {
-  require_as_asked(options, dataset.info(), world);
+void check_options(const TrainOptions& options, const Dataset& dataset, const World& world) {
+  require_as_asked(options.data, dataset.info(), world);
   if (dataset.size(Split::kTrain) == 0) {
-    throw InputError("{} has no examples to train on", dataset_path(options).string());
+    throw InputError("{} has no examples to train on", options.data.dataset_path().string());
   }
-  if (options.flag("keep_best") && dataset.size(Split::kEval) == 0) {
+  if (options.checkpoints.keep_best && dataset.size(Split::kEval) == 0) {
     throw InputError("--keep-best needs held-out examples; give --eval-file or --eval-fraction");
   }
-  if (options.given("eval_steps") && dataset.size(Split::kEval) == 0) {
+  if (options.eval_steps && dataset.size(Split::kEval) == 0) {
     log::warning("--eval-steps does nothing without --eval-file or --eval-fraction");
   }
   for (const std::string& note : options.notes()) log::write_warning(note);
-  if (options.given("deepspeed")) {
-    world.on_root([&] { log_deepspeed_tuning(options.path("deepspeed")); });
+  if (options.deepspeed) {
+    world.on_root([&] { log_deepspeed_tuning(*options.deepspeed); });
   }
 }
 
 // Collective. Rank 0 alone looks into the run folder.
-std::pair<RunState, Action> choose_action(const Options& options, const Dataset& dataset,
+std::pair<RunState, Action> choose_action(const TrainOptions& options, const Dataset& dataset,
                                           const SourceModel& source,
                                           const std::optional<RunState>& saved,
                                           const World& world) {
@@ -100,25 +100,25 @@ std::pair<RunState, Action> choose_action(const Options& options, const Dataset&
 
 }  // namespace
 
-void train(const Options& options, const World& world) {
-  prepare_cpu(world.local_size(), /*poison=*/options.text("collectives") == "delayed");
+void train(const TrainOptions& options, const World& world) {
+  prepare_cpu(world.local_size(), /*poison=*/options.comm.collectives == "delayed");
   const c10::InferenceMode without_autograd;
   const EarlyStop early_stop(options, world);
-  const Watchdog watchdog(world, options.real("hang_timeout"));
-  const at::Device device = choose_device(options, world);
-  prepare_gpu(device, options.flag("tf32"));
+  const Watchdog watchdog(world, options.hang_timeout);
+  const at::Device device = choose_device(options.comm, world);
+  prepare_gpu(device, options.layout.tf32);
 
   std::optional<SourceModel> source;
   std::optional<Dataset> dataset;
   Objective objective;
   world.together([&] {
-    source.emplace(model_to_train(options));
-    objective = objective_for(dataset.emplace(dataset_path(options)), source->model(),
-                              source->tokenizer_folder(), options);
+    source.emplace(model_to_train(options.source));
+    objective = objective_for(dataset.emplace(options.data.dataset_path()), source->model(),
+                              source->tokenizer_folder(), options.task);
   });
   check_options(options, dataset.value(), world);
   const auto lock = lock_folder(options.run_dir(), world);
-  Checkpoints checkpoints(options, world, source.value());
+  Checkpoints checkpoints(options.checkpoints, world, source.value());
   const std::optional<RunState> saved = checkpoints.newest();
   RunState state;
   Action action = Action::kStart;
@@ -140,15 +140,18 @@ void train(const Options& options, const World& world) {
   }
 
   Model& model = source.value().model();
-  const LayoutRequest request = read_request(options, model, present_ranks(world, device));
+  const LayoutRequest request = read_request(options.layout, model, present_ranks(world, device));
   // NCCL takes its memory before the estimate is made. An open stage is taken to be one that
   // shards.
   const Layout guess{.zero = request.zero.value_or(3), .shard_within = request.shard_within};
-  Grid grid = make_grid(options, world, device, guess.shards(world.size()));
-  const Allocation allocation = present_allocation(options, world, device, request.precision);
+  Grid grid = make_grid(options.comm, world, device, guess.shards(world.size()));
+  const Allocation allocation =
+      present_allocation(options.layout, world, device, request.precision);
   std::optional<LayoutSearch> search;
   world.together([&] {
-    search.emplace(model, sample_workload(*dataset, options, state.batch_size, state.total_steps),
+    search.emplace(model,
+                   sample_workload(*dataset, options.data, options.task.mlm_probability,
+                                   state.batch_size, state.total_steps),
                    allocation);
   });
   Estimate estimate =
@@ -156,13 +159,13 @@ void train(const Options& options, const World& world) {
   estimate.layout.device = device;
   const Layout& layout = estimate.layout;
   announce_layout(estimate, allocation, model, state);
-  choose_fast_paths(model, layout, options, world);
+  choose_fast_paths(model, layout, options.layout, world);
   hold_to_estimate(estimate, allocation, options, checkpoints);
 
   try {
     Engine engine(
         model, layout,
-        reshape_grid(std::move(grid), options, world, device, layout.shards(world.size())));
+        reshape_grid(std::move(grid), options.comm, world, device, layout.shards(world.size())));
     const std::optional<RunState> restored = resumes ? checkpoints.restore(engine) : std::nullopt;
     if (restored) state = extend(*restored, state);
     adopt_layout(state, layout, options, world.size());

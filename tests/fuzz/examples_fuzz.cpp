@@ -39,7 +39,7 @@ void exercise(const std::string& input) {
   const auto digit = [&](size_t at) { return static_cast<unsigned char>(input[at]) % size_t{16}; };
   const ExampleRules rules{static_cast<Task>(digit(0) % 4), 3 + digit(1), 2 + digit(2)};
   const Record record{.fields = from_json(line)};
-  const RecordLayout layout{Options(arguments)};
+  const RecordLayout layout(DataOptions{Options(arguments)});
   Spool spool(model);
   ExampleMaker(tokenizer, model, layout, rules, spool).add(record);
 

@@ -11,8 +11,8 @@
 int main(int argc, char** argv) {
   if (argc < 2) return 2;
   return riata::run_in_world([&](const riata::World& world) {
-    const riata::Options options({argv + 2, argv + argc});
-    riata::Predictor predictor(riata::model_to_train(options), options, world);
+    const riata::InferOptions options{riata::Options({argv + 2, argv + argc})};
+    riata::Predictor predictor(riata::model_to_train(options.source), options, world);
     const auto prompts = riata::read_json(argv[1]).get<std::vector<std::vector<int32_t>>>();
     std::vector<std::vector<float>> logits;
     for (const auto& candidates : predictor.start(prompts, INT32_MAX)) {

@@ -8,9 +8,9 @@
 namespace riata {
 namespace {
 
-Base find_recorded_base(const Options& options, const BaseModel& recorded) {
+Base find_recorded_base(const GatherOptions& options, const BaseModel& recorded) {
   std::vector<std::string> places{recorded.folder, recorded.name};
-  if (options.given("model")) places.insert(places.begin(), options.text("model"));
+  if (options.model) places.insert(places.begin(), *options.model);
   std::string fault = "is gone from " + recorded.folder.string();
   for (const std::string& place : places) {
     const auto folder = try_find_model(place);
@@ -29,24 +29,24 @@ Base find_recorded_base(const Options& options, const BaseModel& recorded) {
 
 }  // namespace
 
-Base open_base(const Options& options, const Source& source, bool need_weights) {
+Base open_base(const GatherOptions& options, const Source& source, bool need_weights) {
   if (source.run) {
     const std::optional<BaseModel>& recorded = source.run->base;
     if (!recorded) return {};
     return need_weights ? find_recorded_base(options, *recorded) : Base{recorded->name};
   }
-  if (!options.given("model")) return {};
-  Base base{options.text("model"), options.model_folder()};
+  if (!options.model) return {};
+  Base base{*options.model, options.model_folder()};
   if (has_weights(base.folder)) base.weights = list_model(base.folder);
   return base;
 }
 
-SideFiles choose_side_files(const Options& options, const Source& source, const Base& base) {
+SideFiles choose_side_files(const GatherOptions& options, const Source& source, const Base& base) {
   if (source.run) return source.side_files;
   std::vector<SideFiles> offers{source.side_files};
   if (!base.folder.empty()) offers.push_back(read_side_files(base.folder, base.folder));
-  if (options.given("tokenizer")) {
-    const fs::path folder = find_model(options.text("tokenizer"));
+  if (options.tokenizer) {
+    const fs::path folder = find_model(*options.tokenizer);
     offers.insert(offers.begin(), read_side_files(folder, folder));
     std::erase_if(offers[0], [](const auto& file) { return !is_tokenizer_file(file.first); });
   }

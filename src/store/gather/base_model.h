@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "options/options.h"
+#include "store/gather/options.h"
 #include "store/gather/source.h"
 
 namespace riata {
@@ -16,10 +16,10 @@ struct Base {
 
 // For another tool's checkpoint this is --model. Riata's own records its base, and opens it only
 // if `need_weights`: where it was, or else --model, provided that the weights are the same.
-Base open_base(const Options& options, const Source& source, bool need_weights);
+Base open_base(const GatherOptions& options, const Source& source, bool need_weights);
 
 // The config and tokenizer: the checkpoint's own where it has them, else the base model's. For
 // another tool's checkpoint, --tokenizer comes before both.
-SideFiles choose_side_files(const Options& options, const Source& source, const Base& base);
+SideFiles choose_side_files(const GatherOptions& options, const Source& source, const Base& base);
 
 }  // namespace riata

@@ -19,8 +19,8 @@
 namespace riata {
 namespace {
 
-std::optional<DType> chosen_dtype(const Options& options) {
-  const std::string name = options.text("dtype");
+std::optional<DType> chosen_dtype(const GatherOptions& options) {
+  const std::string& name = options.dtype;
   if (name == "fp32") return DType::kF32;
   if (name == "bf16") return DType::kBF16;
   if (name == "fp16") return DType::kF16;
@@ -48,12 +48,12 @@ bool is_unchanged(const StoredTensor& tensor, const StoredTensor& original) {
 
 class ContentsBuilder {
  public:
-  ContentsBuilder(const Options& options, const Source& source)
+  ContentsBuilder(const GatherOptions& options, const Source& source)
       : options_(options), source_(source), weights_(source.weights) {
     if (weights_.empty()) throw InputError("{} holds no weights", source.files->describe());
     if (!source.run) remove_wrappers(weights_);
     lora_ = find_lora(weights_);
-    contents_.is_adapter = lora_ && !options.flag("merge");
+    contents_.is_adapter = lora_ && !options.merge;
     const bool passes_through =
         source.run && source.run->base && !source.run->base->tensors.empty();
     base_ = open_base(options, source, passes_through && !contents_.is_adapter);
@@ -66,7 +66,7 @@ class ContentsBuilder {
     if (lora_) {
       weights_.clear();
       for (const auto& weight : lora_->weights) weights_.push_back(weight.tensor);
-    } else if (options_.flag("merge")) {
+    } else if (options_.merge) {
       log::warning("the checkpoint holds no LoRA tensors, so there is nothing to merge");
     }
     if (lora_ || !source_.run) align_with_base();
@@ -127,10 +127,8 @@ class ContentsBuilder {
          names_of(lora_->holds_base_model() ? weights_ : base_.weights.tensors())) {
       if (name.ends_with(".weight")) modules.push_back(name.substr(0, name.rfind('.')));
     }
-    std::optional<double> alpha;
-    if (options_.given("lora_alpha")) alpha = options_.real("lora_alpha");
     Json config = read_config(contents_.side_files, "adapter_config.json");
-    complete_adapter_config(config, *lora_, alpha, config_, modules);
+    complete_adapter_config(config, *lora_, options_.lora_alpha, config_, modules);
     if (!base_.name.empty()) config["base_model_name_or_path"] = base_.name;
     return config;
   }
@@ -300,7 +298,7 @@ class ContentsBuilder {
         "adapter_config.json");
   }
 
-  const Options& options_;
+  const GatherOptions& options_;
   const Source& source_;
   std::vector<StoredTensor> weights_;  // Under the names to write.
   std::optional<LoraCheckpoint> lora_;
@@ -312,7 +310,7 @@ class ContentsBuilder {
 
 }  // namespace
 
-Contents choose_contents(const Options& options, const Source& source) {
+Contents choose_contents(const GatherOptions& options, const Source& source) {
   try {
     return ContentsBuilder(options, source).contents();
   } catch (const Json::exception& error) {

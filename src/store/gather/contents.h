@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "options/options.h"
 #include "store/gather/merge.h"
+#include "store/gather/options.h"
 #include "store/gather/source.h"
 
 namespace riata {
@@ -29,6 +29,6 @@ struct Contents {
 };
 
 // Gives the same on every rank that sees the base model. Call it inside `files->serve`.
-Contents choose_contents(const Options& options, const Source& source);
+Contents choose_contents(const GatherOptions& options, const Source& source);
 
 }  // namespace riata

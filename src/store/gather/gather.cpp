@@ -35,7 +35,8 @@ Settings settings_in(const CheckpointInfo& checkpoint) {
   }
 }
 
-ExportRecord record_for(const Options& options, const Source& source, const Location& location) {
+ExportRecord record_for(const GatherOptions& options, const Source& source,
+                        const Location& location) {
   ExportRecord record{.source = identify(source), .settings = options.result_settings(kGather)};
   if (source.run) {
     record.run = ExportRecord::name_run(
@@ -46,11 +47,11 @@ ExportRecord record_for(const Options& options, const Source& source, const Loca
     if (source.run->base) record.base_folder = source.run->base->folder;
     return record;
   }
-  for (const std::string name : {"model", "tokenizer"}) {
-    record.settings[name] =
-        options.given(name) ? fs::canonical(find_model(options.text(name))).string() : "none";
+  for (const auto& [name, given] :
+       {std::pair("model", options.model), {"tokenizer", options.tokenizer}}) {
+    record.settings[name] = given ? fs::canonical(find_model(*given)).string() : "none";
   }
-  if (options.given("model")) record.base_folder = record.settings["model"];
+  if (options.model) record.base_folder = record.settings["model"];
   return record;
 }
 
@@ -62,13 +63,12 @@ void report_done(const fs::path& folder) {
 }
 
 // A purge, or a user short of space, may have taken the checkpoints of a finished run.
-bool is_done_without_checkpoint(const Options& options) {
-  if (options.given("checkpoint") || options.flag("list") || options.flag("verify")) return false;
+bool is_done_without_checkpoint(const GatherOptions& options) {
+  if (!options.checkpoint.empty() || options.lists || options.verify) return false;
   const auto run = RunRecord::read(options.run_dir());
   if (!run || !run->finished || newest_complete(options.run_dir() / "checkpoints")) return false;
   const ExportRecord wanted = ExportRecord::of_finished_run(options, run->settings);
-  if (judge_export(options.output_folder(), wanted, options.flag("overwrite")) !=
-      Verdict::kUpToDate)
+  if (judge_export(options.output_folder(), wanted, options.overwrite) != Verdict::kUpToDate)
     return false;
   report_done(options.output_folder());
   return true;
@@ -82,7 +82,8 @@ struct Lead {
   fs::path staging;  // Empty if there is nothing to do.
 };
 
-void prepare(Lead& lead, const Options& options, const Source& source, const Location& location) {
+void prepare(Lead& lead, const GatherOptions& options, const Source& source,
+             const Location& location) {
   if (!location.run_steps.empty() && source.run && !source.run->finished) {
     throw InputError(
         "training hasn't finished: its newest checkpoint is of step {}; run the training again, or "
@@ -93,10 +94,9 @@ void prepare(Lead& lead, const Options& options, const Source& source, const Loc
   lead.record = record_for(options, source, location);
   for (const fs::path& folder : location.folders) output.refuse_to_cover(folder);
   if (source.run && source.run->base) output.refuse_to_cover(source.run->base->folder);
-  if (!source.run && options.given("model")) output.refuse_to_cover(options.model_folder());
+  if (!source.run && options.model) output.refuse_to_cover(options.model_folder());
   // The base model's config and tokenizer may have changed unseen, so --overwrite always writes.
-  if (!options.flag("overwrite") &&
-      judge_export(output.path(), lead.record, false) == Verdict::kUpToDate) {
+  if (!options.overwrite && judge_export(output.path(), lead.record, false) == Verdict::kUpToDate) {
     return report_done(output.path());
   }
   lead.contents = choose_contents(options, source);
@@ -106,7 +106,7 @@ void prepare(Lead& lead, const Options& options, const Source& source, const Loc
 
 // Each file has one writer, since network file systems differ in how they mix several. Ranks
 // that see the staging folder and the base model take turns, and all supply their pieces.
-Written write_on_all_ranks(const Options& options, const World& world, const Source& source,
+Written write_on_all_ranks(const GatherOptions& options, const World& world, const Source& source,
                            const fs::path& staging, Contents& contents) {
   const fs::path base = world.broadcast(contents.base_folder);
   const std::string records = world.broadcast(records_in_use(source, contents));
@@ -114,7 +114,7 @@ Written write_on_all_ranks(const Options& options, const World& world, const Sou
   const bool writes = fs::exists(staging, unseen) && (base.empty() || fs::exists(base, unseen));
   const std::vector<int64_t> writers = world.all_gather(writes ? 1 : 0);
   const int64_t turn = std::count(writers.begin(), writers.begin() + world.rank(), 1);
-  const int64_t max_bytes = options.integer("max_shard_size");
+  const int64_t max_bytes = options.max_shard_size;
   const int64_t file_count = world.max(std::ssize(split_into_files(contents, max_bytes)));
 
   Written own;
@@ -151,11 +151,11 @@ void warn_of_losses(const Written& written) {
 
 }  // namespace
 
-void gather(const Options& options, const World& world) {
+void gather(const GatherOptions& options, const World& world) {
   const auto start = Clock::now();
   // An export to anywhere else changes nothing of the run, which may go on training.
   const bool changes_run =
-      world.any(world.is_root() && !options.flag("list") && !options.flag("verify") &&
+      world.any(world.is_root() && !options.lists && !options.verify &&
                 resolved(options.output_folder()) == resolved(options.run_dir() / "model"));
   const auto lock = changes_run ? lock_folder(options.run_dir(), world) : nullptr;
   bool is_done = false;
@@ -163,11 +163,11 @@ void gather(const Options& options, const World& world) {
   if (world.any(is_done)) return;
   const Location location = locate_checkpoint(options, world);
   const auto files = std::make_shared<Files>(world, location.folders, kSearchDepth);
-  if (options.flag("list") && world.is_root()) print_files(*files, world.size());
+  if (options.lists && world.is_root()) print_files(*files, world.size());
   const Source source = open_source(options, location, files);
-  if (options.flag("list") && world.is_root()) print_tensors(source);
-  if (options.flag("verify")) verify(source);
-  if (options.flag("list") || options.flag("verify")) return;
+  if (options.lists && world.is_root()) print_tensors(source);
+  if (options.verify) verify(source);
+  if (options.lists || options.verify) return;
 
   Lead lead;
   files->serve([&] {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "cluster/world.h"
-#include "options/options.h"
+#include "store/gather/options.h"
 
 namespace riata {
 
-void gather(const Options& options, const World& world);
+void gather(const GatherOptions& options, const World& world);
 
 }  // namespace riata

@@ -25,8 +25,8 @@ std::string parent_of(std::string_view folder) {
 }
 
 // Collective. A step that hasn't reached the run folder: the newest, or the one that is named.
-std::optional<Location> locate_on_nodes(const Options& options, const World& world) {
-  if (!options.given("local_dir")) return std::nullopt;
+std::optional<Location> locate_on_nodes(const GatherOptions& options, const World& world) {
+  if (!options.local_dir) return std::nullopt;
   const fs::path shared = options.run_dir() / "checkpoints";
   std::string name;
   world.on_root([&] {
@@ -35,14 +35,14 @@ std::optional<Location> locate_on_nodes(const Options& options, const World& wor
   });
   name = world.broadcast(name);
   if (name.empty()) return std::nullopt;
-  const fs::path local = options.path("local_dir") / name;
+  const fs::path local = *options.local_dir / name;
   const std::vector<int64_t> drained = steps_on_any_node(shared, world.is_root(), world);
   const std::vector<int64_t> steps = steps_on_any_node(local, true, world);
-  if (!options.given("checkpoint")) {
+  if (options.checkpoint.empty()) {
     if (steps.empty() || (!drained.empty() && drained.back() >= steps.back())) return std::nullopt;
     return Location{{step_folder(local, steps.back())}, "", shared};
   }
-  const fs::path named = world.broadcast(resolved(options.list("checkpoint").front()));
+  const fs::path named = world.broadcast(resolved(options.checkpoint.front()));
   for (const int64_t step : steps) {
     if (named == world.broadcast(resolved(step_folder(shared, step))) &&
         std::ranges::count(drained, step) == 0) {
@@ -52,14 +52,14 @@ std::optional<Location> locate_on_nodes(const Options& options, const World& wor
   return std::nullopt;
 }
 
-Location locate_here(const Options& options) {
-  if (!options.given("checkpoint")) {
+Location locate_here(const GatherOptions& options) {
+  if (options.checkpoint.empty()) {
     const fs::path steps = options.run_dir() / "checkpoints";
     if (const auto newest = newest_complete(steps)) return {{*newest}, "", steps};
     throw InputError("{} holds no complete checkpoint; check --run-dir, or give --checkpoint",
                      steps.string());
   }
-  const std::vector<std::string> paths = options.list("checkpoint");
+  const std::vector<std::string>& paths = options.checkpoint;
   const fs::path first = paths.at(0);
   if (paths.size() == 1 && fs::is_regular_file(first)) {
     return {{fs::absolute(first).parent_path()}, first.filename()};
@@ -260,7 +260,7 @@ std::optional<fs::path> newest_complete(const fs::path& steps) {
   return std::nullopt;
 }
 
-Location locate_checkpoint(const Options& options, const World& world) {
+Location locate_checkpoint(const GatherOptions& options, const World& world) {
   if (const auto local = locate_on_nodes(options, world)) return *local;
   Location location;
   world.on_root([&] { location = locate_here(options); });
@@ -277,10 +277,10 @@ Location locate_checkpoint(const Options& options, const World& world) {
   return location;
 }
 
-Source open_source(const Options& options, const Location& location,
+Source open_source(const GatherOptions& options, const Location& location,
                    const std::shared_ptr<Files>& files) {
   Source source{.files = files};
-  const std::string state_key = options.if_given<std::string>("state_key").value_or("");
+  const std::string state_key = options.state_key.value_or("");
   Choice choice;
   files->serve([&] {
     check_folders_agree(*files, location.folders);

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "options/options.h"
 #include "store/checkpoint.h"
+#include "store/gather/options.h"
 
 namespace riata {
 
@@ -22,7 +22,7 @@ struct Location {
 std::optional<fs::path> newest_complete(const fs::path& steps);
 
 // Collective.
-Location locate_checkpoint(const Options& options, const World& world);
+Location locate_checkpoint(const GatherOptions& options, const World& world);
 
 struct Source {
   std::string kind;
@@ -36,7 +36,7 @@ struct Source {
 };
 
 // Collective.
-Source open_source(const Options& options, const Location& location,
+Source open_source(const GatherOptions& options, const Location& location,
                    const std::shared_ptr<Files>& files);
 
 // Differs between checkpoints. Call it inside `files->serve`.

@@ -60,7 +60,7 @@ bool same_on_all_ranks(const at::Tensor& tensor) {
 }
 
 std::unique_ptr<Collectives> on_cpu(const Flags& flags) {
-  return make_collectives(Options(flags), *world, at::kCPU);
+  return make_collectives({Options(flags)}, *world, at::kCPU);
 }
 
 // The parameter is a device and a back end, such as "cpu_ring".
@@ -79,9 +79,9 @@ class Backend : public ::testing::TestWithParam<std::string> {
     if (kind == "cuda" && world->any(count_visible_gpus() == 0)) GTEST_SKIP() << "no GPU";
     const Options options(
         {"--device", kind, "--collectives", backend == "staged" ? "ring" : backend});
-    device_ = choose_device(options, *world);
+    device_ = choose_device({options}, *world);
     collectives_ = backend == "staged" ? make_staged_ring(*world, device_)
-                                       : make_collectives(options, *world, device_);
+                                       : make_collectives({options}, *world, device_);
   }
 
   Check all_reduce(int64_t length, at::ScalarType type, uint64_t seed) {
@@ -303,8 +303,8 @@ TEST(Setup, RefusesNcclOnCpus) {
 
 TEST(Setup, UsesTheCpuOnlyWhereThereIsNoGpu) {
   if (world->any(count_visible_gpus() > 0)) GTEST_SKIP() << "this machine has a GPU";
-  EXPECT_TRUE(choose_device(Options(Flags{"--device", "auto"}), *world).is_cpu());
-  EXPECT_THAT([] { choose_device(Options(Flags{"--device", "cuda"}), *world); },
+  EXPECT_TRUE(choose_device({Options(Flags{"--device", "auto"})}, *world).is_cpu());
+  EXPECT_THAT([] { choose_device({Options(Flags{"--device", "cuda"})}, *world); },
               ThrowsMessage<InputError>(HasSubstr("no NVIDIA GPU is visible")));
 }
 

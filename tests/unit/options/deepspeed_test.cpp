@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "options/options.h"
+#include "options/readable.h"
 #include "temporary_folder.h"
 
 namespace riata {
@@ -13,9 +14,9 @@ using Words = std::vector<std::string>;
 
 class DeepSpeed : public testing::Test {
  protected:
-  Options read(const std::string& json, Words arguments = {}) {
+  Readable read(const std::string& json, Words arguments = {}) {
     arguments.insert(arguments.end(), {"--deepspeed", folder.write("ds.json", json)});
-    return Options(arguments);
+    return Readable(arguments);
   }
 
   void expect(const std::string& json, const Words& arguments, const Settings& settings) {
@@ -68,8 +69,8 @@ TEST_F(DeepSpeed, KeysBecomeOptions) {
 }
 
 TEST_F(DeepSpeed, TheResolvedRecipeNeedsNoFile) {
-  const Options options = read(kFull, {"--run-dir", "/r"});
-  const Options again({folder.write("r.toml", options.to_recipe())});
+  const Readable options = read(kFull, {"--run-dir", "/r"});
+  const Readable again({folder.write("r.toml", options.to_recipe())});
   Settings expected = options.all_settings();
   expected.erase("deepspeed");
   EXPECT_EQ(again.all_settings(), expected);

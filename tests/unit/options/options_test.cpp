@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "options/provenance.h"
+#include "options/readable.h"
 #include "options/trainer_arguments.h"
 #include "temporary_folder.h"
 
@@ -14,7 +15,7 @@ using testing::HasSubstr;
 
 std::string refusal(const std::vector<std::string>& arguments, Steps accepted = kEveryStep) {
   try {
-    const Options options(arguments, accepted);
+    const Readable options(arguments, accepted);
   } catch (const InputError& error) {
     return error.what();
   }
@@ -24,7 +25,7 @@ std::string refusal(const std::vector<std::string>& arguments, Steps accepted = 
 TEST(Options, AFlagBeatsTheRecipeWhichBeatsTheDefault) {
   TemporaryFolder folder;
   const auto recipe = folder.write("r.toml", "learning_rate = 1e-3\nepochs = 2\n");
-  const Options options({recipe, "--epochs", "5", "--max-steps", "-1"});
+  const Readable options({recipe, "--epochs", "5", "--max-steps", "-1"});
   EXPECT_EQ(options.real("learning_rate"), 1e-3);
   EXPECT_EQ(options.real("epochs"), 5);
   EXPECT_EQ(options.integer("max_steps"), -1);
@@ -32,7 +33,8 @@ TEST(Options, AFlagBeatsTheRecipeWhichBeatsTheDefault) {
 }
 
 TEST(Options, TrainersNamesWork) {
-  const Options options({"--num_train_epochs=4", "--bf16", "--fp16", "False", "--output-dir", "x"});
+  const Readable options(
+      {"--num_train_epochs=4", "--bf16", "--fp16", "False", "--output-dir", "x"});
   EXPECT_EQ(options.real("epochs"), 4);
   EXPECT_EQ(options.text("precision"), "bf16");
   EXPECT_EQ(options.run_dir(), "x");
@@ -44,7 +46,7 @@ TEST(Options, ARecipeAsPeopleSaveItReadsLikeACleanOne) {
       folder.write("r.toml",
                    "\xEF\xBB\xBF# Run\r\n\r\n[training]\r\nLearning-Rate = \"1e-3\"\r\nzero = 3\r\n"
                    "precision = \"BF16\"\r\n");
-  const Options options({recipe});
+  const Readable options({recipe});
   EXPECT_EQ(options.real("learning_rate"), 1e-3);
   EXPECT_EQ(options.text("zero"), "3");
   EXPECT_EQ(options.text("precision"), "bf16");
@@ -55,7 +57,7 @@ TEST(Options, RecipePathsAreRelativeToTheRecipeAndMayUseVariables) {
   ASSERT_EQ(setenv("RIATA_TEST_PLACE", "/a b", 1), 0);
   const auto recipe = folder.write(
       "r.toml", "train_file = ['t.txt', '${RIATA_TEST_PLACE}/$$(x)']\nmodel = 'org/name'\n");
-  const Options options({recipe});
+  const Readable options({recipe});
   EXPECT_THAT(options.list("train_file"), ElementsAre(folder.path() / "t.txt", "/a b/$(x)"));
   EXPECT_EQ(options.text("model"), "org/name");
   EXPECT_THAT(refusal({folder.write("u.toml", "run_dir = '$RIATA_TEST_UNSET/x'")}),
@@ -64,13 +66,13 @@ TEST(Options, RecipePathsAreRelativeToTheRecipeAndMayUseVariables) {
 
 TEST(Options, TheResolvedRecipeGivesTheSameOptions) {
   TemporaryFolder folder;
-  const Options options({"--train-file", "/a $b", "/c\"'\n.txt", "--run-dir", "/r", "--fp16",
-                         "--learning-rate", "3e-7", "--from-scratch"});
-  EXPECT_EQ(Options({folder.write("r.toml", options.to_recipe())}).all_settings(),
+  const Readable options({"--train-file", "/a $b", "/c\"'\n.txt", "--run-dir", "/r", "--fp16",
+                          "--learning-rate", "3e-7", "--from-scratch"});
+  EXPECT_EQ(Readable({folder.write("r.toml", options.to_recipe())}).all_settings(),
             options.all_settings());
 }
 
-TEST(Options, MistakesNameTheirMend) {
+TEST(Options, MistakesNameTheirFix) {
   TemporaryFolder folder;
   EXPECT_THAT(refusal({"--learning-rat", "1"}), HasSubstr("nearest is --learning-rate"));
   EXPECT_THAT(refusal({"--nodes", "2"}, kFinetune), HasSubstr("put -N before it"));
@@ -103,23 +105,24 @@ TEST(Options, AFlagRulesOutTheRecipesRival) {
       "r.toml",
       "max_steps = 3\nwarmup_steps = 2\nbatch_size = 4\neval_fraction = 0.1\ntext_field = 'a'\n"
       "vocab_size = 300");
-  const Options options({recipe, "--epochs", "2", "--warmup-ratio", "0.5", "--eval-file", "e",
-                         "--per-device-train-batch-size", "1", "--source-template", "{b}",
-                         "--tokenizer", "t"});
+  const Readable options({recipe, "--epochs", "2", "--warmup-ratio", "0.5", "--eval-file", "e",
+                          "--per-device-train-batch-size", "1", "--source-template", "{b}",
+                          "--tokenizer", "t"});
   for (const char* name :
        {"max_steps", "warmup_steps", "batch_size", "eval_fraction", "text_field", "vocab_size"}) {
-    EXPECT_TRUE(Options({recipe}).given(name));
+    EXPECT_TRUE(Readable({recipe}).given(name));
     EXPECT_FALSE(options.given(name)) << name;
   }
-  EXPECT_EQ(Options({folder.write("s.toml", "epochs = 7"), "--max-steps", "-1"}).real("epochs"), 7);
-  EXPECT_THAT(Options({"--epochs", "1", "--max-steps", "5"}).notes(),
+  EXPECT_EQ(Readable({folder.write("s.toml", "epochs = 7"), "--max-steps", "-1"}).real("epochs"),
+            7);
+  EXPECT_THAT(Readable({"--epochs", "1", "--max-steps", "5"}).notes(),
               testing::ElementsAre("--max-steps overrides --epochs"));
 }
 
 TEST(Options, TrainersOtherArgumentsAreNotedOrRefused) {
   TemporaryFolder folder;
-  const Options options({folder.write("r.toml", "optim = 'adamw_torch'"), "--do_train",
-                         "--report_to", "wandb", "tensorboard", "--dataloader-num-workers", "4"});
+  const Readable options({folder.write("r.toml", "optim = 'adamw_torch'"), "--do_train",
+                          "--report_to", "wandb", "tensorboard", "--dataloader-num-workers", "4"});
   EXPECT_THAT(
       options.notes(),
       testing::ElementsAre(HasSubstr("--do_train, --report_to, --dataloader-num-workers, optim")));
@@ -137,16 +140,16 @@ TEST(Options, TrainersOtherArgumentsAreNotedOrRefused) {
 
 TEST(Options, ATextMayStartWithDashes) {
   for (const std::string text : {"--- {a}", "--", "-h", "-N2", ":", "--a b", "-"}) {
-    EXPECT_EQ(Options({"--source-template", text, "--seed", "1"}).text("source_template"), text);
+    EXPECT_EQ(Readable({"--source-template", text, "--seed", "1"}).text("source_template"), text);
   }
-  EXPECT_EQ(Options({"--prompt=--overwrite"}).text("prompt"), "--overwrite");
+  EXPECT_EQ(Readable({"--prompt=--overwrite"}).text("prompt"), "--overwrite");
 }
 
 TEST(Options, ARecipeMayListManyFilesButNotNestDeeply) {
   TemporaryFolder folder;
   std::string list = "# " + std::string(3000, '.') + "\ntrain_file = [";
   for (int i = 0; i < 30000; ++i) list += fmt::format("'/{:040}.txt', \"\\\".gz\", ", i);
-  EXPECT_EQ(Options({folder.write("r.toml", list + "]")}).list("train_file").size(), 60000);
+  EXPECT_EQ(Readable({folder.write("r.toml", list + "]")}).list("train_file").size(), 60000);
   std::string key = "a";
   for (int i = 0; i < 1900; ++i) key += ".a";
   std::string nested = key + " = [\n";
@@ -175,8 +178,8 @@ TEST(Provenance, AnOutputIsUpToDateToBeMadeOrSomeoneElses) {
 }
 
 TEST(Options, OnlyChangesToTheResultAreDescribed) {
-  const Settings before = Options({"--zero", "1"}).result_settings(kTrain);
-  const Settings now = Options({"--learning-rate", "0.001"}).result_settings(kTrain);
+  const Settings before = Readable({"--zero", "1"}).result_settings(kTrain);
+  const Settings now = Readable({"--learning-rate", "0.001"}).result_settings(kTrain);
   EXPECT_EQ(describe_changes(before, now), "learning_rate was 5e-05 and is now 0.001");
   EXPECT_EQ(describe_changes({}, before), "");
 }

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "options/options.h"
+
+namespace riata {
+
+struct DataOptions : Options {
+  bool overwrite = flag("overwrite");
+  uint64_t seed = integer("seed");
+  std::optional<std::string> model = if_given("model");
+  std::optional<int64_t> vocab_size = if_given<int64_t>("vocab_size");
+  std::vector<std::string> train_file = list("train_file");
+  std::vector<std::string> eval_file = list("eval_file");
+  double eval_fraction = real("eval_fraction");
+  bool says_what_to_hold_out = given("eval_file") || given("eval_fraction");
+  std::optional<std::string> task = if_given("task");
+  std::optional<std::string> text_field = if_given("text_field");
+  std::optional<std::string> source_template = if_given("source_template");
+  std::optional<std::string> target_template = if_given("target_template");
+  std::optional<int64_t> max_length = if_given<int64_t>("max_length");
+  std::optional<int64_t> max_target_length = if_given<int64_t>("max_target_length");
+  bool concatenate = flag("concatenate");
+  bool skip_bad_records = flag("skip_bad_records");
+  std::optional<fs::path> dataset = if_given("dataset");
+  std::optional<int64_t> max_eval_samples = if_given<int64_t>("max_eval_samples");
+
+  [[nodiscard]] fs::path dataset_path() const { return dataset.value_or(run_dir() / "data.h5"); }
+  // How many of the held-out examples are evaluated, from the first.
+  [[nodiscard]] int64_t held_out_count(int64_t examples) const {
+    return std::min(examples, max_eval_samples.value_or(examples));
+  }
+};
+
+}  // namespace riata

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "infer/options.h"
+#include "train/options.h"
+
+namespace riata {
+
+struct PlanOptions : TrainOptions {
+  InferOptions infer{*this};
+  std::optional<std::string> site = if_given("site");
+  std::optional<std::string> partition = if_given("partition");
+  std::optional<int64_t> nodes = if_given<int64_t>("nodes");
+  std::optional<int64_t> gpus = if_given<int64_t>("gpus");
+  std::optional<int64_t> gpu_memory = if_given<int64_t>("gpu_memory");
+  std::optional<int64_t> host_memory = if_given<int64_t>("host_memory");
+  std::optional<int64_t> ranks = if_given<int64_t>("ranks");
+  std::optional<double> gpu_tflops = if_given<double>("gpu_tflops");
+  std::optional<double> price = if_given<double>("price");
+  bool outputs = flag("outputs");
+  bool json = flag("json");
+};
+
+}  // namespace riata
