@@ -2,6 +2,7 @@
 
 A folder may include only those before it in the top CMakeLists.txt, and only the folders from comm
 on may include LibTorch. Since the rules hold for every file, they hold for indirect includes too.
+The header of the families' facts counts as part of base.
 """
 
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 
 LIBTORCH = {"ATen", "c10", "caffe2", "torch"}
 FIRST_WITH_LIBTORCH = "comm"
+FACTS = "model/facts.h"
 
 
 def folders_in_order(root: Path) -> list[str]:
@@ -25,14 +27,14 @@ def faults(root: Path) -> Iterator[str]:
         if path.suffix not in (".h", ".cpp", ".cu", ".cuh"):
             continue
         name = path.relative_to(root)
-        folder = name.parts[1]
+        folder = "base" if name == Path("src", FACTS) else name.parts[1]
         if folder not in order:
             yield f"{name}: {folder} is not among the folders in CMakeLists.txt"
             continue
         for number, line in enumerate(path.read_text().splitlines(), 1):
             if not (include := re.match(r'\s*#\s*include\s*["<]([^/">]+)/', line)):
                 continue
-            used = include[1]
+            used = "base" if f'"{FACTS}"' in line else include[1]
             if used in (".", ".."):
                 yield f"{name}:{number}: name the header by its path from src/"
             elif used in order and order.index(used) > order.index(folder):

@@ -7,10 +7,12 @@ from support import ROOT, run
 
 def test_each_kind_of_fault_is_named(tmp_path):
     files = {
-        "CMakeLists.txt": "set(folders base\n  data)\nlist(APPEND folders comm ops)\n",
+        "CMakeLists.txt": "set(folders base\n  data)\nlist(APPEND folders comm ops model)\n",
         "src/base/a.h": '#include <vector>\n#include "data/b.h"\n#include "../ops/d.h"\n',
         "src/data/deep/b.cpp": '#include "base/a.h"\n#  include <ATen/ops/mm.h>\n',
         "src/comm/c.cpp": '#include <c10/core/Event.h>\n#include "data/b.h"\n',
+        "src/data/c.cpp": '#include "model/facts.h"\n',
+        "src/model/facts.h": '#include "data/b.h"\n',
         "src/stray/e.cu": "",
     }
     for name, text in files.items():
@@ -22,5 +24,6 @@ def test_each_kind_of_fault_is_named(tmp_path):
         "src/base/a.h:2: base includes data, which comes after it",
         "src/base/a.h:3: name the header by its path from src/",
         "src/data/deep/b.cpp:2: data must build without LibTorch",
+        "src/model/facts.h:1: base includes data, which comes after it",
         "src/stray/e.cu: stray is not among the folders in CMakeLists.txt",
     ]

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "options/model_head.h"
+#include "model/facts.h"
 
 namespace riata {
 namespace {
@@ -21,22 +21,15 @@ Datum read_config(const DataOptions& options) {
   }
 }
 
-bool is_one_of(const Datum& config, std::initializer_list<std::string_view> types) {
-  return std::ranges::count(types, config["model_type"].as_string()) > 0;
-}
-
-bool is_roberta(const Datum& config) {
-  return is_one_of(config, {"roberta", "xlm-roberta", "camembert"});
-}
+FamilyFacts family_of(const Datum& config) { return facts_of(config["model_type"].as_string()); }
 
 std::optional<int64_t> position_limit(const Datum& config) {
   const Datum& positions = config["n_positions"].is_integer() ? config["n_positions"]
                                                               : config["max_position_embeddings"];
   if (!positions.is_integer()) return std::nullopt;
-  // RoBERTa numbers its positions from one past the padding token.
   const int64_t pad = config["pad_token_id"].is_integer() ? config["pad_token_id"].as_integer() : 1;
   return positions.as_integer() -
-         (is_roberta(config) ? std::clamp<int64_t>(pad, 0, 1 << 30) + 1 : 0);
+         family_of(config).first_position(std::clamp<int64_t>(pad, 0, 1 << 30));
 }
 
 bool first_record_has_answer(const RecordLayout& layout, const std::vector<InputFile>& files) {
@@ -53,11 +46,12 @@ bool first_record_has_answer(const RecordLayout& layout, const std::vector<Input
 Task choose_task(const DataOptions& options, const Datum& config, const RecordLayout& layout,
                  const std::vector<InputFile>& files) {
   if (options.task) return find_task(*options.task).value();
-  if (config["is_encoder_decoder"].as_integer() != 0 || is_one_of(config, {"t5", "mt5"})) {
+  const Architecture architecture = family_of(config).architecture;
+  if (config["is_encoder_decoder"].as_integer() != 0 ||
+      architecture == Architecture::kEncoderDecoder) {
     return Task::kSeq2Seq;
   }
-  if (is_roberta(config) || is_one_of(config, {"bert", "distilbert", "flaubert"}))
-    return Task::kMlm;
+  if (architecture == Architecture::kEncoder) return Task::kMlm;
   const bool has_answer = options.target_template || first_record_has_answer(layout, files);
   return has_answer ? Task::kSft : Task::kCausal;
 }
@@ -75,8 +69,8 @@ ExampleRules choose_rules(const DataOptions& options, const RecordLayout& layout
   rules.max_length = options.max_length.value_or(
       std::clamp<int64_t>(limit.value_or(kLongestDefault), 2, kLongestDefault));
   rules.max_target_length = options.max_target_length.value_or(rules.max_length);
-  // T5's positions are relative, so its figure is only the length that it was trained on.
-  if (limit && std::cmp_greater(rules.max_length, *limit) && !is_one_of(config, {"t5", "mt5"})) {
+  if (limit && std::cmp_greater(rules.max_length, *limit) &&
+      !family_of(config).has_relative_positions) {
     throw InputError("--max-length is {}, but the model has {} positions; give at most that",
                      rules.max_length, *limit);
   }

@@ -99,9 +99,11 @@ Predictor::Predictor(const ModelChoice& choice, const InferOptions& options, con
 Predictor::~Predictor() = default;
 
 bool Predictor::has_encoder() const {
-  return state_->model().architecture == Architecture::kEncoderDecoder;
+  return state_->model().family.architecture == Architecture::kEncoderDecoder;
 }
-bool Predictor::generates() const { return state_->model().architecture != Architecture::kEncoder; }
+bool Predictor::generates() const {
+  return state_->model().family.architecture != Architecture::kEncoder;
+}
 int64_t Predictor::max_length() const { return state_->model().max_length; }
 int64_t Predictor::decoder_start_id() const { return state_->model().decoder_start_id; }
 

@@ -10,6 +10,7 @@
 namespace riata {
 
 void ModelBuilder::describe(Model model) {
+  model.family = family();
   model_ = std::move(model);
   if (lora_ && !lora_->targets.empty()) model_.lora_targets = lora_->targets;
 }
@@ -34,7 +35,7 @@ Weight* ModelBuilder::token_table(const std::string& name, int64_t width, Initia
 }
 
 Projection ModelBuilder::projection(int64_t inputs, const std::vector<Module>& modules, Bias bias) {
-  const bool transposed = model_.has_transposed_weights;  // and then there is one module
+  const bool transposed = model_.family.has_transposed_weights;  // and then there is one module
   Projection result;
   std::vector<Part> matrices;
   std::vector<Part> biases;

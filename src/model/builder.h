@@ -20,8 +20,10 @@ enum class Bias : uint8_t { kWithout, kWith };
 // and end it with its function.
 class ModelBuilder {
  public:
-  explicit ModelBuilder(std::optional<Lora> lora) : lora_(std::move(lora)) {}
+  ModelBuilder(const FamilyFacts& family, std::optional<Lora> lora)
+      : lora_(std::move(lora)), model_{family} {}
 
+  [[nodiscard]] const FamilyFacts& family() const { return model_.family; }
   void describe(Model model);
 
   Weight* matrix(Part part) { return add({std::move(part)}, /*decays=*/true); }

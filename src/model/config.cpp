@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "options/model_head.h"
+#include "model/facts.h"
 #include "text/tokenizer.h"
 
 namespace riata {

@@ -35,7 +35,7 @@ class Tally {
 
   // A last or first norm. An encoder's output and its gradient last through the decoder.
   void norm() {
-    total_.kept = (model_.architecture == Architecture::kEncoderDecoder ? 2 : 1) * stream_;
+    total_.kept = (model_.family.architecture == Architecture::kEncoderDecoder ? 2 : 1) * stream_;
     total_.scratch = 3 * stream_;
   }
 
@@ -54,7 +54,7 @@ class Tally {
     const double chunk =
         std::min(batch_.labels,
                  static_cast<double>(logit_chunk_bytes(numerics_.gpu)) / bytes(1, vocabulary));
-    const double copies = model_.architecture == Architecture::kEncoder ? 5 : 3;
+    const double copies = model_.family.architecture == Architecture::kEncoder ? 5 : 3;
     total_.kept = stream_;
     total_.scratch = bytes(chunk, vocabulary) + conversions(chunk, width, vocabulary) +
                      std::max(stream_, copies * bytes(batch_.labels, width));

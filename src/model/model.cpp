@@ -50,7 +50,7 @@ Model build_model(const ModelConfig& config, const std::optional<Lora>& lora) {
        {"quantization_config", "pruned_heads", "add_cross_attention", "is_decoder"}) {
     config.refuse_if_set(key);
   }
-  ModelBuilder builder(lora);
+  ModelBuilder builder(facts_of(family->first), lora);
   family->second(builder, config);
   return builder.finish();
 }

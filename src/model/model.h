@@ -11,6 +11,7 @@
 #include "base/numbers.h"
 #include "model/batch.h"
 #include "model/config.h"
+#include "model/facts.h"
 #include "ops/attention.h"
 
 namespace riata {
@@ -72,16 +73,13 @@ struct Unit {
   std::shared_ptr<const Block> block;
 };
 
-enum class Architecture : uint8_t { kDecoder, kEncoder, kEncoderDecoder };
-
 struct Model {
-  Architecture architecture = Architecture::kDecoder;
+  FamilyFacts family;
   std::string optional_prefix;  // of the parts' names; hub files often leave it out
   int64_t vocab_size = 0;
   int64_t max_length = 0;
   bool overflows_fp16 = false;
   std::vector<std::string> lora_targets;  // PEFT's default, until LoRA's own replace them
-  bool has_transposed_weights = false;
   // For an encoder-decoder.
   int64_t decoder_start_id = 0;
   size_t first_decoder_unit = 0;

@@ -133,7 +133,8 @@ Demand find_demand(const PlanOptions& options, const Model& model, int ranks) {
   }
   if (const auto dataset = open_dataset(options))
     return from_dataset(*dataset, options, batch_size);
-  const TextSample text = sample_text(options, model.architecture == Architecture::kEncoderDecoder);
+  const TextSample text =
+      sample_text(options, model.family.architecture == Architecture::kEncoderDecoder);
   if (options.data.train_file.empty()) return from_options(text, options, batch_size);
   if (text.examples.empty()) throw InputError("--train-file holds no records; check the files");
   return from_text(text, options, batch_size);

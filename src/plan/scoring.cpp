@@ -26,7 +26,7 @@ struct Scorer {
   int64_t loss_tokens;
 
   [[nodiscard]] bool has_encoder() const {
-    return model.architecture == Architecture::kEncoderDecoder;
+    return model.family.architecture == Architecture::kEncoderDecoder;
   }
 
   [[nodiscard]] BatchShape shape_of(int64_t examples, int64_t target) const {

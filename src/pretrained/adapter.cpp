@@ -89,8 +89,8 @@ void Adapter::read(const fs::path& folder, const LoraChoice& asked) {
 
 std::string Adapter::config(const Model& model, const std::string& base_name) const {
   Json task;
-  if (model.architecture == Architecture::kDecoder) task = "CAUSAL_LM";
-  if (model.architecture == Architecture::kEncoderDecoder) task = "SEQ_2_SEQ_LM";
+  if (model.family.architecture == Architecture::kDecoder) task = "CAUSAL_LM";
+  if (model.family.architecture == Architecture::kEncoderDecoder) task = "SEQ_2_SEQ_LM";
   const Json config{
       {"peft_type", "LORA"},
       {"task_type", task},
@@ -102,7 +102,7 @@ std::string Adapter::config(const Model& model, const std::string& base_name) co
       {"use_rslora", rank_stabilised_},
       {"target_modules", target_names(model)},
       {"bias", "none"},
-      {"fan_in_fan_out", model.has_transposed_weights}};
+      {"fan_in_fan_out", model.family.has_transposed_weights}};
   return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -28,7 +28,7 @@ void check_dataset(const DatasetInfo& info, const Model& model, const fs::path& 
         "again with this model",
         path, tokenizer_folder.string());
   }
-  check_task(info.task, model.architecture, path);
+  check_task(info.task, model.family.architecture, path);
   if (info.max_token_id >= model.vocab_size) {
     throw InputError(
         "{} holds the token id {}, but the model's vocab_size is {}; use a tokenizer "

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "model/facts.h"
 #include "store/gather/config.h"
 #include "store/gather/names.h"
 
@@ -118,9 +119,7 @@ std::vector<std::string> name_targets(const LoraCheckpoint& lora,
 }
 
 bool has_transposed_layers(const Json& model_config) {
-  const auto type = setting<std::string>(model_config, "model_type", "");
-  return type == "gpt2" || type == "openai-gpt" || type == "imagegpt" ||
-         type == "decision_transformer";
+  return facts_of(setting<std::string>(model_config, "model_type", "")).has_transposed_weights;
 }
 
 Json task_type(const Json& model_config) {

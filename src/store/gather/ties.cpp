@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "model/facts.h"
 #include "store/gather/config.h"
 #include "store/gather/names.h"
 #include "store/reader.h"
@@ -16,10 +17,8 @@ constexpr const char* kHead = "lm_head.weight";
 
 bool is_embedding(std::string_view name) {
   const std::vector<std::string> parts = split_name(name);
-  if (parts.size() < 2 || parts.back() != "weight") return false;
-  const std::string& module = parts[parts.size() - 2];
-  return module == "wte" || module == "embed_tokens" || module == "word_embeddings" ||
-         module == "shared" || module == "embed_in" || module == "embeddings";
+  return parts.size() >= 2 && parts.back() == "weight" &&
+         std::ranges::count(kTokenTables, parts[parts.size() - 2]) > 0;
 }
 
 bool same_values(const StoredTensor& one, const StoredTensor& other) {

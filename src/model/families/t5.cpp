@@ -163,8 +163,7 @@ void build_t5(ModelBuilder& builder, const ModelConfig& config) {
   const int64_t start =
       config.token_id("decoder_start_token_id", config.token_id("pad_token_id", 0));
   if (start < 0) config.refuse("decoder_start_token_id", "but the decoder needs a first token");
-  builder.describe({.architecture = Architecture::kEncoderDecoder,
-                    .vocab_size = config.size("vocab_size", 32128),
+  builder.describe({.vocab_size = config.size("vocab_size", 32128),
                     .max_length = std::numeric_limits<int32_t>::max(),
                     .overflows_fp16 = true,
                     .lora_targets = {"q", "v"},

@@ -59,14 +59,12 @@ void build_bert(ModelBuilder& builder, const ModelConfig& config) {
   const int64_t inner = config.size("intermediate_size", 3072);
   const int64_t positions = config.size("max_position_embeddings", 512);
   const int64_t padding = config.token_id("pad_token_id", is_bert ? 0 : 1);
-  // RoBERTa counts positions from just after the padding's id.
-  const int64_t first_position = is_bert ? 0 : padding + 1;
+  const int64_t first_position = builder.family().first_position(padding);
   const double epsilon = config.real("layer_norm_eps", 1e-12);
   const double deviation = config.real("initializer_range", 0.02);
   const double dropout = config.dropout("hidden_dropout_prob", 0.1);
   const Activation activation = config.activation("hidden_act", "gelu");
-  builder.describe({.architecture = Architecture::kEncoder,
-                    .optional_prefix = prefix,
+  builder.describe({.optional_prefix = prefix,
                     .vocab_size = config.size("vocab_size", is_bert ? 30522 : 50265),
                     .max_length = positions - first_position,
                     .lora_targets = {"query", "value"}});
@@ -132,8 +130,7 @@ void build_flaubert(ModelBuilder& builder, const ModelConfig& config) {
   const double deviation = config.real("init_std", 0.02);
   const double table_deviation = config.real("embed_init_std", 1 / std::sqrt(2048));
   const double dropout = config.dropout("dropout", 0.1);
-  builder.describe({.architecture = Architecture::kEncoder,
-                    .optional_prefix = "transformer.",
+  builder.describe({.optional_prefix = "transformer.",
                     .vocab_size = config.size("n_words", config.size("vocab_size", 30145)),
                     .max_length = positions,
                     .lora_targets = {"q_lin", "v_lin"}});

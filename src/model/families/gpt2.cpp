@@ -45,8 +45,7 @@ void build_gpt2(ModelBuilder& builder, const ModelConfig& config) {
   builder.describe({.optional_prefix = "transformer.",
                     .vocab_size = config.size("vocab_size", 50257),
                     .max_length = max_length,
-                    .lora_targets = {"c_attn"},
-                    .has_transposed_weights = true});
+                    .lora_targets = {"c_attn"}});
 
   Weight* tokens = builder.token_table("transformer.wte", width, initializer);
   Weight* positions = builder.matrix({"transformer.wpe.weight", {max_length, width}, initializer});
