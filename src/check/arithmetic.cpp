@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "check/check.h"
 #include "comm/setup.h"
-#include "data/sampler.h"
 #include "engine/engine.h"
 #include "layout/allocation.h"
 #include "layout/kernel_choice.h"
@@ -16,6 +15,7 @@
 #include "model/trials.h"
 #include "ops/device.h"
 #include "pretrained/loading.h"
+#include "tasks/batches.h"
 
 namespace riata {
 namespace {
@@ -42,11 +42,10 @@ class Exercise {
   Exercise(Model model, const Layout& layout, Grid grid, const std::vector<int64_t>& lengths)
       : model_(std::move(model)) {
     const auto shares = split_batch(lengths, grid.size(), layout.micro_batch_tokens);
-    const Objective objective;
+    const auto count = [&](int64_t length, Example& example) { example = counting(length); };
     for (const MicroBatch& items : shares[grid.shards->rank()]) {
-      BatchBuilder builder(objective, 1, 1);
-      for (const auto item : items) builder.add(counting(item, lengths[item]), 0);
-      micro_batches_.push_back(builder.finish(layout.device));
+      micro_batches_.push_back(
+          make_batch(causal_objective(), {}, lengths, items, count, layout.device));
     }
     for (const int64_t length : lengths) {
       shape_.tokens.count = shape_.labels += static_cast<double>(length);
@@ -70,10 +69,10 @@ class Exercise {
   [[nodiscard]] double flops() const { return model_flops(model_, shape_); }
 
  private:
-  [[nodiscard]] Example counting(size_t first, int64_t labels) const {
+  [[nodiscard]] Example counting(int64_t labels) const {
     Example example;
     for (int64_t i = 0; i <= labels; ++i) {
-      example.tokens.push_back(static_cast<int32_t>((first + 3 * i) % model_.vocab_size));
+      example.tokens.push_back(static_cast<int32_t>((labels + 3 * i) % model_.vocab_size));
     }
     example.is_target.assign(example.tokens.size(), 1);
     return example;

@@ -64,6 +64,7 @@ class Dataset {
   // Takes no lock. Throws InputError for a missing, half-written, damaged or newer file.
   explicit Dataset(const fs::path& path);
 
+  [[nodiscard]] const fs::path& path() const { return file_.path(); }
   [[nodiscard]] const DatasetInfo& info() const { return info_; }
   // Version 1 has no checksums.
   [[nodiscard]] int64_t version() const { return version_; }

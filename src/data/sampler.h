@@ -14,6 +14,7 @@ class Sampler {
   Sampler(int64_t examples, int64_t batch_size, uint64_t seed)
       : examples_(examples), batch_size_(batch_size), seed_(seed) {}
 
+  [[nodiscard]] uint64_t seed() const { return seed_; }
   [[nodiscard]] int64_t steps_per_epoch() const {
     return (examples_ + batch_size_ - 1) / batch_size_;
   }

@@ -15,7 +15,7 @@
 #include "ops/device.h"
 #include "ops/key_value_cache.h"
 #include "pretrained/loading.h"
-#include "tasks/objective.h"
+#include "tasks/batches.h"
 
 namespace riata {
 namespace {
@@ -117,18 +117,15 @@ Predictor::Loss Predictor::loss(const Dataset& dataset, std::span<const int64_t>
   for (const int64_t index : held_out_indices)
     lengths.push_back(dataset.length(Split::kEval, index));
   Loss total;
-  Example example;
+  const auto read = std::bind_front(&Dataset::read, &dataset, Split::kEval);
   const auto split = split_batch(lengths, 1, state.layout.micro_batch_tokens);
   for (const MicroBatch& items : split.front()) {
-    BatchBuilder builder(*state.objective, 0, 0);
-    for (const size_t item : items) {
-      dataset.read(Split::kEval, held_out_indices[item], example);
-      builder.add(example, held_out_indices[item]);
-    }
-    const Batch batch = builder.finish(state.layout.device).to(state.layout.device);
+    const Batch batch = make_batch(*state.objective, {state.options->seed}, held_out_indices, items,
+                                   read, state.layout.device)
+                            .to(state.layout.device);
     if (batch.empty()) continue;
     total.sum += state.engine.value().predict(batch, nullptr).loss.item<double>();
-    total.labels += batch.labels.numel();
+    total.labels += batch.label_rows.numel();
   }
   return total;
 }

@@ -100,7 +100,7 @@ Unit::Forward prediction(Transform transform, Linear head) {
       rows.token_keys = rows.token_keys.index_select(0, batch.label_rows);
     }
     hidden = transform(context, hidden, rows);
-    if (batch.labels.defined()) {
+    if (batch.labels.ids.defined()) {
       flow.loss = head_loss(context, hidden, head, batch.labels, flow.grad_scale);
     } else {
       flow.logits =

@@ -132,7 +132,8 @@ class TrialList {
       constexpr int64_t kWidth = 16;
       Parameter* head = bench.weight({padded_vocabulary(vocabulary), kWidth}, 0.5);
       head->padding = head->value.size(0) - vocabulary;
-      const at::Tensor labels = bench.ids({0, vocabulary / 3, vocabulary - 1});
+      const Labels labels{bench.ids({0, vocabulary / 3, vocabulary - 1}),
+                          bench.random({3}).to(at::kFloat)};
       bench.output({head_loss(bench.context, bench.input(3, kWidth), {head}, labels, 1)});
     });
   }

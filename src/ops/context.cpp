@@ -1,23 +1,8 @@
 #include "ops/context.h"
 
-#include <ATen/ops/empty.h>
-
-#include <algorithm>
-
 #include "base/random.h"
 
 namespace riata {
-
-at::Tensor host_tensor(const std::vector<int64_t>& values, at::Device device, at::ScalarType type) {
-  at::Tensor tensor =
-      at::empty({std::ssize(values)}, at::TensorOptions(type).pinned_memory(device.is_cuda()));
-  if (type == at::kInt) {
-    std::ranges::copy(values, tensor.data_ptr<int32_t>());
-  } else {
-    std::ranges::copy(values, tensor.data_ptr<int64_t>());
-  }
-  return tensor;
-}
 
 at::Tensor upload(const at::Tensor& tensor, at::Device device) {
   if (!tensor.defined()) return tensor;
@@ -40,7 +25,8 @@ Sequences make_sequences(const std::vector<int64_t>& lengths, const std::vector<
     sequences.longest = std::max(sequences.longest, lengths[example]);
     sequences.key = random_key(sequences.key, keys[example]);
   }
-  sequences.device_offsets = host_tensor(sequences.offsets, device, at::kInt);
+  sequences.device_offsets =
+      host_tensor<int32_t>({sequences.offsets.begin(), sequences.offsets.end()}, device);
   sequences.example = host_tensor(examples, device);
   sequences.position = host_tensor(positions, device);
   sequences.token_keys = host_tensor(token_keys, device);

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -30,8 +31,13 @@ struct Sequences {
 // On the host, and pinned if `device` is a GPU. `keys` has a random key for each example.
 Sequences make_sequences(const std::vector<int64_t>& lengths, const std::vector<uint64_t>& keys,
                          at::Device device);
-at::Tensor host_tensor(const std::vector<int64_t>& values, at::Device device,
-                       at::ScalarType type = at::kLong);
+template <typename T>
+at::Tensor host_tensor(const std::vector<T>& values, at::Device device) {
+  at::Tensor tensor = at::empty({std::ssize(values)},
+                                at::TensorOptions().dtype<T>().pinned_memory(device.is_cuda()));
+  std::ranges::copy(values, tensor.data_ptr<T>());
+  return tensor;
+}
 // The host doesn't wait. LibTorch holds on to pinned memory until the copy has ended.
 at::Tensor upload(const at::Tensor& tensor, at::Device device);
 

@@ -114,7 +114,7 @@ Value select_rows(const Context& context, const Value& input, const at::Tensor& 
 }
 
 at::Tensor head_loss(const Context& context, const Value& input, const Linear& head,
-                     const at::Tensor& labels, double grad_scale, int64_t chunk_bytes) {
+                     const Labels& labels, double grad_scale, int64_t chunk_bytes) {
   const at::Tensor& x = input.data;
   const int64_t rows = x.size(0);
   const int64_t width = head.outputs();
@@ -134,7 +134,8 @@ at::Tensor head_loss(const Context& context, const Value& input, const Linear& h
           .vocabulary = static_cast<int>(width - head.weight->padding),
           .width = static_cast<int>(width),
           .logits = pointer<T>(storage),
-          .labels = pointer<int64_t>(labels) + first,
+          .labels = pointer<int64_t>(labels.ids) + first,
+          .weights = pointer<float>(labels.weights) + first,
           .grad_scale = context.training() ? static_cast<float>(grad_scale) : 0,
           .losses = pointer<float>(losses) + first};
     });

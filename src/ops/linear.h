@@ -42,10 +42,15 @@ Value select_rows(const Context& context, const Value& input, const at::Tensor& 
 // The most that head_loss gives to logits, unless it is told otherwise.
 constexpr int64_t logit_chunk_bytes(bool on_gpu) { return int64_t{on_gpu ? 512 : 128} << 20; }
 
-// The cross-entropy of `head`'s logits, summed over the rows of `input`, as an fp64 scalar. Only a
-// chunk of the logits ever exists, and the head's padding has no part in the loss. In training it
-// also computes, at once, the gradients of `grad_scale` times that sum.
+// For each row: the token that it predicts, and its fp32 weight in the loss.
+struct Labels {
+  at::Tensor ids, weights;
+};
+
+// The cross-entropy of `head`'s logits, weighted and summed over the rows of `input`, as an fp64
+// scalar. Only a chunk of the logits ever exists, and the head's padding has no part in the loss.
+// In training it also computes, at once, the gradients of `grad_scale` times that sum.
 at::Tensor head_loss(const Context& context, const Value& input, const Linear& head,
-                     const at::Tensor& labels, double grad_scale, int64_t chunk_bytes = 0);
+                     const Labels& labels, double grad_scale, int64_t chunk_bytes = 0);
 
 }  // namespace riata

@@ -2,18 +2,13 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/empty.h>
-
-#include <algorithm>
 
 #include "ops/launch.h"
 
 namespace riata {
 
 at::Tensor rotary_cos_sin(const at::Tensor& positions, const std::vector<float>& frequencies) {
-  const at::Tensor on_host = at::empty(
-      {std::ssize(frequencies)}, at::TensorOptions(at::kFloat).pinned_memory(positions.is_cuda()));
-  std::ranges::copy(frequencies, on_host.data_ptr<float>());
+  const at::Tensor on_host = host_tensor(frequencies, positions.device());
   const at::Tensor angles = positions.to(at::kFloat).outer(upload(on_host, positions.device()));
   return at::cat({angles.cos(), angles.sin()}, 1);
 }

@@ -43,39 +43,14 @@ void check_dataset(const DatasetInfo& info, const Model& model, const fs::path& 
   }
 }
 
-void add_masking(Objective& objective, const Model& model, const fs::path& tokenizer_folder,
-                 const TaskOptions& options) {
-  const Tokenizer tokenizer(tokenizer_folder);
-  const std::optional<int32_t> mask = tokenizer.special_ids().mask;
-  if (!mask || *mask >= model.vocab_size) {
-    throw InputError(
-        "the tokenizer in {} has no mask token that the model knows, and mlm needs one",
-        tokenizer_folder.string());
-  }
-  objective.chosen_share = options.mlm_probability;
-  objective.masked_share = options.mask_replace_prob;
-  objective.swapped_share = options.random_replace_prob;
-  if (objective.masked_share + objective.swapped_share > 1 + 1e-9) {
-    throw InputError("--mask-replace-prob and --random-replace-prob add up to over 1; lower one");
-  }
-  objective.mask_id = *mask;
-  objective.vocab_size =
-      static_cast<int32_t>(std::min<int64_t>(tokenizer.vocab_size(), model.vocab_size));
-  objective.special_ids.assign(tokenizer.all_special_ids().begin(),
-                               tokenizer.all_special_ids().end());
-}
-
 }  // namespace
 
 Objective objective_for(const Dataset& dataset, const Model& model,
                         const fs::path& tokenizer_folder, const TaskOptions& options) {
-  check_dataset(dataset.info(), model, tokenizer_folder,
-                DataOptions{options}.dataset_path().string());
-  Objective objective{.task = dataset.info().task,
-                      .seed = options.seed,
-                      .decoder_start_id = model.decoder_start_id};
-  if (objective.task == Task::kMlm) add_masking(objective, model, tokenizer_folder, options);
-  return objective;
+  check_dataset(dataset.info(), model, tokenizer_folder, dataset.path().string());
+  const Task task = dataset.info().task;
+  if (task == Task::kMlm) return masked_objective(model, tokenizer_folder, options);
+  return task == Task::kSeq2Seq ? seq2seq_objective(model) : causal_objective();
 }
 
 }  // namespace riata

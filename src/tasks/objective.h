@@ -1,8 +1,10 @@
+// How a task turns an example into what the model reads and what it must predict.
 #pragma once
 
-#include "model/batch.h"
+#include <functional>
+
+#include "data/dataset.h"
 #include "model/model.h"
-#include "options/options.h"
 
 namespace riata {
 
@@ -13,7 +15,29 @@ struct TaskOptions : Options {
   double random_replace_prob = real("random_replace_prob");
 };
 
-// How the model learns from the dataset. Throws InputError unless the two suit each other.
+struct Labelled {
+  // The loss is the sum of each label's cross-entropy times its weight.
+  struct Label {
+    int64_t position;  // in `tokens`
+    int32_t token;
+    float weight = 1;
+  };
+
+  std::vector<int32_t> tokens;
+  std::vector<int32_t> source;  // for an encoder beside the decoder
+  std::vector<Label> labels;
+};
+
+// Whatever it draws at random follows from `key`.
+using Objective = std::function<Labelled(const Example& example, uint64_t key)>;
+
+// A file each.
+Objective causal_objective();  // also for sft
+Objective seq2seq_objective(const Model& model);
+Objective masked_objective(const Model& model, const fs::path& tokenizer_folder,
+                           const TaskOptions& options);
+
+// Throws InputError unless the dataset and the model suit each other.
 Objective objective_for(const Dataset& dataset, const Model& model,
                         const fs::path& tokenizer_folder, const TaskOptions& options);
 

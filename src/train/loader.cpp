@@ -45,14 +45,11 @@ Share Loader::load(Split split, const std::vector<int64_t>& examples, int64_t st
       split_batch(lengths, ranks_, layout_.micro_batch_tokens,
                   split == Split::kTrain ? std::optional(attention_length_) : std::nullopt);
   const int64_t epoch = (step + sampler_.steps_per_epoch() - 1) / sampler_.steps_per_epoch();
-  Example example;
+  const auto read = std::bind_front(&Dataset::read, dataset_, split);
   for (const MicroBatch& items : by_rank[rank_]) {
-    BatchBuilder builder(objective_, epoch, step);
-    for (const size_t item : items) {
-      dataset_->read(split, examples[item], example);
-      builder.add(example, examples[item]);
-    }
-    share.labels += share.micro_batches.emplace_back(builder.finish(layout_.device)).labels.numel();
+    share.micro_batches.push_back(make_batch(objective_, {sampler_.seed(), epoch, step}, examples,
+                                             items, read, layout_.device));
+    share.labels += share.micro_batches.back().label_rows.numel();
   }
   return share;
 }

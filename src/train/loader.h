@@ -4,9 +4,8 @@
 #include <vector>
 
 #include "cluster/world.h"
-#include "data/sampler.h"
 #include "engine/layout.h"
-#include "model/batch.h"
+#include "tasks/batches.h"
 
 namespace riata {
 

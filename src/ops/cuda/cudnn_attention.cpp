@@ -178,7 +178,7 @@ std::array<at::Tensor, 2> lists_of(const Sequences& rows, const Bucket& bucket, 
   for (const int64_t size : bucket.row_sizes()) {
     for (const int64_t offset : offsets) starts.push_back(offset * size);
   }
-  return {upload(host_tensor(lengths, device, at::kInt), device),
+  return {upload(host_tensor<int32_t>({lengths.begin(), lengths.end()}, device), device),
           upload(host_tensor(starts, device), device).view({kRowKinds, -1})};
 }
 

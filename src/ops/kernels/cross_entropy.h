@@ -4,8 +4,8 @@
 
 namespace riata::kernels {
 
-// Each row's loss. Unless `grad_scale` is 0, the row's logits become their own gradient, which is
-// zero in the columns that pad it.
+// Each row's loss, times its weight. Unless `grad_scale` is 0, the row's logits become their own
+// gradient, which is zero in the columns that pad it.
 template <typename T>
 struct CrossEntropy {
   static constexpr int kPack = kPackOf<T>;
@@ -15,6 +15,7 @@ struct CrossEntropy {
   int width;  // with the padding
   T* logits;
   const int64_t* labels;
+  const float* weights;
   float grad_scale;
   float* losses;
 
@@ -28,9 +29,9 @@ struct CrossEntropy {
     const auto chosen = static_cast<float>(x[label]);
     const auto real = [n = vocabulary](int i, float logit) { return i < n ? logit : -INFINITY; };
     const Exponentials all = team.exponentials(width, real, x);
-    team.once([&] { losses[row] = logf(all.total) + (all.top - chosen); });
+    team.once([&] { losses[row] = weights[row] * (logf(all.total) + (all.top - chosen)); });
     if (grad_scale == 0) return;
-    const float scale = grad_scale;
+    const float scale = grad_scale * weights[row];
     const float share = scale / all.total;
     team.each(
         width,

@@ -180,10 +180,15 @@ TEST_P(Operators, HeadLossIsTheSameInOneChunkOrSeveral) {
     const Linear head{parameter(padded(weight)), parameter(padded(bias))};
     head.weight->padding = padding;
     const Value input = value(x);
-    const at::Tensor loss = head_loss(context_, input, head, labels.to(device()), 3, chunk_bytes);
+    const at::Tensor weights = random(labels.sizes()).detach().abs();
+    const at::Tensor loss =
+        head_loss(context_, input, head, {labels.to(device()), weights.to(device(), at::kFloat)}, 3,
+                  chunk_bytes);
 
     const at::Tensor expected =
-        at::cross_entropy_loss(at::linear(x, weight, bias), labels, {}, at::Reduction::Sum);
+        at::cross_entropy_loss(at::linear(x, weight, bias), labels, {}, at::Reduction::None)
+            .mul(weights)
+            .sum();
     expected.mul(3).backward();
     expect_close(loss, expected);
     expect_close(input.grad.take(), x.grad());
