@@ -11,7 +11,6 @@
 #include "engine/engine.h"
 #include "layout/allocation.h"
 #include "layout/kernel_choice.h"
-#include "model/footprint.h"
 #include "model/trials.h"
 #include "ops/device.h"
 #include "pretrained/loading.h"
@@ -39,34 +38,33 @@ Model tiny_llama() { return llama(2, 128, 331); }
 // A new model that learns to count in steps of three, from one batch.
 class Exercise {
  public:
-  Exercise(Model model, const Layout& layout, Grid grid, const std::vector<int64_t>& lengths)
-      : model_(std::move(model)) {
-    const auto shares = split_batch(lengths, grid.size(), layout.micro_batch_tokens);
+  Exercise(Model model, const Layout& layout, Mesh mesh, const std::vector<int64_t>& lengths)
+      : model_(std::move(model)),
+        tokens_(static_cast<double>(std::reduce(lengths.begin(), lengths.end()))) {
+    const auto shares = split_batch(lengths, mesh.shape().ranks(), layout.micro_batch_tokens);
     const auto count = [&](int64_t length, Example& example) { example = counting(length); };
-    for (const MicroBatch& items : shares[grid.shards->rank()]) {
+    for (const MicroBatch& items : shares[mesh[MeshAxis::kShard].rank()]) {
       micro_batches_.push_back(
           make_batch(causal_objective(), {}, lengths, items, count, layout.device));
     }
-    for (const int64_t length : lengths) {
-      shape_.tokens.count = shape_.labels += static_cast<double>(length);
-      shape_.tokens.pairs += static_cast<double>(length * length);
-    }
-    engine_.emplace(model_, layout, std::move(grid));
-    fill(engine_->trained_buffers(), State::kWeights, [](const PartSlice& slice, float* out) {
+    const auto draw = [](const PartSlice& slice, float* out) {
       initialize(*slice.part, 0, slice.first, slice.count, out);
-    });
-    for (Buffer* buffer : engine_->trained_buffers()) buffer->spread_state();
+    };
+    for (Buffer& buffer : engine_.emplace(model_, layout, std::move(mesh)).buffers())
+      fill(buffer, State::kWeights, draw);
+    engine_->publish();
   }
 
   // Returns the loss and the gradient's norm.
   std::array<double, 2> step() {
     const Engine::Totals totals = engine_->compute_gradients(micro_batches_, kLossScale / tokens());
+    flops_ = totals.flops;
     engine_->update({2e-4, 0.9, 0.999, 1e-5, 0.1, ++steps_, 1 / kLossScale});
     return {totals.loss / tokens(), totals.grad_norm / kLossScale};
   }
 
-  [[nodiscard]] double tokens() const { return shape_.labels; }
-  [[nodiscard]] double flops() const { return model_flops(model_, shape_); }
+  [[nodiscard]] double tokens() const { return tokens_; }
+  [[nodiscard]] double flops() const { return flops_; }
 
  private:
   [[nodiscard]] Example counting(int64_t labels) const {
@@ -79,16 +77,17 @@ class Exercise {
   }
 
   Model model_;
+  double tokens_;
+  double flops_ = 0;
   std::vector<Batch> micro_batches_;
-  BatchShape shape_;
   std::optional<Engine> engine_;
   int64_t steps_ = 0;
 };
 
 using Curve = std::vector<std::array<double, 2>>;
 
-Curve ten_steps(const Layout& layout, Grid grid) {
-  Exercise exercise(tiny_llama(), layout, std::move(grid), {131, 3, 40, 17, 64, 9, 29});
+Curve ten_steps(const Layout& layout, Mesh mesh) {
+  Exercise exercise(tiny_llama(), layout, std::move(mesh), {131, 3, 40, 17, 64, 9, 29});
   Curve curve(kSteps);
   std::ranges::generate(curve, [&] { return exercise.step(); });
   return curve;
@@ -122,7 +121,7 @@ bool check_operators(const World& world, const Layout& layout) {
 bool check_training(const CheckOptions& options, const World& world, const Layout& layout,
                     const Curve& expected) {
   const Curve actual =
-      ten_steps(layout, make_grid(options.comm, world, layout.device, world.size()));
+      ten_steps(layout, make_mesh(options.comm, world, layout.device, layout.mesh(world.size())));
   double worst = 0;
   for (int step = 0; step < kSteps; ++step) {
     for (const int i : {0, 1}) {
@@ -142,7 +141,7 @@ void benchmark(const World& world, Layout layout) {
   const bool on_gpu = layout.device.is_cuda();
   layout.zero = 0;
   layout.micro_batch_tokens = 8192;
-  Exercise exercise(on_gpu ? llama(4, 2048, 32000) : tiny_llama(), layout, lone_grid(),
+  Exercise exercise(on_gpu ? llama(4, 2048, 32000) : tiny_llama(), layout, Mesh(),
                     std::vector<int64_t>(on_gpu ? 8 : 2, on_gpu ? 1024 : 256));
   for (int step = 0; step < kWarmUp; ++step) exercise.step();
   const auto start = Clock::now();
@@ -160,15 +159,16 @@ std::vector<Layout> precisions_of(const World& world, at::Device device) {
   const Allocation ranks = present_ranks(world, device);
   const Layout fp32{.device = device, .zero = 3, .micro_batch_tokens = 140};
   std::vector<Layout> layouts{fp32, fp32};
-  layouts[1].precision = ranks.gpus && !ranks.ampere ? at::kHalf : at::kBFloat16;
-  if (ranks.hopper || !ranks.gpus) layouts.emplace_back(Layout(layouts[1])).fp8 = true;
+  layouts[1].precision = ranks.gpus && ranks.generation < kAmpere ? at::kHalf : at::kBFloat16;
+  if (ranks.generation >= kHopper || !ranks.gpus)
+    layouts.emplace_back(Layout(layouts[1])).fp8 = true;
   return layouts;
 }
 
 }  // namespace
 
 bool check_arithmetic(const CheckOptions& options, const World& world, at::Device device) {
-  const Curve on_cpu = ten_steps({.micro_batch_tokens = 1024}, lone_grid());
+  const Curve on_cpu = ten_steps({.micro_batch_tokens = 1024}, Mesh());
   bool agrees = true;
   for (const Layout& layout : precisions_of(world, device)) {
     log::info("{} on the {}, against one CPU rank:", layout.precision_name(),

@@ -1,6 +1,6 @@
 #include "checkpoint/checkpoints.h"
 
-#include <algorithm>
+#include <ranges>
 
 #include "base/build.h"
 #include "base/error.h"
@@ -16,6 +16,10 @@ std::string tensor_name(State state, const std::string& weight) {
   return (state == State::kMean ? "adam_m/" : "adam_v/") + weight;
 }
 
+auto trained_buffers(Engine& engine) {
+  return engine.buffers() | std::views::filter(&Buffer::trained);
+}
+
 std::unique_ptr<DeviceReader> reader_of([[maybe_unused]] const at::Tensor& shard) {
   if constexpr (kWithCuda) {
     if (shard.is_cuda()) return make_cuda_reader(shard.device().index());
@@ -28,9 +32,9 @@ Snapshot snapshot_of(Engine& engine, const SourceModel& source) {
   const auto shards = std::make_shared<std::vector<at::Tensor>>();
   std::vector<Slice> slices;
   for (const State state : kStates) {
-    for (Buffer* buffer : engine.trained_buffers()) {
-      const at::Tensor& shard = shards->emplace_back(buffer->state(state));
-      for (const PartSlice& slice : buffer->slices()) {
+    for (Buffer& buffer : trained_buffers(engine)) {
+      const at::Tensor& shard = shards->emplace_back(buffer.state(state));
+      for (const PartSlice& slice : buffer.slices()) {
         slices.push_back({tensor_name(state, source.stored_name(*slice.part)), slice.part->shape,
                           DType::kF32, slice.first, slice.count,
                           shard.data_ptr<float>() + slice.offset});
@@ -58,22 +62,22 @@ std::optional<RunState> Checkpoints::restore(Engine& engine) {
   const auto load = [&](const Catalog& catalog) {
     PieceReader reader;
     for (const State state : kStates) {
-      fill(engine.trained_buffers(), state, [&](const PartSlice& slice, float* out) {
+      const auto read = [&](const PartSlice& slice, float* out) {
         const std::string name = tensor_name(state, source_->stored_name(*slice.part));
         reader.read(catalog.at(name), slice.first, slice.count, DType::kF32, out);
-      });
+      };
+      for (Buffer& buffer : trained_buffers(engine)) fill(buffer, state, read);
     }
   };
   while (newest() && !finder_.read(load)) {
   }
   if (!newest()) {
-    for (Buffer* buffer : engine.trained_buffers()) {
-      for (const State state : kStates) buffer->state(state).zero_();
+    for (Buffer& buffer : trained_buffers(engine)) {
+      for (const State state : kStates) buffer.state(state).zero_();
     }
     return std::nullopt;
   }
-  for (Buffer* buffer : engine.trained_buffers()) buffer->spread_state();
-  load_source(engine.frozen_buffers(), *source_, *world_);
+  load_source(engine, *source_, *world_, /*only_frozen=*/true);
   log::info("resuming from step {}, in {}", newest()->step, finder_.describe());
   attach(engine, /*from_step_0=*/false);
   saved_step_ = newest()->step;
@@ -91,8 +95,7 @@ void Checkpoints::start_afresh(Engine& engine, const std::function<void()>& remo
   if (!newest() && fs::exists(options_->run_dir() / kMetricsName)) {
     log::warning("the earlier attempt left no checkpoint, so the run starts from step 0");
   }
-  load_source(engine.frozen_buffers(), *source_, *world_);
-  load_source(engine.trained_buffers(), *source_, *world_);
+  load_source(engine, *source_, *world_);
   attach(engine, /*from_step_0=*/true);
   world_->on_root([&] {
     if (options_->overwrite) remove_results();

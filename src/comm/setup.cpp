@@ -130,27 +130,27 @@ std::unique_ptr<Collectives> make_collectives(const CommOptions& options, const 
   return collectives;
 }
 
-Grid make_grid(const CommOptions& options, const World& world, at::Device device, int row_size) {
-  Grid grid = lone_grid();
-  if (row_size == 1 || row_size == world.size()) {
-    (row_size == 1 ? grid.replicas : grid.shards) = make_collectives(options, world, device);
-    return grid;
+Mesh make_mesh(const CommOptions& options, const World& world, at::Device device,
+               const MeshShape& shape, Mesh earlier) {
+  if (earlier.shape().sizes == shape.sizes && world.size() > 1) return earlier;
+  std::unique_ptr<Collectives> of_all;
+  for (auto& group : earlier.groups) {
+    if (group->size() == world.size() && world.size() > 1) of_all = std::move(group);
+    group.reset();  // so that its memory is free for the next
+  }
+  Mesh mesh;
+  if (const auto* only = std::ranges::find(shape.sizes, world.size()); only != shape.sizes.end()) {
+    mesh.groups.at(only - shape.sizes.begin()) =
+        of_all ? std::move(of_all) : make_collectives(options, world, device);
+    return mesh;
   }
   // A launcher may deal the ranks out to the nodes in turn.
   const int place = world.split(0, world.node_leader()).rank();
-  grid.shards = make_collectives(options, world.split(place / row_size, place), device);
-  grid.replicas = make_collectives(options, world.split(place % row_size, place), device);
-  return grid;
-}
-
-Grid reshape_grid(Grid grid, const CommOptions& options, const World& world, at::Device device,
-                  int row_size) {
-  if (grid.shards->size() == row_size) return grid;
-  if (grid.replicas->size() == 1 && row_size == 1) {
-    return {std::move(grid.replicas), std::move(grid.shards)};
+  for (const MeshAxis axis : kMeshAxes) {
+    mesh.groups.at(static_cast<size_t>(axis)) =
+        make_collectives(options, world.split(shape.group(place, axis), place), device);
   }
-  grid = {};  // so that its memory is free for the next
-  return make_grid(options, world, device, row_size);
+  return mesh;
 }
 
 }  // namespace riata

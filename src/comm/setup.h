@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "cluster/world.h"
-#include "comm/grid.h"
+#include "comm/mesh.h"
 #include "options/options.h"
 
 // All ranks call these together, and either all succeed or all throw.
@@ -23,10 +23,8 @@ at::Device choose_device(const CommOptions& options, const World& world);
 std::unique_ptr<Collectives> make_collectives(const CommOptions& options, const World& world,
                                               at::Device device);
 
-// Rows of `row_size` ranks, which stay within a node as far as they can.
-Grid make_grid(const CommOptions& options, const World& world, at::Device device, int row_size);
-// The same, from a grid that exists, whose communicators it keeps if it can.
-Grid reshape_grid(Grid grid, const CommOptions& options, const World& world, at::Device device,
-                  int row_size);
+// A communicator over all ranks is taken from `earlier` if that has one.
+Mesh make_mesh(const CommOptions& options, const World& world, at::Device device,
+               const MeshShape& shape, Mesh earlier = {});
 
 }  // namespace riata

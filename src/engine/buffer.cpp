@@ -1,103 +1,99 @@
 #include "engine/buffer.h"
 
-#include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
-
-#include <algorithm>
 
 namespace riata {
 
-Buffer::Buffer(std::vector<Weight*> weights, const Placement& placement)
-    : flat_(std::move(weights), placement) {
-  const Layout& layout = placement.layout;
-  const int64_t shard = flat_.shard_size();
-  const int64_t held = layout.shards_weights() ? shard : flat_.whole_size();
-  weights_ = layout.offloads_weights() ? flat_.link().allocate(held, layout.precision)
-                                       : flat_.on_device(held, layout.precision);
-  updated_ = flat_.shard_of(weights_.zero_());
-  if (!layout.streams_weights()) flat_.point(&Parameter::value, weights_);
-  if (!flat_.members().front()->trained) return;
-
-  if (layout.offload == Offload::kOptimizer) {
-    updated_ = flat_.link().allocate(shard, layout.precision).zero_();
+Buffer::Buffer(size_t index, const Placement& placement, const Mesh& mesh, const HostLink& link)
+    : index_(index), place_(placement), mesh_(mesh), link_(link) {
+  for (const Slot slot : place_.lasting(index)) {
+    acquire(slot);
+    if (slot < Slot::kGrads) held(slot).tensor.zero_();
   }
-  const at::TensorOptions beside_updated = updated_.options().dtype(at::kFloat);
-  master_ = layout.precision == at::kFloat ? updated_ : at::zeros({shard}, beside_updated);
-  mean_ = at::zeros({shard}, beside_updated);
-  square_ = at::zeros({shard}, beside_updated);
-  gradients_.emplace(flat_);
 }
 
-void Buffer::prefetch_weights() {
-  const Layout& layout = flat_.layout();
-  if (!layout.streams_weights() || gathered_.defined()) return;
-  gathered_ = flat_.on_device(flat_.whole_size(), layout.precision);
-  flat_.point(&Parameter::value, gathered_);
-  at::Tensor own = weights_;
-  if (layout.offloads_weights()) {
-    own = layout.shards_weights() ? flat_.shard_of(gathered_) : gathered_;
-    uploading_ = flat_.link().start(own, weights_);
-  } else {
-    uploading_.wait();
+void Buffer::acquire(Slot slot) {
+  const auto [elements, type, on_host] = place_.storage(index_, slot);
+  const bool never_travels = slot >= Slot::kMaster && slot <= Slot::kSquare;
+  hold(slot, on_host && !never_travels
+                 ? link_.allocate(elements, type)
+                 : at::empty({elements},
+                             at::dtype(type).device(on_host ? at::kCPU : place_.layout.device)));
+  if (slot == Slot::kGrads) forget_gradients();
+}
+
+void Buffer::hold(Slot slot, const at::Tensor& tensor) {
+  held(slot).tensor = tensor;
+  if (slot != Slot::kGrads && slot != place_.readable()) return;
+  for (int64_t offset = 0; Weight* weight : spec_.members) {
+    const int64_t count = c10::multiply_integers(weight->shape);
+    (slot == Slot::kGrads ? weight->grad : weight->value) =
+        tensor.defined() ? tensor.narrow(0, offset, count).view(weight->shape) : tensor;
+    offset += count;
   }
-  if (!layout.shards_weights()) return;
-  uploading_.then([&] { gathering_ = flat_.shards().all_gather(gathered_, own); });
 }
 
-void Buffer::bind_weights() {
-  prefetch_weights();
-  uploading_.wait();
-  gathering_.wait();
+void Buffer::forget_gradients() const {
+  for (Weight* weight : spec_.members) weight->fresh = true;
 }
 
-void Buffer::release_weights() {
-  if (!flat_.layout().streams_weights()) return;
-  gathered_.reset();
-  flat_.point(&Parameter::value, {});
+at::Tensor Buffer::shard(Slot slot) {
+  const at::Tensor& tensor = held(slot).tensor;
+  return tensor.numel() == shard_size_ ? tensor : tensor.narrow(0, shard_start_, shard_size_);
 }
 
-void Buffer::update(const AdamWStep& step) {
-  adamw({.grads = gradients().shard(),
-         .master = master_,
-         .mean = mean_,
-         .square = square_,
-         .weights = updated_,
-         .decayed = flat_.decayed() - flat_.shard_start()},
-        step);
-  publish_weights();
-}
+at::Tensor Buffer::slice(Slot slot) { return shard(slot).narrow(0, slice_start_, slice_size_); }
 
-// What goes to the device isn't waited for, so it overlaps other updates and the next forward pass.
-void Buffer::publish_weights() {
-  const Layout& layout = flat_.layout();
-  if (trained() && layout.offload == Offload::kOptimizer) {
-    uploading_ = flat_.link().start(flat_.shard_of(weights_), updated_);
+void Buffer::run(const Instruction& instruction, const AdamWStep& step) {
+  const Slot to = instruction.to;
+  const Slot from = instruction.from;
+  Held& target = held(to);
+  Collectives& ranks = mesh_[instruction.axis];
+  switch (instruction.op) {
+    case Op::kAcquire:
+      return acquire(to);
+    case Op::kRelease:
+      return hold(to, {});
+    case Op::kWait:
+      return target.wait();
+    case Op::kAllGather:
+      return held(from).copy.then(
+          [&] { target.transfer = ranks.all_gather(target.tensor, shard(from)); });
+    case Op::kReduceScatter:
+      for (Weight* weight : spec_.members) weight->zero_grad_if_fresh();
+      held(from).tensor.slice(0, spec_.elements).zero_();
+      target.transfer = ranks.reduce_scatter(held(from).tensor, shard(to));
+      break;
+    case Op::kAllReduce:
+      target.transfer = ranks.all_reduce(shard(to));
+      break;
+    case Op::kCopy:
+      target.copy = target.tensor.numel() == held(from).tensor.numel()
+                        ? link_.start(target.tensor, held(from).tensor)
+                        : link_.start(shard(to), shard(from));
+      break;
+    case Op::kAdd:
+      shard(to).add_(shard(from));
+      break;
+    case Op::kNorm:
+      // Slices don't overlap and a tied matrix has one buffer, so each element counts once.
+      square_sum_ = sum_of_squares(slice(to));
+      break;
+    default:
+      adamw({shard(from), shard(place_.master()), shard(Slot::kMean), shard(Slot::kSquare),
+             shard(to), spec_.decayed - shard_start_},
+            step);
   }
-  if (layout.shards_weights() || flat_.shards().size() == 1) return;
-  if (layout.offloads_weights()) {
-    gather(flat_.shards(), weights_);
-    return;
-  }
-  uploading_.then(
-      [&] { gathering_ = flat_.shards().all_gather(weights_, flat_.shard_of(weights_)); });
-}
-
-void Buffer::gather(Collectives& group, const at::Tensor& tensor) const {
-  if (group.size() == 1) return;
-  const at::Tensor on_device = tensor.to(flat_.layout().device);
-  group.all_gather(on_device, on_device.chunk(group.size())[group.rank()]).wait();
-  group.synchronize();
-  tensor.copy_(on_device);
 }
 
 std::vector<PartSlice> Buffer::slices() const {
   std::vector<PartSlice> slices;
-  int64_t start = -flat_.slice_start();  // of a part, counted from the slice's
-  for (const Weight* weight : flat_.members()) {
+  int64_t start = -shard_start_ - slice_start_;  // of a part, counted from the slice's
+  for (const Weight* weight : spec_.members) {
     for (const Part& part : weight->parts) {
       const int64_t end = start + c10::multiply_integers(part.shape);
       const int64_t offset = std::max<int64_t>(start, 0);
-      const int64_t count = std::min(end, flat_.slice_size()) - offset;
+      const int64_t count = std::min(end, slice_size_) - offset;
       if (count > 0) slices.push_back({&part, offset - start, count, offset});
       start = end;
     }
@@ -106,21 +102,26 @@ std::vector<PartSlice> Buffer::slices() const {
   return slices;
 }
 
-at::Tensor Buffer::state(State which) {
-  uploading_.wait();
-  gathering_.wait();
-  if (which == State::kWeights) return flat_.slice_of(trained() ? master_ : updated_);
-  return flat_.slice_of(which == State::kMean ? mean_ : square_);
+Slot Buffer::slot_of(State state) const {
+  if (state == State::kWeights) return trained() ? place_.master() : Slot::kWeights;
+  return state == State::kMean ? Slot::kMean : Slot::kSquare;
 }
 
-void Buffer::spread_state() {
-  if (trained()) {
-    for (const at::Tensor& shard : {master_, mean_, square_}) gather(flat_.replicas(), shard);
-    updated_.copy_(master_);
-  } else {
-    gather(flat_.replicas(), updated_);
+at::Tensor Buffer::state(State which) {
+  held(Slot::kWeights).wait();
+  return slice(slot_of(which));
+}
+
+void Buffer::join_slices() {
+  Collectives& copies = mesh_[spec_.role.copied];
+  for (const State state : kStates) {
+    if (copies.size() == 1 || !(trained() || state == State::kWeights)) continue;
+    const at::Tensor on_device = shard(slot_of(state)).to(place_.layout.device);
+    copies.all_gather(on_device, on_device.narrow(0, slice_start_, slice_size_)).wait();
+    copies.synchronize();
+    shard(slot_of(state)).copy_(on_device);
   }
-  publish_weights();
+  if (trained()) shard(place_.updated()).copy_(shard(place_.master()));
 }
 
 }  // namespace riata

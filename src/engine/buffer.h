@@ -1,17 +1,10 @@
 #pragma once
 
-#include <array>
-#include <optional>
-#include <vector>
-
-#include "engine/gradients.h"
+#include "engine/program.h"
+#include "ops/host_link.h"
 #include "ops/optimizer.h"
 
 namespace riata {
-
-// What a checkpoint holds of each trained element.
-enum class State : uint8_t { kWeights, kMean, kSquare };
-inline constexpr std::array kStates{State::kWeights, State::kMean, State::kSquare};
 
 // The elements of a part that lie in this rank's slice of a buffer.
 struct PartSlice {
@@ -21,48 +14,58 @@ struct PartSlice {
   int64_t offset;  // in the slice
 };
 
-// Weights that are used together, with their gradients and optimiser state.
+// The tensors of one BufferSpec on this rank. The arguments must outlive it.
 class Buffer {
  public:
-  Buffer(std::vector<Weight*> weights, const Placement& placement);
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
+  Buffer(size_t index, const Placement& placement, const Mesh& mesh, const HostLink& link);
 
-  // A frozen buffer has only weights, in the compute type.
-  [[nodiscard]] bool trained() const { return gradients_.has_value(); }
-
-  // Weights that are sharded or on the host are assembled for a visit. Others only wait for the
-  // last update.
-  void prefetch_weights();
-  void bind_weights();
-  void release_weights();
-
-  [[nodiscard]] Gradients& gradients() { return gradients_.value(); }
-  void update(const AdamWStep& step);
+  [[nodiscard]] bool trained() const { return spec_.role.trained; }
+  // Only an update reads `step`.
+  void run(const Instruction& instruction, const AdamWStep& step);
+  // The next writer of each gradient overwrites it.
+  void forget_gradients() const;
+  // Of this rank's slice of the gradient, on the device, as of the last kNorm.
+  [[nodiscard]] const at::Tensor& square_sum() const { return square_sum_; }
 
   [[nodiscard]] std::vector<PartSlice> slices() const;
   // This rank's slice of a state, to read or to fill. It is fp32 unless the buffer is frozen.
   [[nodiscard]] at::Tensor state(State which);
-  // Collective, once every rank has filled its slices.
-  void spread_state();
+  // Collective, once every rank has filled its slices: completes the shards.
+  void join_slices();
 
  private:
-  // From this rank's shard, in `updated_`, to wherever weights are kept.
-  void publish_weights();
-  // Fills `tensor`, which may be on the host, from each rank's `own` part of it.
-  void gather(Collectives& group, const at::Tensor& tensor) const;
+  // A slot's tensor, and what is on its way into it.
+  struct Held {
+    at::Tensor tensor;
+    Copy copy;
+    Transfer transfer;
 
-  Flat flat_;
-  std::optional<Gradients> gradients_;
+    void wait() {
+      copy.wait();
+      transfer.wait();
+    }
+  };
 
-  // These last. The weights are whole or a shard, and the others shards.
-  at::Tensor weights_, master_, mean_, square_;
-  // Where the update leaves its weights, in the compute type: in `weights_`, unless those are on
-  // the device and the optimiser isn't. In fp32 it is also `master_`.
-  at::Tensor updated_;
-  at::Tensor gathered_;  // stands in for the weights while a unit reads them
-  Transfer gathering_;
-  Copy uploading_;
+  Held& held(Slot slot) { return slots_.at(static_cast<size_t>(slot)); }
+  // This rank's part, whether the slot holds the whole or only that.
+  at::Tensor shard(Slot slot);
+  at::Tensor slice(Slot slot);
+  [[nodiscard]] Slot slot_of(State state) const;
+  void acquire(Slot slot);
+  // Also points the weights into it, if units read or write the slot.
+  void hold(Slot slot, const at::Tensor& tensor);
+
+  size_t index_;
+  const Placement& place_;
+  const BufferSpec& spec_ = place_.buffers.specs[index_];
+  const Mesh& mesh_;
+  const HostLink& link_;
+  int64_t shard_size_ = place_.shard_size(index_);
+  int64_t slice_size_ = place_.slice_size(index_);
+  int64_t shard_start_ = mesh_[spec_.role.split].rank() * shard_size_;
+  int64_t slice_start_ = mesh_[spec_.role.copied].rank() * slice_size_;  // in the shard
+  std::array<Held, kSlotNames.size()> slots_;
+  at::Tensor square_sum_;
 };
 
 }  // namespace riata

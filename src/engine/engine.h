@@ -2,61 +2,66 @@
 
 #include <deque>
 #include <span>
-#include <vector>
 
 #include "engine/buffer.h"
-#include "engine/schedule.h"
+#include "engine/pass.h"
 
 namespace riata {
 
-// Runs a model on the ranks of a grid, in any layout. Every call is collective, and every rank
-// gives the same number of micro-batches, though some may be empty.
+// Runs a model's programs on the ranks of a mesh. Every call is collective, and every rank gives
+// the same number of micro-batches, though some may be empty.
 class Engine {
  public:
-  Engine(Model& model, const Layout& layout, Grid grid);
+  Engine(Model& model, const Layout& layout, Mesh mesh);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
   // Over all ranks.
   struct Totals {
-    double loss = 0;  // summed over the labels
+    double loss = 0;   // summed over the labels
+    double flops = 0;  // with nothing counted twice
     double grad_norm = 0;
   };
 
-  // The gradients of `grad_scale` times the summed loss. This is where a step waits for a GPU.
+  // A step as far as its totals: the gradients of `grad_scale` times the summed loss. This is where
+  // it waits for a GPU.
   Totals compute_gradients(std::span<const Batch> micro_batches, double grad_scale);
+  // The rest of that step.
   void update(const AdamWStep& step);
 
   // Summed over the labels of all ranks, without dropout.
   double compute_loss(std::span<const Batch> micro_batches);
-  // One forward pass over a batch that is on the device. An encoder is skipped once `cache` has
-  // its output.
+  // One forward pass, to the loss or the logits. An encoder is skipped once `cache` has its output.
   Activations predict(const Batch& batch, KeyValueCache* cache);
 
-  [[nodiscard]] const Model& model() const { return *model_; }
-  [[nodiscard]] const std::vector<Buffer*>& trained_buffers() { return trained_; }
-  [[nodiscard]] const std::vector<Buffer*>& frozen_buffers() { return frozen_; }
+  // Once every rank has filled its slices of every buffer.
+  void publish();
+
+  [[nodiscard]] const Model& model() const { return place_.model; }
+  [[nodiscard]] std::deque<Buffer>& buffers() { return buffers_; }
 
  private:
-  class Pass;
+  struct Operands {
+    std::span<const Batch> micro_batches;
+    double grad_scale = 0;
+    KeyValueCache* cache = nullptr;
+    AdamWStep step;
+  };
+  struct Results {
+    Activations output;  // the loss of all micro-batches, or the logits of the last
+    double flops = 0;
+  };
 
-  // Returns this rank's summed loss.
-  at::Tensor walk(std::span<const Visit> visits, std::span<const Batch> micro_batches,
-                  double grad_scale);
-  void visit_all(std::span<const Visit> visits, Pass& pass, bool last_micro_batch);
-  void prepare(const Visit& visit);
-  void conclude(const Visit& visit, bool last_micro_batch);
-  void advance_sums(bool only_urgent);
-  void finish_sums();
-  std::vector<double> sum_over_ranks(const std::vector<at::Tensor>& scalars);
+  // Stops before kTotals, and leaves what follows that in `update_`.
+  Results run(const Program& program, const Operands& operands);
+  Totals sum_over_ranks(const Results& results, const std::vector<at::Tensor>& squares);
 
-  const Model* model_;
-  Placement placement_;
+  BufferMap map_;
+  Mesh mesh_;
+  Placement place_;
+  HostLink link_{place_.layout.device};
   std::deque<Buffer> buffers_;
-  std::vector<Buffer*> trained_, frozen_;
-  std::vector<Visit> training_visits_;
-  std::vector<Visit> forward_visits_;
-  std::vector<Gradients*> in_flight_;
+  Program update_;
 };
 
 }  // namespace riata

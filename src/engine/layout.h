@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <string>
 
+#include "comm/mesh.h"
+
 namespace riata {
 
 enum class Offload : uint8_t { kNone, kOptimizer, kAll };
@@ -20,10 +22,11 @@ struct Layout {
   int64_t recompute = 0;  // blocks, from the first
   Offload offload = Offload::kNone;
   int shard_within = 0;  // the ranks that share one copy of the state; 0 for all
-  int prefetch = 1;      // how many visits ahead streamed weights are fetched
+  int prefetch = 1;      // how many units ahead streamed weights are fetched
 
-  [[nodiscard]] int shards(int ranks) const {
-    return zero == 0 ? 1 : (shard_within == 0 ? ranks : shard_within);
+  [[nodiscard]] MeshShape mesh(int ranks) const {
+    const int shards = zero == 0 ? 1 : (shard_within == 0 ? ranks : shard_within);
+    return {{ranks / shards, shards}};
   }
   [[nodiscard]] bool shards_gradients() const { return zero >= 2; }
   [[nodiscard]] bool shards_weights() const { return zero >= 3; }

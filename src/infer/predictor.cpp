@@ -92,8 +92,8 @@ Predictor::Predictor(const ModelChoice& choice, const InferOptions& options, con
   state_->layout = layout_for(options, world, device, source.model());
   choose_fast_paths(source.model(), state_->layout, options.layout, world);
   for (const auto& weight : source.model().weights) weight->trained = false;
-  world.together([&] { state_->engine.emplace(source.model(), state_->layout, lone_grid()); });
-  load_source(state_->engine.value().frozen_buffers(), source, world);
+  world.together([&] { state_->engine.emplace(source.model(), state_->layout, Mesh()); });
+  load_source(state_->engine.value(), source, world);
 }
 
 Predictor::~Predictor() = default;
@@ -121,8 +121,7 @@ Predictor::Loss Predictor::loss(const Dataset& dataset, std::span<const int64_t>
   const auto split = split_batch(lengths, 1, state.layout.micro_batch_tokens);
   for (const MicroBatch& items : split.front()) {
     const Batch batch = make_batch(*state.objective, {state.options->seed}, held_out_indices, items,
-                                   read, state.layout.device)
-                            .to(state.layout.device);
+                                   read, state.layout.device);
     if (batch.empty()) continue;
     total.sum += state.engine.value().predict(batch, nullptr).loss.item<double>();
     total.labels += batch.label_rows.numel();

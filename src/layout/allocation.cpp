@@ -12,11 +12,11 @@ namespace {
 at::ScalarType read_precision(const LayoutOptions& options, const Model& model,
                               const Allocation& allocation) {
   const std::string& asked = options.precision;
-  const bool lacks_bf16 = allocation.gpus && !allocation.ampere;
+  const bool lacks_bf16 = allocation.gpus && allocation.generation < kAmpere;
   if (asked == "bf16" && lacks_bf16) {
     throw InputError("GPUs older than Ampere have no bf16; use --precision fp16 or fp32");
   }
-  if (asked == "fp8" && allocation.gpus && !allocation.hopper) {
+  if (asked == "fp8" && allocation.gpus && allocation.generation < kHopper) {
     throw InputError("GPUs older than Hopper have no FP8; use --precision {}",
                      lacks_bf16 ? "fp16 or fp32" : "bf16");
   }
@@ -50,10 +50,7 @@ int read_shard_within(const std::string& asked, const Allocation& allocation) {
 }  // namespace
 
 Allocation present_ranks(const World& world, at::Device device) {
-  const int64_t generation = world.min(gpu_generation(device));
-  return {.gpus = device.is_cuda(),
-          .ampere = generation >= kAmpere,
-          .hopper = generation >= kHopper,
+  return {.generation = static_cast<int>(world.min(gpu_generation(device))),
           .ranks = world.size(),
           .ranks_per_node = static_cast<int>(world.max(world.local_size()))};
 }

@@ -6,6 +6,8 @@
 #include "cluster/world.h"
 #include "engine/layout.h"
 #include "model/model.h"
+#include "ops/card.h"
+#include "options/options.h"
 
 namespace riata {
 
@@ -17,6 +19,7 @@ struct LayoutOptions : Options {
   std::string offload = text("offload");
   std::string shard_within = text("shard_within");
   bool tf32 = flag("tf32");
+  bool show_program = flag("show_program");
   std::optional<int64_t> micro_batch_tokens = if_given<int64_t>("micro_batch_tokens");
   std::optional<int64_t> prefetch = if_given<int64_t>("prefetch");
   std::optional<int64_t> memory_limit = if_given<int64_t>("memory_limit");
@@ -24,9 +27,8 @@ struct LayoutOptions : Options {
 
 // What a run has to work with. Sizes are in bytes, and rates are a second.
 struct Allocation {
-  bool gpus = false;
-  bool ampere = false;  // or later, which have bf16 and FlashAttention
-  bool hopper = false;  // or later, which have FP8 and cuDNN's attention
+  int generation = 0;  // of the GPUs, as in ops/card.h; 0 for CPUs
+  bool gpus = generation > 0;
   int ranks = 1;
   int ranks_per_node = 1;
   double device_memory = 0;  // of a rank; on CPUs, its share of the host's

@@ -1,8 +1,11 @@
 #include "layout/search.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <set>
+
+#include "model/layers.h"
 
 namespace riata {
 namespace {
@@ -37,13 +40,44 @@ Estimate LayoutSearch::estimate(const Layout& layout) const {
   return estimate(layout, batching_for(layout.micro_batch_tokens));
 }
 
+const Profile& LayoutSearch::profile(const Placement& placement, Purpose purpose,
+                                     const BatchShape& shape) const {
+  const std::tuple key(placement.layout.precision, placement.layout.fp8, purpose, shape);
+  return profiles_.try_emplace(key, placement, allocation_.generation, purpose, shape)
+      .first->second;
+}
+
 Estimate LayoutSearch::estimate(const Layout& layout, const Batching& batching) const {
-  const Memory memory = training_memory(*model_, layout, allocation_, batching);
+  const Placement place{*model_, buffers_, layout, layout.mesh(allocation_.ranks)};
+  // Every micro-batch between the first and the last is like the second.
+  const Program step = build_program(
+      place, Purpose::kStep, batching.ever_accumulates || batching.micro_batches > 1 ? 3 : 1);
+  Memory memory =
+      count_memory(step, place, profile(place, Purpose::kStep, batching.largest), allocation_);
+  if (const BatchShape& held_out = batching.largest_held_out; held_out.rows() > 0) {
+    const Memory evaluation =
+        count_memory(build_program(place, Purpose::kInference, 2), place,
+                     profile(place, Purpose::kInference, held_out), allocation_);
+    if (evaluation.device() > memory.device()) memory = evaluation;
+  }
+  const StepTime time =
+      count_time(step, place, profile(place, Purpose::kStep, batching.typical), allocation_,
+                 batching.micro_batches, std::max(batching.typical.rows(), 1.0));
   const bool fills_host = allocation_.gpus && layout.offloads_optimizer();
-  return {layout, memory, step_time(*model_, layout, allocation_, batching),
+  return {layout, memory, time,
           std::max(memory.device() / allocation_.device_memory,
                    fills_host ? memory.host / allocation_.host_memory : 0),
-          batching.largest.tokens.count + batching.largest.source.count};
+          batching.largest.rows()};
+}
+
+std::string LayoutSearch::listing(const Layout& layout) const {
+  const Placement place{*model_, buffers_, layout, layout.mesh(allocation_.ranks)};
+  const auto micro_batches =
+      static_cast<int>(std::ceil(batching_for(layout.micro_batch_tokens).micro_batches));
+  std::string text = "the program of a step with " + layout.flags() + ":";
+  for (const Instruction& next : build_program(place, Purpose::kStep, micro_batches))
+    text += "\n" + describe(next, place);
+  return text;
 }
 
 double LayoutSearch::safe_fullness() const { return allocation_.gpus ? kSafeFullnessOfGpu : 1; }

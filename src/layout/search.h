@@ -3,8 +3,7 @@
 
 #include <vector>
 
-#include "layout/memory.h"
-#include "layout/speed.h"
+#include "layout/counter.h"
 
 namespace riata {
 
@@ -23,11 +22,13 @@ class LayoutSearch {
  public:
   // The model must outlive it.
   LayoutSearch(const Model& model, Workload workload, const Allocation& allocation)
-      : model_(&model), workload_(std::move(workload)), allocation_(allocation) {}
+      : model_(&model), buffers_(model), workload_(std::move(workload)), allocation_(allocation) {}
 
   [[nodiscard]] const Allocation& allocation() const { return allocation_; }
   [[nodiscard]] LayoutSearch with_memory(double device_memory) const;
   [[nodiscard]] Estimate estimate(const Layout& layout) const;
+  // The program of a typical step, an instruction a line.
+  [[nodiscard]] std::string listing(const Layout& layout) const;
 
   // For each stage that the wishes allow: its fastest layout that fits, or else its smallest.
   [[nodiscard]] std::vector<Estimate> by_stage(const LayoutRequest& request) const;
@@ -38,6 +39,8 @@ class LayoutSearch {
 
  private:
   [[nodiscard]] Estimate estimate(const Layout& layout, const Batching& batching) const;
+  [[nodiscard]] const Profile& profile(const Placement& placement, Purpose purpose,
+                                       const BatchShape& shape) const;
   [[nodiscard]] Batching batching_for(int64_t micro_batch_tokens) const;
   [[nodiscard]] double safe_fullness() const;
   [[nodiscard]] Estimate with_deepest_prefetch(Estimate chosen) const;
@@ -46,8 +49,10 @@ class LayoutSearch {
   [[nodiscard]] std::vector<int64_t> micro_batch_sizes(const LayoutRequest& request) const;
 
   const Model* model_;
+  BufferMap buffers_;
   Workload workload_;
   Allocation allocation_;
+  mutable std::map<std::tuple<at::ScalarType, bool, Purpose, BatchShape>, Profile> profiles_;
 };
 
 }  // namespace riata

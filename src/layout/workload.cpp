@@ -35,8 +35,6 @@ void add(BatchShape& shape, const ExampleSize& example) {
   shape.labels += static_cast<double>(example.labels);
 }
 
-double tokens_in(const BatchShape& shape) { return shape.tokens.count + shape.source.count; }
-
 // In every respect.
 BatchShape larger(const BatchShape& a, const BatchShape& b) {
   const auto rows = [](const BatchShape::Rows& x, const BatchShape::Rows& y) {
@@ -59,8 +57,8 @@ BatchShape scaled(BatchShape shape, double factor) {
 
 // The same mix, with `tokens` in all and an example of `longest` among them.
 BatchShape grown(const BatchShape& shape, int64_t tokens, int64_t longest) {
-  if (tokens == 0 || tokens_in(shape) == 0) return {};
-  BatchShape result = scaled(shape, static_cast<double>(tokens) / tokens_in(shape));
+  if (tokens == 0 || shape.rows() == 0) return {};
+  BatchShape result = scaled(shape, static_cast<double>(tokens) / shape.rows());
   const double stretch =
       static_cast<double>(longest) / (shape.tokens.longest + shape.source.longest);
   for (BatchShape::Rows* rows : {&result.tokens, &result.source}) {
@@ -120,7 +118,7 @@ Batching batch_workload(const Workload& workload, int ranks, int64_t micro_batch
     const auto by_rank = split_batch(lengths, ranks, micro_batch_tokens, attention_length);
     double most = 0;
     for (const std::vector<MicroBatch>& share : by_rank) {
-      const double before = tokens_in(all);
+      const double before = all.rows();
       for (const MicroBatch& items : share) {
         BatchShape shape;
         for (const size_t item : items) {
@@ -129,14 +127,18 @@ Batching batch_workload(const Workload& workload, int ranks, int64_t micro_batch
         }
         batching.largest = larger(batching.largest, shape);
       }
-      most = std::max(most, tokens_in(all) - before);
+      most = std::max(most, all.rows() - before);
     }
     busiest_tokens += most * repeats;
     batching.micro_batches += static_cast<double>(by_rank.front().size()) * repeats;
     batching.ever_accumulates = batching.ever_accumulates || by_rank.front().size() > 1;
   }
   batching.typical =
-      scaled(all, busiest_tokens / batching.micro_batches / std::max(tokens_in(all), 1.0));
+      scaled(all, busiest_tokens / batching.micro_batches / std::max(all.rows(), 1.0));
+  // Examples of these lengths would cost the same attention.
+  for (BatchShape::Rows* rows : {&batching.typical.tokens, &batching.typical.source}) {
+    rows->longest = rows->pairs / std::max(rows->count, 1.0);
+  }
   batching.micro_batches /= static_cast<double>(workload.steps.size());
 
   const auto fullest = [&](int64_t share) {

@@ -5,9 +5,26 @@
 #include <vector>
 
 #include "data/dataset.h"
-#include "model/footprint.h"
 
 namespace riata {
+
+// The size of a micro-batch.
+struct BatchShape {
+  struct Rows {
+    double count = 0;
+    double longest = 0;  // example
+    double pairs = 0;    // the examples' squared lengths, summed
+    double examples = 0;
+
+    auto operator<=>(const Rows&) const = default;
+  };
+
+  Rows tokens, source;  // as in Batch
+  double labels = 0;
+
+  auto operator<=>(const BatchShape&) const = default;
+  [[nodiscard]] double rows() const { return tokens.count + source.count; }
+};
 
 struct ExampleSize {
   int64_t tokens = 0;

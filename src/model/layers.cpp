@@ -90,6 +90,35 @@ std::vector<const Projection*> Block::projections() const {
   return all;
 }
 
+// In multiply-adds: a matmul for a weight, and two more going back, or one if it is frozen.
+int64_t attention_length(const Model& model) {
+  int64_t a_token =
+      (model.units.back().weights.back()->trained ? 3 : 2) * model.width() * model.vocab_size;
+  for (const Unit& unit : model.units) {
+    for (const Weight* weight : unit.weights) {
+      if (unit.block && weight->shape.size() == 2)
+        a_token += (weight->trained ? 3 : 2) * weight->parameters();
+    }
+  }
+  int64_t a_pair = 0;
+  const auto add = [&](const auto& layer) {
+    a_pair += (layer.shape.causal ? 3 : 6) * layer.shape.heads * layer.shape.head_size;
+  };
+  for_each_branch<SelfAttention>(model, add);
+  for_each_branch<CrossAttention>(model, add);
+  return std::max<int64_t>((2 * a_token + a_pair) / (2 * a_pair), 1);
+}
+
+CacheWidths cache_widths(const Model& model) {
+  CacheWidths widths;
+  const auto width = [](const Attention& shape) { return 2 * shape.key_heads * shape.head_size; };
+  for_each_branch<SelfAttention>(
+      model, [&](const auto& self) { widths.token += self.shape.causal ? width(self.shape) : 0; });
+  for_each_branch<CrossAttention>(model,
+                                  [&](const auto& cross) { widths.source += width(cross.shape); });
+  return widths;
+}
+
 Unit::Forward prediction(Transform transform, Linear head) {
   return [transform = std::move(transform), head](Context& context, const Batch& batch,
                                                   Activations& flow) {

@@ -1,6 +1,7 @@
 // The parts that the families share.
 #pragma once
 
+#include <span>
 #include <variant>
 
 #include "model/model.h"
@@ -80,6 +81,28 @@ struct Block {
   void operator()(Context& context, const Batch& batch, Activations& flow) const;
   [[nodiscard]] std::vector<const Projection*> projections() const;
 };
+
+// Calls `visit` with each branch of that type, in every block.
+template <typename Kind, typename Visit>
+void for_each_branch(const Model& model, const Visit& visit) {
+  for (const Unit& unit : model.units) {
+    for (const Sublayer& sublayer :
+         unit.block ? unit.block->sublayers : std::span<const Sublayer>()) {
+      if (const auto* branch = std::get_if<Kind>(&sublayer.branch)) visit(*branch);
+    }
+  }
+}
+
+// The length of an example in which attention costs as much as all the rest.
+int64_t attention_length(const Model& model);
+
+// What the key-value cache holds, in elements: for each token of each beam, and for each token that
+// an encoder has read.
+struct CacheWidths {
+  int64_t token = 0;
+  int64_t source = 0;
+};
+CacheWidths cache_widths(const Model& model);
 
 // The last unit. Only the label rows go through `transform` and `head`.
 using Transform = std::function<Value(Context&, const Value&, const Sequences&)>;

@@ -83,7 +83,6 @@ struct Model {
   // For an encoder-decoder.
   int64_t decoder_start_id = 0;
   size_t first_decoder_unit = 0;
-  int64_t position_bias_heads = 0;
 
   std::vector<std::unique_ptr<Weight>> weights;
   std::vector<Unit> units;

@@ -144,7 +144,7 @@ class TrialList {
       const auto state = [&] { return bench.random({kCount}).to(at::kFloat); };
       const AdamWTensors tensors{
           state(), state(), state(), state().square(), bench.random({kCount}), kCount / 3};
-      bench.output({sum_of_squares({tensors.grads})});
+      bench.output({sum_of_squares(tensors.grads)});
       adamw(tensors, {0.5, 0.9, 0.99, 1e-3, 0.5, 3, 0.25});
       bench.results.insert(bench.results.end(),
                            {tensors.master, tensors.mean, tensors.square, tensors.weights});

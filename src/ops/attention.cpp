@@ -5,6 +5,7 @@
 #include "base/build.h"
 #include "ops/attention_kernels.h"
 #include "ops/device.h"
+#include "ops/dry_run.h"
 #include "ops/fast_paths.h"
 #include "ops/key_value_cache.h"
 #include "ops/positions.h"
@@ -21,12 +22,13 @@ bool can_use_flash(const AttentionTensors& inputs) {
 // Its dropout couldn't be checked against FlashAttention's, which draws other masks.
 [[maybe_unused]] bool can_use_cudnn(const AttentionCall& call) {
   const AttentionTensors& in = call.inputs;
-  return takes(FastPath::kCudnn) && can_use_flash(in) && suits_cudnn(in.queries.size(2)) &&
-         call.dropout.rate == 0 && in.queries.is_alias_of(in.keys);
+  return takes(FastPath::kCudnn) && in.queries.is_cuda() && can_use_flash(in) &&
+         suits_cudnn(in.queries.size(2)) && call.dropout.rate == 0 &&
+         in.queries.is_alias_of(in.keys);
 }
 
-AttentionResult attend(AttentionCall call) {
-  if (call.inputs.queries.is_cpu()) return blocked_attention(call);
+AttentionResult choose_kernel(AttentionCall call) {
+  if (!is_gpu(call.inputs.queries.device())) return blocked_attention(call);
   if constexpr (kWithCudnn) {
     if (can_use_cudnn(call)) return cudnn_attention(call);
   }
@@ -45,6 +47,23 @@ AttentionResult attend(AttentionCall call) {
     return grads;
   };
   return result;
+}
+
+// Two matmuls forward and four back, where the scores are also worked out again.
+AttentionResult attend(const AttentionCall& call) {
+  double a_matmul = 0;
+  for (int64_t i = 0; i < call.query_rows.count(); ++i) {
+    a_matmul += static_cast<double>(call.query_rows.length(i) * call.key_rows.length(i));
+  }
+  a_matmul *= static_cast<double>((call.causal ? 1 : 2) * call.inputs.queries.size(1) *
+                                  call.inputs.queries.size(2));
+  flops().done += 2 * a_matmul;
+  AttentionResult result = choose_kernel(call);
+  return {result.out,
+          [a_matmul, backward = std::move(result.backward)](const at::Tensor& out_grad) {
+            flops() = {flops().done + 5 * a_matmul, flops().wasted + a_matmul};
+            return backward(out_grad);
+          }};
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ struct Sequences {
 
   [[nodiscard]] int64_t count() const { return std::ssize(offsets) - 1; }
   [[nodiscard]] int64_t rows() const { return offsets.back(); }
+  [[nodiscard]] int64_t length(int64_t i) const { return offsets[i + 1] - offsets[i]; }
   [[nodiscard]] Sequences to(at::Device device) const;
 };
 

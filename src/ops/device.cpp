@@ -45,7 +45,8 @@ void prepare_gpu(at::Device device, bool tf32) {
   if constexpr (kWithCuda) gpu::expand_segments();
 }
 
-int gpu_generation([[maybe_unused]] at::Device device) {
+int gpu_generation(at::Device device) {
+  if (device.is_meta()) return dry_run().generation;
   if constexpr (kWithCuda) return device.is_cuda() ? gpu::generation() : 0;
   return 0;
 }

@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "ops/dry_run.h"
 #include "ops/launch.h"
 #include "ops/matmul.h"
 
@@ -55,8 +56,15 @@ Fp8Forms round_to(const at::Tensor& matrix, Fp8Layouts layouts) {
 // out = start + a b^T, with `start` as in `matmul`.
 void fp8_matmul(const at::Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b,
                 const at::Tensor& start) {
-  if constexpr (kWithCuda) {
-    if (out.is_cuda() && takes(FastPath::kFp8)) return gpu::fp8_matmul(out, a, b, start);
+  if (out.is_meta() ? is_gpu(out.device()) : out.is_cuda() && takes(FastPath::kFp8)) {
+    flops().done += 2 * static_cast<double>(out.numel()) * static_cast<double>(a.data.size(1));
+    // What NVIDIA advises for Hopper.
+    [[maybe_unused]] const at::Tensor workspace =
+        at::empty({32 << 20}, out.options().dtype(at::kByte));
+    if constexpr (kWithCuda) {
+      if (out.is_cuda()) gpu::fp8_matmul(out, a, b, start, workspace);
+    }
+    return;
   }
   // Exact, since the scales are powers of two.
   const auto widened = [](const Fp8Matrix& of) { return of.data.to(at::kBFloat16).mul_(of.scale); };

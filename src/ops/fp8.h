@@ -12,9 +12,6 @@ constexpr bool suits_fp8(int64_t inputs, int64_t outputs) {
   return inputs % kFp8Depth == 0 && outputs % kFp8Depth == 0;
 }
 
-// What NVIDIA advises for a matmul on Hopper.
-inline constexpr size_t kFp8WorkspaceBytes = size_t{32} << 20;
-
 // As `linear`, for bf16.
 Value fp8_linear(const Context& context, const Value& input, const Linear& layer);
 

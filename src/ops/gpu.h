@@ -22,7 +22,7 @@ namespace riata::gpu {
 void launch(const kernels::Kernel& kernel, bool packs);
 // out = start + a b^T. `start` is undefined, a bias, or `out` itself.
 void fp8_matmul(const at::Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b,
-                const at::Tensor& start);
+                const at::Tensor& start, const at::Tensor& workspace);
 
 int generation();
 Card card();

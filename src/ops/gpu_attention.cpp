@@ -9,8 +9,10 @@
 #include <mutex>
 #include <tuple>
 
+#include "base/numbers.h"
 #include "base/random.h"
 #include "ops/attention_kernels.h"
+#include "ops/device.h"
 
 namespace riata {
 namespace {
@@ -27,9 +29,43 @@ std::optional<at::Tensor> if_defined(const at::Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
 
+// What a kernel allocates, for a dry run. Its backward pass has a workspace of so many floats.
+AttentionResult without_data(const AttentionCall& call, int64_t workspace) {
+  const auto like = [](const at::Tensor& other) {
+    return at::empty(other.sizes(), other.options());
+  };
+  const AttentionTensors& in = call.inputs;
+  const at::Tensor out = like(in.queries);
+  const at::Tensor log_sums =
+      at::empty({out.numel() / out.size(-1)}, out.options().dtype(at::kFloat));
+  return {out,
+          [=, kept = out, bias_needs_grad = call.bias_needs_grad](const at::Tensor& /*out_grad*/) {
+            const at::Tensor scratch = at::empty({workspace}, log_sums.options());
+            return AttentionTensors{like(in.queries), like(in.keys), like(in.values),
+                                    bias_needs_grad ? like(in.bias) : at::Tensor()};
+          }};
+}
+
+// FlashAttention sums the queries' gradient in fp32, with 128 spare rows for each example and heads
+// rounded up, and writes those of keys and values for every head. cuDNN, which may stand in for it,
+// has room for all three in fp32, for a whole bucket of rows.
+int64_t flash_workspace(const AttentionCall& call) {
+  const AttentionTensors& in = call.inputs;
+  const int64_t heads = in.queries.size(1);
+  const int64_t size = in.queries.size(2);
+  const bool shares_keys = in.keys.size(1) < heads;
+  const int64_t flash =
+      (in.queries.size(0) + 128 * call.query_rows.count()) * heads * (round_up(size, 32) + 1) +
+      (shares_keys ? in.keys.size(0) * heads * size : 0);
+  if (gpu_generation(in.queries.device()) < kHopper || !suits_cudnn(size)) return flash;
+  return std::max(flash,
+                  cudnn_rows(in.queries.size(0)) * heads * ((shares_keys ? 3 : 1) * size + 1));
+}
+
 }  // namespace
 
 AttentionResult flash_attention(const AttentionCall& call) {
+  if (call.inputs.queries.is_meta()) return without_data(call, flash_workspace(call));
   seed_dropout(call);
   const auto saved = at::_flash_attention_forward(
       call.inputs.queries, call.inputs.keys, call.inputs.values, call.query_rows.device_offsets,
@@ -48,6 +84,7 @@ AttentionResult flash_attention(const AttentionCall& call) {
 }
 
 AttentionResult memory_efficient_attention(const AttentionCall& call) {
+  if (call.inputs.queries.is_meta()) return without_data(call, call.inputs.queries.numel());
   seed_dropout(call);
   const auto saved = at::_scaled_dot_product_efficient_attention(
       call.inputs.queries, call.inputs.keys, call.inputs.values, if_defined(call.inputs.bias),

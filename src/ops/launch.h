@@ -12,6 +12,7 @@
 namespace riata {
 
 inline void launch(at::Device device, const kernels::Kernel& kernel) {
+  if (device.is_meta()) return;
   if constexpr (kWithCuda) {
     if (device.is_cuda()) {
       return gpu::launch(kernel, takes(FastPath::kPacks) && kernel.suits_packs());

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "ops/dry_run.h"
 #include "ops/launch.h"
 #include "ops/matmul.h"
 
@@ -118,7 +119,8 @@ at::Tensor head_loss(const Context& context, const Value& input, const Linear& h
   const at::Tensor& x = input.data;
   const int64_t rows = x.size(0);
   const int64_t width = head.outputs();
-  if (chunk_bytes == 0) chunk_bytes = logit_chunk_bytes(x.is_cuda());
+  if (chunk_bytes == 0) chunk_bytes = int64_t{is_gpu(x.device()) ? 512 : 128} << 20;
+  const double before = flops().done;
   const int64_t chunk = rows_per_chunk(rows, width, x.element_size(), chunk_bytes);
   const at::Tensor storage = at::empty({chunk, width}, x.options());
   const at::Tensor losses = at::empty({rows}, x.options().dtype(at::kFloat));
@@ -143,6 +145,8 @@ at::Tensor head_loss(const Context& context, const Value& input, const Linear& h
     add_layer_grads(head, part, logits);
     if (grad.defined()) matmul(grad.narrow(0, first, count), logits, weight_of(head));
   }
+  flops().wasted += (flops().done - before) * static_cast<double>(head.weight->padding) /
+                    static_cast<double>(width);
   input.grad.add(grad);
   return losses.sum(at::kDouble);
 }

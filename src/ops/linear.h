@@ -39,9 +39,6 @@ Value embed(const Context& context, const at::Tensor& ids, Parameter& table,
             int64_t padding_id = -1);
 Value select_rows(const Context& context, const Value& input, const at::Tensor& rows);
 
-// The most that head_loss gives to logits, unless it is told otherwise.
-constexpr int64_t logit_chunk_bytes(bool on_gpu) { return int64_t{on_gpu ? 512 : 128} << 20; }
-
 // For each row: the token that it predicts, and its fp32 weight in the loss.
 struct Labels {
   at::Tensor ids, weights;

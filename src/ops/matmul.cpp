@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "ops/cpu/matmul.h"
+#include "ops/dry_run.h"
 
 namespace riata {
 namespace {
@@ -23,15 +24,18 @@ Factor factor(const at::Tensor& matrix) {
 void matmul(at::Tensor out, const at::Tensor& a, const at::Tensor& b, const at::Tensor& start,
             double scale) {
   const int beta = start.defined() ? 1 : 0;
-  if (a.is_cpu() && a.scalar_type() != at::kFloat) {
+  if (!is_gpu(a.device()) && a.scalar_type() != at::kFloat) {
     // Without special instructions, 16-bit matmuls on a CPU are up to 80 times slower.
     const at::Tensor wide = out.to(at::kFloat);
     const bool has_bias = start.defined() && !start.is_same(out);
     matmul(wide, a.to(at::kFloat), b.to(at::kFloat),
            has_bias ? start.to(at::kFloat) : (start.defined() ? wide : start), scale);
     out.copy_(wide);
-  } else if (a.is_cpu() && std::min(out.size(0), out.size(1)) >= kFewestForOwnMatmul &&
-             a.size(1) > 0) {
+    return;
+  }
+  flops().done += 2 * static_cast<double>(out.numel()) * static_cast<double>(a.size(1));
+  if (out.is_meta()) return;
+  if (a.is_cpu() && std::min(out.size(0), out.size(1)) >= kFewestForOwnMatmul && a.size(1) > 0) {
     matmul_on_cpu({.rows = out.size(0),
                    .columns = out.size(1),
                    .depth = a.size(1),

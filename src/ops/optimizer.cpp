@@ -13,16 +13,10 @@ int64_t blocks_in(const at::Tensor& flat) { return divide_up(flat.numel(), kerne
 
 }  // namespace
 
-at::Tensor sum_of_squares(const std::vector<at::Tensor>& tensors) {
-  int64_t blocks = 0;
-  for (const at::Tensor& tensor : tensors) blocks += blocks_in(tensor);
-  const at::Tensor sums = at::empty({blocks}, tensors.at(0).options().dtype(at::kDouble));
-  auto* next = pointer<double>(sums);
-  for (const at::Tensor& tensor : tensors) {
-    launch(tensor.device(),
-           {kernels::SumSquares{blocks_in(tensor), tensor.numel(), pointer<float>(tensor), next}});
-    next += blocks_in(tensor);
-  }
+at::Tensor sum_of_squares(const at::Tensor& flat) {
+  const at::Tensor sums = at::empty({blocks_in(flat)}, flat.options().dtype(at::kDouble));
+  launch(flat.device(), {kernels::SumSquares{sums.numel(), flat.numel(), pointer<float>(flat),
+                                             pointer<double>(sums)}});
   return sums.sum();
 }
 

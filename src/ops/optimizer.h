@@ -3,12 +3,11 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-#include <vector>
 
 namespace riata {
 
-// Of all the elements of some flat fp32 tensors, as an fp64 scalar on their device.
-at::Tensor sum_of_squares(const std::vector<at::Tensor>& tensors);
+// Of all the elements of a flat fp32 tensor, as an fp64 scalar on its device.
+at::Tensor sum_of_squares(const at::Tensor& flat);
 
 struct AdamWStep {
   double learning_rate = 0;

@@ -106,7 +106,7 @@ int64_t end_of_run(const AttentionCall& call, int64_t first, int64_t most_scores
   for (int64_t next = first; next < call.query_rows.count(); ++next) {
     const int64_t examples = next + 1 - first;
     for (Side& side : sides) {
-      const int64_t length = padded_length(side.rows.offsets[next + 1] - side.rows.offsets[next]);
+      const int64_t length = padded_length(side.rows.length(next));
       side.longest = std::max(side.longest, length);
       side.total += length;
       if (side.longest * examples > 2 * side.total) return next;
@@ -121,7 +121,7 @@ Sequences examples_of(const Sequences& all, int64_t first, int64_t end) {
   Sequences run{.key = random_key(all.key, first)};
   for (int64_t i = first; i < end; ++i) {
     run.offsets.push_back(all.offsets[i + 1] - all.offsets[first]);
-    run.longest = std::max(run.longest, all.offsets[i + 1] - all.offsets[i]);
+    run.longest = std::max(run.longest, all.length(i));
   }
   run.example = all.example.narrow(0, all.offsets[first], run.rows()).sub(first);
   run.position = all.position.narrow(0, all.offsets[first], run.rows());

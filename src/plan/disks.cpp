@@ -1,9 +1,9 @@
 #include "plan/disks.h"
 
+#include "engine/placement.h"
+
 namespace riata {
 namespace {
-
-constexpr double kFp32 = 4;
 
 // On the file system that will hold `path`.
 std::optional<double> free_space(const fs::path& path) {
@@ -17,9 +17,8 @@ std::optional<double> free_space(const fs::path& path) {
 
 }  // namespace
 
-// The master weights and Adam's two moments.
 double checkpoint_bytes(const Model& model) {
-  return 3 * kFp32 * static_cast<double>(model.trained_parameters());
+  return kStateBytes * static_cast<double>(model.trained_parameters());
 }
 
 std::vector<Disk> plan_disks(const PlanOptions& options, const Model& model,

@@ -144,6 +144,7 @@ Forecast make_forecast(const PlanOptions& options) {
   if (request.precision == at::kFloat) forecast.machines.allocation.flops = 0;
   const LayoutSearch search(model, forecast.demand.workload, machines.allocation);
   forecast.as_given = search.best(request);
+  if (options.layout.show_program) forecast.program = search.listing(forecast.as_given.layout);
   forecast.layouts = list_layouts(search, request, options);
   forecast.fastest = find_fastest(search, forecast.layouts, request);
   const Estimate& chosen =

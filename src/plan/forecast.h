@@ -30,6 +30,7 @@ struct Forecast {
   int64_t trained_parameters = 0;
   int64_t blocks = 0;
 
+  std::string program;  // if it is asked for
   std::vector<Estimate> layouts;
   Estimate as_given;  // what riata-train would choose with these options
   // The fastest of `layouts` that fits, and the flags that it needs beside the options.

@@ -8,7 +8,7 @@
 #include "base/places.h"
 #include "cluster/host_memory.h"
 #include "comm/gpus.h"
-#include "layout/memory.h"
+#include "layout/counter.h"
 #include "ops/device.h"
 #include "options/sources.h"
 
@@ -98,9 +98,8 @@ Allocation allocate(const PlanOptions& options, const Machines& machines) {
   const double device = options.layout.memory_limit
                             ? static_cast<double>(*options.layout.memory_limit)
                             : (gpus ? kOfferedShareOfGpu * node.gpu_memory.value_or(0) : host);
-  return {.gpus = gpus,
-          .ampere = gpus && node.bf16,
-          .hopper = gpus && node.fp8,
+  const int generation = node.fp8 ? kHopper : (node.bf16 ? kAmpere : kAmpere - 1);
+  return {.generation = gpus ? generation : 0,
           .ranks = ranks,
           .ranks_per_node = ranks_per_node,
           .device_memory = device,

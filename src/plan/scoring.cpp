@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "infer/generation_settings.h"
 #include "infer/predictor.h"
+#include "model/layers.h"
 #include "ops/key_value_cache.h"
 
 namespace riata {
@@ -36,19 +37,29 @@ struct Scorer {
     return {rows_of(examples, std::min(held_out.prompt + target, model.max_length)), {}, labels};
   }
 
+  // Each rank has the whole weights, and nothing else of the state.
+  [[nodiscard]] Memory memory_of(const Layout& layout, const BatchShape& shape) const {
+    BufferMap frozen(model);
+    for (BufferSpec& spec : frozen.specs) spec.role.trained = false;
+    const Placement place{model,
+                          frozen,
+                          {.precision = layout.precision,
+                           .offload = layout.offloads_weights() ? Offload::kAll : Offload::kNone}};
+    return count_memory(build_program(place, Purpose::kInference), place,
+                        {place, allocation.generation, Purpose::kInference, shape}, allocation);
+  }
+
   [[nodiscard]] Scoring measure(Scoring scoring, const Layout& layout) const {
     const int64_t most = scoring.prompts > 0 ? scoring.prompts : held_out.count;
     const int64_t at_once = std::clamp<int64_t>(
         loss_tokens / std::max<int64_t>(held_out.prompt + held_out.target, 1), 1, most);
-    const Memory loss =
-        inference_memory(model, layout, allocation, shape_of(at_once, held_out.target));
+    const Memory loss = memory_of(layout, shape_of(at_once, held_out.target));
     scoring.weights = loss.weights;
     scoring.device = loss.device();
     if (scoring.prompts > 0) {
       // All the prompts go through in one pass. The cache stays while the next batch is scored.
-      const Memory start =
-          inference_memory(model, layout, allocation, shape_of(scoring.prompts, 1));
-      const double element = numerics_of(layout, allocation).element;
+      const Memory start = memory_of(layout, shape_of(scoring.prompts, 1));
+      const double element = static_cast<double>(c10::elementSize(layout.precision));
       const CacheWidths widths = cache_widths(model);
       const int64_t length =
           std::min((has_encoder() ? 1 : held_out.prompt) + scoring.new_tokens, model.max_length);

@@ -1,7 +1,7 @@
 // The memory of riata-eval, in which each rank has the whole model and a key-value cache.
 #pragma once
 
-#include "layout/memory.h"
+#include "layout/counter.h"
 #include "plan/demand.h"
 #include "pretrained/model_choice.h"
 

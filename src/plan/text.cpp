@@ -139,6 +139,7 @@ std::string describe_cost(const Forecast& forecast) {
 }  // namespace
 
 std::string as_text(const Forecast& forecast, const std::string& command) {
+  if (!forecast.program.empty()) return forecast.program + "\n";
   std::string text = describe_run(forecast) + layout_table(forecast);
   if (forecast.scoring) text += line("Evaluation", describe_scoring(*forecast.scoring));
   for (const Disk& disk : forecast.disks) {

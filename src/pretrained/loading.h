@@ -2,18 +2,16 @@
 #pragma once
 
 #include <functional>
-#include <vector>
 
-#include "engine/buffer.h"
+#include "engine/engine.h"
 #include "pretrained/source_model.h"
 
 namespace riata {
 
 // On a CPU in fp32, `read` writes straight into the engine's memory.
-void fill(const std::vector<Buffer*>& buffers, State state,
-          const std::function<void(const PartSlice&, float*)>& read);
+void fill(Buffer& buffer, State state, const std::function<void(const PartSlice&, float*)>& read);
 
-// Collective.
-void load_source(const std::vector<Buffer*>& buffers, SourceModel& source, const World& world);
+// Collective. Fills the weights, or only the frozen ones, and publishes all.
+void load_source(Engine& engine, SourceModel& source, const World& world, bool only_frozen = false);
 
 }  // namespace riata

@@ -28,7 +28,7 @@ at::ScalarType saved_precision(const RunState& saved, const Allocation& allocati
                                at::ScalarType otherwise) {
   if (saved.precision == "fp32") return at::kFloat;
   if (saved.precision == "fp16") return at::kHalf;
-  return !allocation.gpus || allocation.ampere ? at::kBFloat16 : otherwise;
+  return !allocation.gpus || allocation.generation >= kAmpere ? at::kBFloat16 : otherwise;
 }
 
 // The fastest layout that fits, with nothing fixed but the precision, and the least offload.

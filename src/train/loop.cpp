@@ -1,13 +1,13 @@
 #include "train/loop.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "cluster/progress.h"
 #include "data/sampler.h"
+#include "model/layers.h"
 #include "ops/device.h"
 #include "train/layout_choice.h"
 #include "train/monitor.h"
@@ -22,25 +22,6 @@ constexpr int64_t kStepsBeforeComparingMemory = 3;
 
 int64_t tokens_in(const Batch& batch) {
   return batch.tokens.rows.rows() + batch.source.rows.rows();
-}
-
-// Collective. What all ranks have to compute, as far as the arithmetic depends on it.
-BatchShape whole_extent(const Share& share, const World& world) {
-  std::array<int64_t, 5> sums{share.labels};
-  const auto add = [&](const Sequences& rows, size_t at) {
-    sums.at(at) += rows.rows();
-    for (int64_t i = 0; i < rows.count(); ++i) {
-      const int64_t length = rows.offsets[i + 1] - rows.offsets[i];
-      sums.at(at + 1) += length * length;
-    }
-  };
-  for (const Batch& batch : share.micro_batches) {
-    add(batch.tokens.rows, 1);
-    add(batch.source.rows, 3);
-  }
-  world.sum(sums);
-  const auto sum = [&](size_t at) { return static_cast<double>(sums.at(at)); };
-  return {{.count = sum(1), .pairs = sum(2)}, {.count = sum(3), .pairs = sum(4)}, sum(0)};
 }
 
 // Calls `action` inside a Span.
@@ -114,9 +95,8 @@ int64_t Loop::step() {
   const int64_t number = ++state_.step;
   const Span span(Work::kOther, fmt::format("step {}", number));
   const Share share = spend(Work::kData, "data", [&] { return loader_.training_step(number); });
-  const BatchShape shape = whole_extent(share, world_);
   // Dividing by the labels of the whole step makes the update the same for every split.
-  const double labels = std::max(shape.labels, 1.0);
+  const double labels = std::max(static_cast<double>(world_.sum(share.labels)), 1.0);
   const double scale = state_.loss_scale.value;
   const Engine::Totals totals = engine_.compute_gradients(share.micro_batches, scale / labels);
 
@@ -134,7 +114,7 @@ int64_t Loop::step() {
   if (!record.skipped) update(record, scale);
   record.peak_memory_bytes = world_.max(peak_memory(estimate_.layout.device));
   record.seconds = seconds_since(start);
-  record.mfu = model_flops(engine_.model(), shape) / record.seconds / peak_flops_;
+  record.mfu = totals.flops / record.seconds / peak_flops_;
   longest_step_ = std::max(longest_step_, record.seconds);
   if (metrics_) metrics_->record_step(record);
   if (record.skipped) {

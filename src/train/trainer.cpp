@@ -144,7 +144,7 @@ void train(const TrainOptions& options, const World& world) {
   // NCCL takes its memory before the estimate is made. An open stage is taken to be one that
   // shards.
   const Layout guess{.zero = request.zero.value_or(3), .shard_within = request.shard_within};
-  Grid grid = make_grid(options.comm, world, device, guess.shards(world.size()));
+  Mesh mesh = make_mesh(options.comm, world, device, guess.mesh(world.size()));
   const Allocation allocation =
       present_allocation(options.layout, world, device, request.precision);
   std::optional<LayoutSearch> search;
@@ -159,13 +159,14 @@ void train(const TrainOptions& options, const World& world) {
   estimate.layout.device = device;
   const Layout& layout = estimate.layout;
   announce_layout(estimate, allocation, model, state);
+  if (options.layout.show_program) log::write_info(search->listing(layout));
   choose_fast_paths(model, layout, options.layout, world);
   hold_to_estimate(estimate, allocation, options, checkpoints);
 
   try {
     Engine engine(
         model, layout,
-        reshape_grid(std::move(grid), options.comm, world, device, layout.shards(world.size())));
+        make_mesh(options.comm, world, device, layout.mesh(world.size()), std::move(mesh)));
     const std::optional<RunState> restored = resumes ? checkpoints.restore(engine) : std::nullopt;
     if (restored) state = extend(*restored, state);
     adopt_layout(state, layout, options, world.size());

@@ -167,8 +167,7 @@ void build_t5(ModelBuilder& builder, const ModelConfig& config) {
                     .max_length = std::numeric_limits<int32_t>::max(),
                     .overflows_fp16 = true,
                     .lora_targets = {"q", "v"},
-                    .decoder_start_id = start,
-                    .position_bias_heads = config.size("num_heads", 8)});
+                    .decoder_start_id = start});
   Weight* tokens = builder.token_table("shared", width, {0, config.real("initializer_factor", 1)});
 
   const Stack encoder(builder, config, /*is_decoder=*/false);

@@ -58,14 +58,13 @@ class Arena : public c10::Allocator {
     const size_t size = (bytes + kAlignment - 1) / kAlignment * kAlignment;
     const std::scoped_lock lock(mutex_);
     const auto gap = std::ranges::find_if(gaps_, [&](auto& entry) { return entry.second >= size; });
-    TORCH_CHECK_WITH(OutOfMemoryError, gap != gaps_.end() && live_ + size <= limit_,
+    TORCH_CHECK_WITH(OutOfMemoryError, gap != gaps_.end() && counted.live + size <= limit_,
                      "out of memory for ", log::bytes(static_cast<double>(bytes)), " more");
     const auto [block, room] = *gap;
     gaps_.erase(gap);
     if (room > size) gaps_.emplace(block + size, room - size);
     sizes_.emplace(block, size);
-    live_ += size;
-    most_live_ = std::max(most_live_, live_);
+    counted.add(static_cast<int64_t>(size));
     if (touch(block, size)) give_back_gaps();
     spoil(block, size);
     return {block, block, raw_deleter(), at::kCPU};
@@ -81,13 +80,14 @@ class Arena : public c10::Allocator {
 
   // Never destroyed, since LibTorch's own static objects hold tensors.
   static inline Arena* instance = nullptr;
+  TensorBytes counted;
 
  private:
   void release(std::byte* block) {
     if (block == nullptr) return;
     const std::scoped_lock lock(mutex_);
     size_t size = sizes_.extract(block).mapped();
-    live_ -= size;
+    counted.add(-static_cast<int64_t>(size));
     spoil(block, size);
     if (const auto after = gaps_.extract(block + size)) size += after.mapped();
     const auto next = gaps_.lower_bound(block);
@@ -115,7 +115,7 @@ class Arena : public c10::Allocator {
     for (const auto& [gap, room] : gaps_ | std::views::reverse) {
       const auto offset = static_cast<size_t>(gap - start_);
       for (size_t page = (offset + room) / kPage; page-- > divide_up(offset, kPage);) {
-        if (resident_ <= std::min(most_live_ + kArenaSlack, limit_)) return;
+        if (resident_ <= std::min(counted.peak + kArenaSlack, limit_)) return;
         if (!is_resident_[page] || madvise(start_ + page * kPage, kPage, MADV_DONTNEED) != 0)
           continue;
         is_resident_[page] = false;
@@ -132,8 +132,6 @@ class Arena : public c10::Allocator {
   bool poison_;
   std::byte* start_ = nullptr;
   size_t limit_ = SIZE_MAX;
-  size_t live_ = 0;
-  size_t most_live_ = 0;
   size_t resident_ = 0;
   std::vector<bool> is_resident_;  // by page
   std::mutex mutex_;
@@ -148,6 +146,8 @@ void install_arena(size_t capacity, bool poison) {
   Arena::instance = new Arena(within_limits(capacity), poison);
   c10::SetCPUAllocator(Arena::instance, /*priority=*/1);
 }
+
+TensorBytes& arena_bytes() { return Arena::instance->counted; }
 
 void limit_arena(size_t bytes) { Arena::instance->limit(bytes); }
 

@@ -54,7 +54,11 @@ void for_each_block(const AttentionCall& call, const std::function<void(const Bl
   const int64_t together = call.bias_needs_grad ? examples : 1;
   const int64_t room =
       kQueriesInBlock * round_up(call.key_rows.longest, kernels::AttentionSoftmax::kRowAlignment);
-  const at::Tensor scratch = at::empty({at::get_num_threads(), 2, room});
+  // Ranks with different numbers of threads must still agree on a layout.
+  const at::Device device = call.inputs.keys.device();
+  const at::Tensor scratch =
+      at::empty({device.is_meta() ? 1 : at::get_num_threads(), 2, room}, device);
+  if (device.is_meta()) return;
   at::parallel_for(0, key_heads * examples / together, 1, [&](int64_t begin, int64_t end) {
     float* scores = scratch.data_ptr<float>() + 2 * room * at::get_thread_num();
     for (int64_t task = begin * together; task < end * together; ++task) {
@@ -121,9 +125,10 @@ AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad)
   const AttentionTensors in = converted(call.inputs, at::kFloat);
   const at::Tensor upstream = out_grad.to(at::kFloat).contiguous();
   const int64_t size = in.keys.size(2);
-  AttentionTensors grads{at::empty(in.queries.sizes()), at::zeros(in.keys.sizes()),
-                         at::zeros(in.values.sizes())};
-  if (call.bias_needs_grad) grads.bias = at::zeros(in.bias.sizes());
+  const at::TensorOptions fp32 = upstream.options();
+  AttentionTensors grads{at::empty(in.queries.sizes(), fp32), at::zeros(in.keys.sizes(), fp32),
+                         at::zeros(in.values.sizes(), fp32)};
+  if (call.bias_needs_grad) grads.bias = at::zeros(in.bias.sizes(), fp32);
   for_each_block(call, [&](const Block& block) {
     const int64_t queries = block.queries;
     const int64_t keys = block.keys;
@@ -147,7 +152,7 @@ AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad)
 
 AttentionResult blocked_attention(const AttentionCall& call) {
   const AttentionTensors in = converted(call.inputs, at::kFloat);
-  const at::Tensor out = at::empty(in.queries.sizes());
+  const at::Tensor out = at::empty(in.queries.sizes(), in.queries.options());
   for_each_block(call, [&](const Block& block) {
     matmul(block.of_queries(out), {block.queries, in.keys.size(2), block.keys},
            probabilities(call, in, block), block.of_keys(in.values));

@@ -1,7 +1,6 @@
 // cuBLASLt's FP8 matmul. LibTorch's _scaled_mm can't add to its output.
 
 #include <ATen/cuda/CUDAContextLight.h>
-#include <ATen/ops/empty.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cublasLt.h>
 
@@ -48,7 +47,7 @@ auto layout_of(const at::Tensor& matrix) {
 }  // namespace
 
 void fp8_matmul(const at::Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b,
-                const at::Tensor& start) {
+                const at::Tensor& start, const at::Tensor& workspace) {
   const auto operation = make(cublasLtMatmulDescCreate, CUBLAS_COMPUTE_32F, CUDA_R_32F);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto value) {
     check(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof value));
@@ -70,7 +69,7 @@ void fp8_matmul(const at::Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b,
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, const auto value) {
     check(cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof value));
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kFp8WorkspaceBytes});
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{workspace.nbytes()});
   // A gradient lies inside a flat buffer, where the usual 256 bytes aren't assured.
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t{16});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t{16});
@@ -82,13 +81,12 @@ void fp8_matmul(const at::Tensor& out, const Fp8Matrix& a, const Fp8Matrix& b,
                                        &found));
   if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED);
 
-  const at::Tensor workspace = at::empty({kFp8WorkspaceBytes}, out.options().dtype(at::kByte));
   const float alpha = 1;
   const float beta = accumulates ? 1 : 0;
   check(cublasLtMatmul(library, operation.get(), &alpha, b.data.const_data_ptr(), first.get(),
                        a.data.const_data_ptr(), second.get(), &beta, out.const_data_ptr(),
                        result.get(), out.data_ptr(), result.get(), &best.algo, workspace.data_ptr(),
-                       kFp8WorkspaceBytes, c10::cuda::getCurrentCUDAStream()));
+                       workspace.nbytes(), c10::cuda::getCurrentCUDAStream()));
 }
 
 }  // namespace riata::gpu

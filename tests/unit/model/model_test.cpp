@@ -3,7 +3,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "model/footprint.h"
 #include "model/layers.h"
 #include "model/trials.h"
 
@@ -19,14 +18,8 @@ TEST(Model, PadsItsVocabularyButDoesNotCountThePadding) {
   EXPECT_EQ(model.parameters(), 124'439'808);
 }
 
-// Six for each weight in a matmul, and twelve for each layer, column and key that a query sees.
-TEST(Model, HasTheUsualFlops) {
-  constexpr double kLength = 1024;
+TEST(Model, KnowsWhereAttentionCostsAsMuchAsTheRest) {
   constexpr double kWeights = 12 * 12 * 768 * 768 + 50257 * 768;
-  const BatchShape shape{.tokens = {.count = kLength, .pairs = kLength * kLength},
-                         .labels = kLength};
-  EXPECT_DOUBLE_EQ(model_flops(gpt2(), shape),
-                   kLength * (6 * kWeights + 12 * 12 * 768 * kLength / 2));
   EXPECT_EQ(attention_length(gpt2()), std::llround(kWeights / (12 * 768)));
 }
 

@@ -211,9 +211,9 @@ TEST_P(Operators, AdamWKeepsAMasterCopyAndDecaysOnlyTheFirstElements) {
     for (int number = 1; number <= 3; ++number) {
       const at::Tensor grads = random({count}).detach();
       tensors.grads = on_device(grads.mul(4));
-      EXPECT_NEAR(sum_of_squares({tensors.grads, tensors.grads}).item<double>() /
-                      grads.square().sum().item<double>(),
-                  32, 1e-4);
+      EXPECT_NEAR(
+          sum_of_squares(tensors.grads).item<double>() / grads.square().sum().item<double>(), 16,
+          5e-5);
       adamw(tensors, {0.1, 0.9, 0.99, 1e-3, 0.5, number, 0.25});
 
       weights.narrow(0, 0, kDecayed).mul_(1 - 0.1 * 0.5);

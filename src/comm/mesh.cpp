@@ -1,4 +1,4 @@
-#include "comm/grid.h"
+#include "comm/mesh.h"
 
 namespace riata {
 namespace {
@@ -19,6 +19,6 @@ class Alone final : public Collectives {
 
 }  // namespace
 
-Grid lone_grid() { return {std::make_unique<Alone>(), std::make_unique<Alone>()}; }
+std::unique_ptr<Collectives> make_alone() { return std::make_unique<Alone>(); }
 
 }  // namespace riata

@@ -1,0 +1,73 @@
+#include "engine/placement.h"
+
+#include <c10/util/accumulate.h>
+
+#include <map>
+#include <set>
+
+namespace riata {
+
+BufferMap::BufferMap(const Model& model) : of_unit(model.units.size()) {
+  std::map<const Weight*, std::vector<size_t>> users;
+  for (size_t unit = 0; unit < model.units.size(); ++unit) {
+    for (const Weight* weight : model.units[unit].weights) users[weight].push_back(unit);
+  }
+  std::map<std::pair<std::vector<size_t>, Role>, size_t> buffer_for;
+  for (const auto& weight : model.weights) {
+    const Role role{weight->trained};
+    const auto [entry, is_new] =
+        buffer_for.emplace(std::pair(users[weight.get()], role), specs.size());
+    if (is_new) specs.push_back({.role = role, .users = users[weight.get()]});
+    specs[entry->second].members.push_back(weight.get());
+  }
+  for (size_t buffer = 0; BufferSpec& spec : specs) {
+    for (const size_t unit : spec.users) {
+      of_unit[unit].push_back(buffer);
+      spec.name += (spec.name.empty() ? "" : "+") + model.units[unit].name;
+    }
+    if (!spec.role.trained) spec.name += " frozen";
+    std::ranges::stable_partition(spec.members, &Weight::decays);
+    for (const Weight* weight : spec.members) {
+      spec.elements += c10::multiply_integers(weight->shape);
+      if (weight->decays) spec.decayed = spec.elements;
+    }
+    ++buffer;
+  }
+}
+
+int64_t Placement::slice_size(size_t buffer) const {
+  constexpr int64_t kAlignment = 64;  // so that slices start on a cache line in any type
+  const BufferSpec& spec = buffers.specs[buffer];
+  const int slices = mesh.size(spec.role.split) * mesh.size(spec.role.copied);
+  return round_up(divide_up(spec.elements, slices), kAlignment);
+}
+
+int64_t Placement::shard_size(size_t buffer) const {
+  return slice_size(buffer) * mesh.size(buffers.specs[buffer].role.copied);
+}
+
+Storage Placement::storage(size_t buffer, Slot slot) const {
+  const int64_t shard = shard_size(buffer);
+  const int64_t whole = shard * mesh.size(buffers.specs[buffer].role.split);
+  switch (slot) {
+    case Slot::kWeights:
+      return {layout.shards_weights() ? shard : whole, layout.precision, layout.offloads_weights()};
+    case Slot::kHostWeights:
+      return {shard, layout.precision, true};
+    case Slot::kGathered:
+      return {whole, layout.precision, false};
+    case Slot::kGrads:
+      return {whole, at::kFloat, false};
+    default:
+      return {shard, at::kFloat, layout.offloads_optimizer() && slot <= Slot::kGradShard};
+  }
+}
+
+std::vector<Slot> Placement::lasting(size_t buffer) const {
+  if (!buffers.specs[buffer].role.trained) return {Slot::kWeights};
+  std::set slots{Slot::kWeights, updated(), master(), Slot::kMean, Slot::kSquare, summed()};
+  if (!layout.shards_gradients()) slots.insert(Slot::kGrads);
+  return {slots.begin(), slots.end()};
+}
+
+}  // namespace riata

@@ -1,0 +1,122 @@
+#include "layout/profile.h"
+
+#include <c10/core/InferenceMode.h>
+
+#include <cmath>
+
+#include "engine/pass.h"
+
+namespace riata {
+namespace {
+
+// Blocks are of a kind if they have like weights, and agree in whether any gradient has to pass
+// through them. A stack's first and last differ from the rest in what they make and free.
+std::vector<size_t> find_stand_ins(const std::vector<Unit>& units) {
+  std::map<std::vector<int64_t>, size_t> first_of_kind;
+  std::vector<size_t> stand_ins;
+  bool follows_trained = false;
+  int64_t stack = 0;
+  for (size_t unit = 0; unit < units.size(); ++unit) {
+    const bool is_inner = units[unit].block && units[unit - 1].block && units[unit + 1].block;
+    if (!is_inner) ++stack;
+    std::vector<int64_t> kind{stack, is_inner, follows_trained};
+    for (const Weight* weight : units[unit].weights) {
+      kind.insert(kind.end(), weight->shape.begin(), weight->shape.end());
+      kind.push_back(weight->trained);
+      follows_trained = follows_trained || weight->trained;
+    }
+    stand_ins.push_back(first_of_kind.emplace(kind, unit).first->second);
+  }
+  return stand_ins;
+}
+
+at::Tensor no_data(at::IntArrayRef shape, at::ScalarType type) {
+  return at::empty(shape, at::dtype(type).device(at::kMeta));
+}
+
+// As many of the longest examples as the sum of squared lengths allows, and the rest alike.
+Tokens tokens_like(const BatchShape::Rows& shape, int64_t examples) {
+  const int64_t count = std::max<int64_t>(std::llround(shape.count), examples);
+  const int64_t longest = std::clamp<int64_t>(std::llround(shape.longest), 1, count - examples + 1);
+  const auto pairs_with = [&](int64_t full) {
+    const auto rest = static_cast<double>(count - full * longest);
+    return static_cast<double>(full * longest * longest) +
+           rest * rest / static_cast<double>(std::max<int64_t>(examples - full, 1));
+  };
+  int64_t full = 1;
+  while (full < examples && (full + 1) * (longest - 1) + examples <= count &&
+         pairs_with(full + 1) <= shape.pairs)
+    ++full;
+  Sequences rows;
+  for (int64_t i = 0; i < examples; ++i) {
+    const int64_t length =
+        i < full && i + 1 < examples ? longest : divide_up(count - rows.rows(), examples - i);
+    rows.offsets.push_back(rows.rows() + length);
+    rows.longest = std::max(rows.longest, length);
+  }
+  for (at::Tensor* list : {&rows.example, &rows.position, &rows.token_keys})
+    *list = no_data({count}, at::kLong);
+  return {rows, no_data({count}, at::kLong), rows.position};
+}
+
+Batch batch_like(const BatchShape& shape) {
+  const int64_t examples = std::max<int64_t>(std::llround(shape.tokens.examples), 1);
+  const int64_t labels = std::llround(std::ceil(shape.labels));
+  return {tokens_like(shape.tokens, examples),
+          shape.source.count > 0 ? tokens_like(shape.source, examples) : Tokens(),
+          no_data({labels}, at::kLong),
+          {no_data({labels}, at::kLong), no_data({labels}, at::kFloat)}};
+}
+
+// Points weights at tensors without data while it lives.
+class DryWeights {
+ public:
+  DryWeights() = default;
+  DryWeights(const DryWeights&) = delete;
+  DryWeights& operator=(const DryWeights&) = delete;
+  ~DryWeights() {
+    for (auto& [weight, before] : saved_) *weight = std::move(before);
+  }
+
+  void add(Weight& weight, at::ScalarType type) {
+    if (!saved_.emplace(&weight, weight).second) return;
+    weight.value = no_data(weight.shape, type);
+    weight.grad = no_data(weight.shape, at::kFloat);
+  }
+
+ private:
+  std::map<Parameter*, Parameter> saved_;
+};
+
+}  // namespace
+
+Profile::Profile(const Placement& placement, int generation, Purpose purpose,
+                 const BatchShape& shape)
+    : stand_ins_(find_stand_ins(placement.model.units)) {
+  const c10::InferenceMode without_autograd;
+  const Model& model = placement.model;
+  dry_run().generation = generation;
+  TensorBytes& bytes = dry_run().bytes;
+  DryWeights weights;
+  for (const size_t unit : stand_ins_) {
+    for (Weight* weight : model.units[unit].weights)
+      weights.add(*weight, placement.layout.precision);
+  }
+  for (const int64_t recompute : {int64_t{0}, model.blocks()}) {
+    if (recompute > 0 && purpose != Purpose::kStep) break;
+    std::optional<Pass> pass;
+    for (const Instruction& next :
+         build_program({model, placement.buffers, {.recompute = recompute}}, purpose)) {
+      if (next.op > Op::kBackward || stand_ins_[next.subject] != next.subject) continue;
+      const int64_t before = bytes.peak = bytes.live;
+      if (next.op == Op::kLoad) pass.emplace(model, batch_like(shape), placement.layout.fp8, 1);
+      const Flops spent = next.computes() ? pass.value().run(next) : Flops();
+      if (next.op == Op::kUnload) pass.reset();
+      footprints_[{next.subject, next.op, next.keep}] = {static_cast<double>(bytes.live - before),
+                                                         static_cast<double>(bytes.peak - before),
+                                                         spent.done};
+    }
+  }
+}
+
+}  // namespace riata

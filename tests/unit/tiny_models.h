@@ -1,0 +1,71 @@
+// Small models of every family, and what it takes to run them on one rank of an imagined mesh.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "engine/engine.h"
+
+namespace riata {
+
+inline Json tiny_config(const std::string& family, int layers, int width, int vocabulary = 500) {
+  Json config{{"model_type", family},
+              {"vocab_size", vocabulary},
+              {"num_key_value_heads", 2},
+              {"d_kv", width / 4}};
+  for (const char* key : {"n_layer", "n_layers", "num_layers", "num_hidden_layers"})
+    config[key] = layers;
+  for (const char* key : {"n_embd", "emb_dim", "d_model", "hidden_size"}) config[key] = width;
+  for (const char* key : {"n_head", "n_heads", "num_heads", "num_attention_heads"}) config[key] = 4;
+  for (const char* key : {"d_ff", "intermediate_size"}) config[key] = 3 * width;
+  return config;
+}
+
+inline const std::vector<std::string> kFamilies{"gpt2", "llama", "mistral", "qwen2",
+                                                "t5",   "bert",  "roberta", "flaubert"};
+
+// Every `stride`-th row has a label. An encoder beside the decoder reads as many tokens.
+inline Batch tiny_batch(const Model& model, const std::vector<int64_t>& lengths, int stride = 1) {
+  if (lengths.empty()) return {};
+  const Sequences rows = make_sequences(lengths, std::vector<uint64_t>(lengths.size()), at::kCPU);
+  const Tokens tokens{rows, rows.position.add(5), rows.position};
+  std::vector<int64_t> labelled;
+  for (int64_t row = 0; row < rows.rows(); row += stride) labelled.push_back(row);
+  const at::Tensor label_rows = host_tensor(labelled, at::kCPU);
+  return {
+      tokens,
+      model.first_decoder_unit > 0 ? tokens : Tokens(),
+      label_rows,
+      {label_rows.remainder(100), host_tensor(std::vector<float>(labelled.size(), 1), at::kCPU)}};
+}
+
+// Moves nothing, and notes what it was asked to.
+class Recorder final : public Collectives {
+ public:
+  using Calls = std::vector<std::tuple<int, Collective::Kind, int64_t, at::ScalarType>>;
+
+  Recorder(int place, const MeshShape& shape, MeshAxis axis, Calls& calls)
+      : Collectives(shape.coordinate(place, axis), shape.size(axis)), axis_(axis), calls_(&calls) {}
+  void synchronize() override {}
+
+ protected:
+  Finish start(const Collective& collective) override {
+    calls_->emplace_back(static_cast<int>(axis_), collective.kind, collective.whole.numel(),
+                         collective.whole.scalar_type());
+    return [] {};
+  }
+
+ private:
+  MeshAxis axis_;
+  Calls* calls_;
+};
+
+inline Mesh recording_mesh(int place, const MeshShape& shape, Recorder::Calls& calls) {
+  Mesh mesh;
+  for (const MeshAxis axis : kMeshAxes) {
+    mesh.groups.at(static_cast<size_t>(axis)) =
+        std::make_unique<Recorder>(place, shape, axis, calls);
+  }
+  return mesh;
+}
+
+}  // namespace riata
