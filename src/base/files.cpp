@@ -99,8 +99,7 @@ std::string read_file(const fs::path& path, uint64_t limit) {
     throw InputError(
         "{} holds {}, over the limit of {} for such a file; check that it is the one "
         "you meant",
-        path.string(), log::bytes(static_cast<double>(size)),
-        log::bytes(static_cast<double>(limit)));
+        path.string(), log::bytes(size), log::bytes(limit));
   }
   std::string content(size, '\0');
   file.read_at(0, content.data(), content.size());

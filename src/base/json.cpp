@@ -43,8 +43,26 @@ Json parse_json(std::string_view text, std::string_view source) {
 
 Json read_json(const fs::path& path) { return parse_json(read_file(path), path.string()); }
 
+std::string dump_json(const Json& value, int indent) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string replace_non_finite(std::string_view text, std::string (*stand_in)(std::string_view)) {
+  std::string result;
+  for (bool is_quoted = false; !text.empty();) {
+    std::string_view next = text.substr(0, text[0] == '\\' ? 2 : 1);
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (!is_quoted && text.starts_with(word)) next = word;
+    }
+    result += next.size() > 2 ? stand_in(next) : next;
+    is_quoted = is_quoted != (next == "\"");
+    text.remove_prefix(next.size());
+  }
+  return result;
+}
+
 void write_json(const fs::path& path, const Json& value) {
-  write_file_atomically(path, value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  write_file_atomically(path, dump_json(value) + "\n");
 }
 
 }  // namespace riata

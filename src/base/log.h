@@ -40,5 +40,6 @@ void loss(fmt::format_string<Args...> format, Args&&... args) {
 std::string bytes(double count);       // "1.5 GiB"
 std::string duration(double seconds);  // "1:02:03"
 std::string count(int64_t value);      // "1,234,567"
+std::string bytes(std::integral auto count) { return bytes(static_cast<double>(count)); }
 
 }  // namespace riata::log

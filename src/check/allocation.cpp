@@ -56,13 +56,13 @@ void measure_all_reduce(Collectives& collectives, const World& world, at::Device
   }
   if (world.any(values.ne(world.size()).any().item<bool>())) {
     throw Error("an allreduce of {} gave wrong sums; try --collectives ring, and tell the site",
-                log::bytes(static_cast<double>(bytes)));
+                log::bytes(bytes));
   }
   // What each rank sends, which can be compared with a link's speed.
   const double sent = 2.0 * static_cast<double>(bytes) * (world.size() - 1) / world.size();
   const double best = std::ranges::min(seconds);
-  log::info("  {}: {:.2f} ms, {:.2f} GB/s a link", log::bytes(static_cast<double>(bytes)),
-            best * 1e3, sent / best / 1e9);
+  log::info("  {}: {:.2f} ms, {:.2f} GB/s a link", log::bytes(bytes), best * 1e3,
+            sent / best / 1e9);
 }
 
 // A file that is gone again at the end of the scope.
@@ -95,7 +95,7 @@ std::string describe_disk(const fs::path& wanted) {
   trial.file().write_at(0, noise.data(), kDiskTrialBytes);
   trial.file().sync();
   return fmt::format("writes {:.0f} MB/s, {} free", kDiskTrialBytes / seconds_since(start) / 1e6,
-                     log::bytes(static_cast<double>(fs::space(folder).available)));
+                     log::bytes(fs::space(folder).available));
 }
 
 }  // namespace

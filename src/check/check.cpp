@@ -20,11 +20,10 @@ void describe_gpus([[maybe_unused]] const World& world, [[maybe_unused]] at::Dev
   if constexpr (kWithCuda) {
     if (!device.is_cuda()) return;
     log::info("{}, NCCL {}", gpu::versions(), nccl_version());
-    print_by_node(world, [] {
+    print_by_node(world, [&] {
       const Card card = gpu::card();
       return fmt::format("{}, sm_{}{}, {} free, at most {:.0f} TFLOP/s and {:.0f} GB/s, {}",
-                         card.name, card.major, card.minor,
-                         log::bytes(static_cast<double>(gpu::free_memory())),
+                         card.name, card.major, card.minor, log::bytes(free_gpu_memory(device)),
                          card.sixteen_bit_flops() / 1e12, card.memory_rate() / 1e9,
                          card.has_nvlink ? "NVLink" : "no NVLink");
     });

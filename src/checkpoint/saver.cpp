@@ -116,9 +116,8 @@ bool Saver::has_buffer() {
     log::warning(
         "host memory is too small for a copy of the state ({} a rank, and {} {}), so checkpoints "
         "are written directly, and training pauses for each",
-        log::bytes(static_cast<double>(needed)),
-        allowed == buffer_limit_ ? "--save-buffer allows" : "there is room for",
-        log::bytes(static_cast<double>(allowed)));
+        log::bytes(needed), allowed == buffer_limit_ ? "--save-buffer allows" : "there is room for",
+        log::bytes(allowed));
   }
   return *has_buffer_;
 }

@@ -10,10 +10,10 @@
 #include <fstream>
 #include <system_error>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/places.h"
-#include "cluster/periodic.h"
 
 namespace riata {
 namespace {

@@ -13,9 +13,9 @@
 #include <csignal>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/places.h"
-#include "cluster/periodic.h"
 
 namespace riata {
 namespace {
@@ -106,10 +106,8 @@ void JobEnd::ask_slurm(const std::string& job, const std::stop_token& stop) {
 }
 
 std::optional<double> JobEnd::seconds_left() const {
-  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  const auto end = static_cast<double>(end_);
-  if (end == 0 || end - now.count() > kUnlimitedSeconds) return std::nullopt;
-  return end - now.count();
+  const double left = static_cast<double>(end_) - unix_time();
+  return end_ == 0 || left > kUnlimitedSeconds ? std::nullopt : std::optional(left);
 }
 
 }  // namespace riata

@@ -24,10 +24,6 @@ class HostStopwatch final : public Stopwatch {
   std::vector<double> marks_;
 };
 
-std::string as_json(const std::string& text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 }  // namespace
 
 std::unique_ptr<Stopwatch> make_host_stopwatch() { return std::make_unique<HostStopwatch>(); }
@@ -97,11 +93,11 @@ std::string Timeline::take_trace(int process, const std::string& process_name) {
   traces_ = false;
   std::string text =
       fmt::format(R"({{"ph":"M","pid":{},"name":"process_name","args":{{"name":{}}}}})", process,
-                  as_json(process_name));
+                  dump_json(process_name));
   const auto add = [&](const Traced& span, char phase, double time, const std::string& rest) {
     fmt::format_to(std::back_inserter(text),
                    R"(,{}{{"ph":"{}","pid":{},"tid":0,"name":{},"ts":{:.3f},{}}})", '\n', phase,
-                   process, as_json(span.name), 1e6 * time, rest);
+                   process, dump_json(span.name), 1e6 * time, rest);
   };
   size_t transfers = 0;
   for (const Traced& span : std::exchange(traced_, {})) {

@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "cluster/periodic.h"
 #include "cluster/session.h"
 
 namespace riata {

@@ -231,7 +231,7 @@ void reserve(const fs::path& path, const std::array<Load, 2>& loads, Task task,
     // Not every file system can reserve.
     if (fallocate(file.descriptor(), FALLOC_FL_KEEP_SIZE, 0, bytes) == 0) return;
     if (errno != ENOSPC && errno != EDQUOT) return;
-    throw Error("no space for its {}", log::bytes(static_cast<double>(bytes)));
+    throw Error("no space for its {}", log::bytes(bytes));
   });
 }
 

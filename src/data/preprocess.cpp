@@ -45,8 +45,8 @@ class Preprocessor {
       log_split(Split::kEval, summaries[1], rules_.task);
       if (inputs_.train.empty()) return;
       log_first_example(Dataset(path), tokenizer_.value());
-      log::info("wrote {} ({}) in {:.1f} s", path.string(),
-                log::bytes(static_cast<double>(fs::file_size(path))), seconds_since(start));
+      log::info("wrote {} ({}) in {:.1f} s", path.string(), log::bytes(fs::file_size(path)),
+                seconds_since(start));
     });
   }
 
@@ -77,9 +77,8 @@ class Preprocessor {
 
   void tokenise(const std::vector<InputFile>& files, std::string_view option, Spool& spool) {
     log::info("tokenising {} ({} in {} file{}) for the task {}, on {} rank{}", option,
-              log::bytes(static_cast<double>(total_bytes(files))), files.size(),
-              files.size() == 1 ? "" : "s", task_name(rules_.task), world_.size(),
-              world_.size() == 1 ? "" : "s");
+              log::bytes(total_bytes(files)), files.size(), files.size() == 1 ? "" : "s",
+              task_name(rules_.task), world_.size(), world_.size() == 1 ? "" : "s");
     ExampleMaker maker(tokenizer_.value(), options_.tokenizer_folder(), layout_, rules_, spool);
     const ReadOptions reading{.columns = layout_.columns(),
                               .passages = rules_.concatenate && !layout_.has_template(),

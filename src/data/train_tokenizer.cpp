@@ -95,7 +95,7 @@ void train_and_save(const DataOptions& options, const WordCounts& words, const S
   write_json(partial / kRecordName, {{"version", kRecordVersion}, {"settings", settings}});
   publish(partial, folder);
   log::info("wrote {}: {} tokens, which cover its {} of text at {:.2f} bytes a token",
-            folder.string(), log::count(size), log::bytes(static_cast<double>(bpe.text_bytes)),
+            folder.string(), log::count(size), log::bytes(bpe.text_bytes),
             static_cast<double>(bpe.text_bytes) / static_cast<double>(bpe.text_tokens));
 }
 

@@ -69,7 +69,7 @@ Allocation present_allocation(const LayoutOptions& options, const World& world, 
   allocation.host_memory = least(job_memory() / world.local_size());
   allocation.device_memory = allocation.host_memory;
   if (const std::optional<Card> card = card_of(device)) {
-    allocation.device_memory = least(free_gpu_memory()) + kCudaContextBytes + kNcclBytes;
+    allocation.device_memory = least(free_gpu_memory(device)) + kCudaContextBytes + kNcclBytes;
     allocation.flops = least(peak_flops(device, precision));
     allocation.memory_rate = least(card->memory_rate());
     allocation.node_link = least(card->link_rate());

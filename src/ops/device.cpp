@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -25,6 +26,12 @@ int cores_of_this_rank(int ranks_on_node) {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return std::max(share, 1);
   return std::clamp(share, 1, CPU_COUNT(&allowed));
+}
+
+// It doesn't exist until LibTorch has first used a GPU.
+c10::DeviceAllocator& gpu_allocator() {
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  return *c10::getDeviceAllocator(at::kCUDA);
 }
 
 }  // namespace
@@ -66,38 +73,29 @@ double peak_flops(at::Device device, at::ScalarType type) {
   return tf32 ? card->sixteen_bit_flops() / 2 : card->fp32_flops();
 }
 
-int64_t free_gpu_memory() {
-  if constexpr (kWithCuda) return gpu::free_memory();
-  return 0;
+int64_t free_gpu_memory(at::Device device) {
+  return static_cast<int64_t>(gpu_allocator().getMemoryInfo(device.index()).first);
 }
 
-void limit_tensor_memory([[maybe_unused]] at::Device device, double bytes) {
-  if constexpr (kWithCuda) {
-    if (device.is_cuda()) return gpu::limit_memory(bytes);
-  }
-  limit_arena(static_cast<size_t>(std::max(bytes, 0.0)));
+void limit_tensor_memory(at::Device device, double bytes) {
+  if (device.is_cpu()) return limit_arena(static_cast<size_t>(std::max(bytes, 0.0)));
+  if constexpr (kWithCuda) gpu::limit_memory(bytes);
 }
 
-int64_t peak_memory([[maybe_unused]] at::Device device) {
-  if constexpr (kWithCuda) {
-    if (device.is_cuda()) return gpu::peak_memory();
+int64_t peak_memory(at::Device device, bool with_gaps) {
+  if (device.is_cuda()) {
+    const auto stats = gpu_allocator().getDeviceStats(device.index());
+    return (with_gaps ? stats.reserved_bytes : stats.allocated_bytes)[0].peak;  // of all pools
   }
   rusage usage{};
   if (getrusage(RUSAGE_SELF, &usage) != 0) throw Error("getrusage failed");
   return usage.ru_maxrss * 1024;
 }
 
-int64_t peak_reserved_memory(at::Device device) {
-  if constexpr (kWithCuda) {
-    if (device.is_cuda()) return gpu::peak_reserved_memory();
-  }
-  return peak_memory(device);
-}
-
-void reset_peak_memory([[maybe_unused]] at::Device device) {
-  if constexpr (kWithCuda) {
-    if (device.is_cuda()) gpu::reset_peak_memory();
-  }
+void reset_peak_memory(at::Device device) {
+  if (device.is_cpu()) return;
+  gpu_allocator().emptyCache();
+  gpu_allocator().resetPeakStats(device.index());
 }
 
 }  // namespace riata

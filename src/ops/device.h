@@ -24,15 +24,12 @@ std::optional<Card> card_of(at::Device device);
 // The most that this rank's matmuls could do in a second. A CPU's is measured.
 double peak_flops(at::Device device, at::ScalarType type);
 
-// Of the current GPU.
-int64_t free_gpu_memory();
+int64_t free_gpu_memory(at::Device device);
 // Tensors that would take the device past this many bytes throw c10::OutOfMemoryError.
 void limit_tensor_memory(at::Device device, double bytes);
 // Of a GPU's tensors. On a CPU, the process's peak resident set.
-int64_t peak_memory(at::Device device);
-// The same with the gaps between them.
-int64_t peak_reserved_memory(at::Device device);
-// Does nothing on a CPU.
+int64_t peak_memory(at::Device device, bool with_gaps = false);
+// A GPU also gives back what it kept for later tensors.
 void reset_peak_memory(at::Device device);
 
 }  // namespace riata

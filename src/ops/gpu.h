@@ -32,12 +32,6 @@ std::string versions();
 // Lets LibTorch's allocator grow its blocks in place, so that micro-batches of uneven sizes leave
 // few gaps. A user's own setting stands.
 void expand_segments();
-int64_t free_memory();
-// LibTorch gives back what it keeps for later tensors, and its peaks start anew.
-void reset_peak_memory();
-int64_t peak_memory();
-// The same with the gaps between tensors.
-int64_t peak_reserved_memory();
 // LibTorch then refuses to hold more than this for tensors.
 void limit_memory(double bytes);
 

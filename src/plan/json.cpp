@@ -72,7 +72,7 @@ std::string as_json(const Forecast& forecast, const std::string& command) {
     add_if_known(entry, "room", disk.room);
   }
   if (!command.empty()) plan["command"] = command;
-  return plan.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump_json(plan) + "\n";
 }
 
 }  // namespace riata

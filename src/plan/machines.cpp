@@ -38,8 +38,8 @@ Partition survey_this_node(const PlanOptions& options) {
       node.fp8 = card.major >= kHopper;
       node.gpu_flops = card.sixteen_bit_flops();
       node.gpu_link = card.link_rate();
-      node.gpu_memory =
-          (static_cast<double>(free_gpu_memory()) + kCudaContextBytes) / kOfferedShareOfGpu;
+      node.gpu_memory = (static_cast<double>(free_gpu_memory({at::kCUDA, 0})) + kCudaContextBytes) /
+                        kOfferedShareOfGpu;
     }
   }
   return node;

@@ -103,7 +103,7 @@ std::string Adapter::config(const Model& model, const std::string& base_name) co
       {"target_modules", target_names(model)},
       {"bias", "none"},
       {"fan_in_fan_out", model.family.has_transposed_weights}};
-  return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump_json(config) + "\n";
 }
 
 }  // namespace riata

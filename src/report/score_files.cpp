@@ -14,10 +14,7 @@ constexpr int kVersion = 1;
 
 std::string checksum_of(Json scores, const std::optional<std::string>& lines) {
   scores.erase("checksum");
-  return to_hex(Hasher()
-                    .add_text(scores.dump(-1, ' ', false, Json::error_handler_t::replace))
-                    .add_text(lines.value_or(""))
-                    .value());
+  return to_hex(Hasher().add_text(dump_json(scores, -1)).add_text(lines.value_or("")).value());
 }
 
 }  // namespace

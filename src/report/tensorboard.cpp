@@ -11,6 +11,8 @@
 #include <cstring>
 #include <string>
 
+#include "base/clock.h"
+
 namespace riata {
 namespace {
 
@@ -32,10 +34,6 @@ constexpr std::string_view kSessionStart = "\x08\x01";
 constexpr size_t kHeaderBytes = sizeof(uint64_t) + sizeof(uint32_t);
 constexpr size_t kFramingBytes = kHeaderBytes + sizeof(uint32_t);
 constexpr size_t kStepOffset = 1 + sizeof(double) + 1;  // in an event, as `event` writes it
-
-double unix_time() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 template <typename Number>
 std::string raw(Number number) {

@@ -175,8 +175,7 @@ std::string make_manifest(const std::vector<std::string>& shards, const Checkpoi
 
   std::string body;
   const auto add_line = [&body](std::string_view key, const Json& value) {
-    body += fmt::format("{}\"{}\": {}", body.empty() ? "" : ",\n", key,
-                        value.dump(-1, ' ', false, Json::error_handler_t::replace));
+    body += fmt::format("{}\"{}\": {}", body.empty() ? "" : ",\n", key, dump_json(value, -1));
   };
   add_line("format", kFormat);
   add_line("version", kVersion);

@@ -108,7 +108,7 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Entry
                           {"shape", entry.shape},
                           {"data_offsets", {offsets_[i], size_}}};
   }
-  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text = dump_json(header, -1);
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const uint64_t length = text.size();
   file_.write_at(0, &length, kLengthBytes);

@@ -1,5 +1,8 @@
 #include "text/utf8.h"
 
+#include <utf8proc.h>
+
+#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -63,16 +66,9 @@ std::string replace_invalid_utf8(std::string_view bytes) {
 }
 
 void append_utf8(char32_t code_point, std::string& text) {
-  if (code_point < 0x80) {
-    text.push_back(static_cast<char>(code_point));
-    return;
-  }
-  unsigned tail = 1;
-  if (code_point >= 0x800) tail = code_point >= 0x10000 ? 3 : 2;
-  text.push_back(static_cast<char>((0xFF80U >> tail) | (code_point >> (6 * tail))));
-  while (tail-- > 0) {
-    text.push_back(static_cast<char>(0x80U | ((code_point >> (6 * tail)) & 0x3FU)));
-  }
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  text.append(bytes.begin(),
+              bytes.begin() + utf8proc_encode_char(static_cast<int32_t>(code_point), bytes.data()));
 }
 
 }  // namespace riata

@@ -116,8 +116,9 @@ void announce_layout(const Estimate& estimate, const Allocation& allocation, con
 
 void compare_peak_with_estimate(const Estimate& estimate, int64_t most_tokens, const World& world) {
   const bool on_gpu = estimate.layout.device.is_cuda();
-  const double peak = static_cast<double>(world.max(peak_reserved_memory(estimate.layout.device))) +
-                      (on_gpu ? kCudaContextBytes + kNcclBytes : 0);
+  const double peak =
+      static_cast<double>(world.max(peak_memory(estimate.layout.device, /*with_gaps=*/true))) +
+      (on_gpu ? kCudaContextBytes + kNcclBytes : 0);
   const double estimated = estimate.memory.device();
   // The estimate is for the fullest micro-batch that could come, which may not have come yet.
   const bool was_full =

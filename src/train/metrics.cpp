@@ -89,7 +89,7 @@ void Metrics::print_progress(const StepRecord& record) {
       record.step, total_steps_, record.epoch, recent_.loss / steps, record.grad_norm,
       record.learning_rate,
       log::count(std::llround(static_cast<double>(recent_.tokens) / recent_.seconds)),
-      log::bytes(static_cast<double>(record.peak_memory_bytes)),
+      log::bytes(record.peak_memory_bytes),
       log::duration(recent_.seconds / steps * static_cast<double>(total_steps_ - record.step)),
       100 * recent_.seconds_at_peak / recent_.seconds);
   recent_ = {};

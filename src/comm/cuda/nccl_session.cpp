@@ -7,9 +7,9 @@
 #include <future>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "cluster/periodic.h"
 #include "cluster/progress.h"
 #include "cluster/session.h"
 #include "comm/streams.h"

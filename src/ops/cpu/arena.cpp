@@ -59,7 +59,7 @@ class Arena : public c10::Allocator {
     const std::scoped_lock lock(mutex_);
     const auto gap = std::ranges::find_if(gaps_, [&](auto& entry) { return entry.second >= size; });
     TORCH_CHECK_WITH(OutOfMemoryError, gap != gaps_.end() && counted.live + size <= limit_,
-                     "out of memory for ", log::bytes(static_cast<double>(bytes)), " more");
+                     "out of memory for ", log::bytes(bytes), " more");
     const auto [block, room] = *gap;
     gaps_.erase(gap);
     if (room > size) gaps_.emplace(block + size, room - size);

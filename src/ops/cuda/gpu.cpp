@@ -39,12 +39,6 @@ bool has_nvlink_to_all() {
   return c10::cuda::device_count() > 1;
 }
 
-// The allocator doesn't exist until LibTorch has first used a GPU.
-c10::DeviceIndex with_allocator() {
-  at::globalContext().lazyInitDevice(at::kCUDA);
-  return c10::cuda::current_device();
-}
-
 }  // namespace
 
 void launch(const kernels::Kernel& kernel, bool packs) {
@@ -84,34 +78,10 @@ void expand_segments() {
   c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
 }
 
-void reset_peak_memory() {
-  const c10::DeviceIndex device = with_allocator();
-  allocator::emptyCache();
-  allocator::resetPeakStats(device);
-}
-
-int64_t free_memory() {
-  size_t free = 0;
-  size_t total = 0;
-  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-  return static_cast<int64_t>(free);
-}
-
-// The first entry sums all pools.
-int64_t peak_memory() {
-  return allocator::getDeviceStats(with_allocator()).allocated_bytes[0].peak;
-}
-
-int64_t peak_reserved_memory() {
-  return allocator::getDeviceStats(with_allocator()).reserved_bytes[0].peak;
-}
-
 void limit_memory(double bytes) {
-  size_t free = 0;
-  size_t total = 0;
-  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-  allocator::setMemoryFraction(std::clamp(bytes / static_cast<double>(total), 0.0, 1.0),
-                               with_allocator());
+  const c10::DeviceIndex device = c10::cuda::current_device();
+  const auto total = static_cast<double>(allocator::get()->getMemoryInfo(device).second);
+  allocator::setMemoryFraction(std::clamp(bytes / total, 0.0, 1.0), device);
 }
 
 void* allocate_pinned(size_t bytes) {

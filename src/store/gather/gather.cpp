@@ -179,7 +179,7 @@ void gather(const GatherOptions& options, const World& world) {
   int64_t bytes = 0;
   for (const OutputTensor& tensor : lead.contents.tensors) bytes += tensor.bytes();
   log::info("gathering {} tensors ({}) from the {} in {}", lead.contents.tensors.size(),
-            log::bytes(static_cast<double>(bytes)), source.kind, files->describe());
+            log::bytes(bytes), source.kind, files->describe());
   const Written written = write_on_all_ranks(options, world, source, staging, lead.contents);
   world.on_root([&] {
     warn_of_losses(written);

@@ -1,4 +1,6 @@
 // JSON text to a Datum, with nlohmann's parser.
+#include "base/json.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,8 +15,6 @@ namespace {
 
 // A value takes 32 bytes, and a text, list or object about three times as much again.
 constexpr size_t kMaxValues = 16'000'000;
-
-constexpr std::array<std::string_view, 3> kNotNumbers{"NaN", "Infinity", "-Infinity"};
 
 // The parser's events, by the names that it calls.
 class Builder {
@@ -117,22 +117,6 @@ Datum parse(std::string_view text, const KeyFilter& wanted) {
   return builder.take();
 }
 
-std::string with_nulls(std::string_view text) {
-  std::string result;
-  for (bool is_quoted = false; !text.empty();) {
-    const auto* word = std::ranges::find_if(kNotNumbers, [&](std::string_view candidate) {
-      return !is_quoted && text.starts_with(candidate);
-    });
-    const bool is_word = word != kNotNumbers.end();
-    const size_t size =
-        is_word ? word->size() : std::min<size_t>(text[0] == '\\' ? 2 : 1, text.size());
-    is_quoted = is_quoted != (text[0] == '"');
-    result += is_word ? "null" : text.substr(0, size);
-    text.remove_prefix(size);
-  }
-  return result;
-}
-
 }  // namespace
 
 Datum from_json(std::string_view text, const KeyFilter& wanted) {
@@ -143,7 +127,8 @@ Datum from_json(std::string_view text, const KeyFilter& wanted) {
   try {
     return parse(text, wanted);
   } catch (const BadRecord&) {
-    const std::string fixed = with_nulls(text);
+    const std::string fixed =
+        replace_non_finite(text, [](std::string_view) { return std::string("null"); });
     if (fixed == text) throw;
     return parse(fixed, wanted);
   }
