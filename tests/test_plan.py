@@ -186,6 +186,14 @@ def test_the_plan_for_here_is_what_training_chooses(workload, tmp_path):
     assert found["layout"]["flags"] in workload.train(tmp_path, ranks=3, **options).stdout
 
 
+def test_the_program_that_is_shown_is_the_one_that_trains(workload, tmp_path):
+    options = {"zero": 3, "recompute": 1, "max_steps": 1, "device": "cpu", "show_program": True}
+    source = {"model": workload.model, "dataset": workload.dataset}
+    listing = riata("plan", env={"RIATA_RANKS": 2}, **source, **options).stdout
+    assert re.search(r"^recompute +block 0\nbackward +block 0$", listing, re.M)
+    assert listing in workload.train(tmp_path, ranks=2, **options).stdout
+
+
 def test_a_dataset_that_would_be_made_again_is_not_used(workload, text_file):
     folder = workload.dataset.parent
     options = {

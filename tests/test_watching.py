@@ -128,6 +128,7 @@ def test_the_trace_has_each_ranks_compute_and_transfers_inside_its_steps(restart
     for step in steps:
         inside = [each for each in events if 0 <= each["ts"] - step["ts"] <= step["dur"]]
         assert {each["cat"] for each in inside} >= {"forward", "backward", "update", "waiting"}
+        assert any(each["name"].startswith("reduce-scatter block 0: grads") for each in inside)
         sent = {each["id2"]["local"]: each for each in inside if each["ph"] == "b"}
         ended = {each["id2"]["local"]: each for each in inside if each["ph"] == "e"}
         assert {each["name"] for each in sent.values()} >= {"an all-gather", "a reduce-scatter"}

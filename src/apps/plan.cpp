@@ -1,8 +1,8 @@
 // riata-plan: says whether a run fits, before it is submitted.
 
 #include "apps/step.h"
-#include "plan/outputs.h"
-#include "plan/print.h"
+#include "plan/forecast.h"
+#include "plan/options.h"
 
 int main(int argc, char** argv) {
   using namespace riata;

@@ -10,11 +10,10 @@
 #include "comm/setup.h"
 #include "engine/engine.h"
 #include "layout/allocation.h"
-#include "layout/kernel_choice.h"
 #include "model/trials.h"
 #include "ops/device.h"
 #include "pretrained/loading.h"
-#include "tasks/batches.h"
+#include "tasks/objective.h"
 
 namespace riata {
 namespace {

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "comm/backends.h"
-#include "comm/setup.h"
 #include "ops/device.h"
 #include "ops/gpu.h"
 

@@ -3,7 +3,6 @@
 #include <ranges>
 
 #include "base/build.h"
-#include "base/error.h"
 #include "base/log.h"
 #include "cluster/progress.h"
 #include "pretrained/loading.h"

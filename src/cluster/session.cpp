@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -10,7 +11,6 @@
 #include <thread>
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/log.h"
 #include "base/places.h"
 #include "cluster/host_memory.h"
@@ -143,7 +143,20 @@ int run_and_report(const std::function<void(const World&)>& work, int thread_lev
   }
 }
 
+std::atomic<int> received = 0;  // the last signal to stop
+
 }  // namespace
+
+void catch_stop_signals() {
+  struct sigaction action{};
+  action.sa_handler = [](int signal) { received = signal; };
+  action.sa_flags = SA_RESTART;
+  for (const int signal : {SIGUSR1, SIGTERM}) {
+    if (sigaction(signal, &action, nullptr) != 0) throw Error("cannot catch signal {}", signal);
+  }
+}
+
+int stop_signal() { return received; }
 
 void end_job(int code) {
   static_cast<void>(MPI_Abort(MPI_COMM_WORLD, code));

@@ -18,4 +18,10 @@ int run_in_world(const std::function<void(const World&)>& work);
 // Ends every rank at once, under any launcher, and runs no destructor.
 [[noreturn]] void end_job(int code = kExitFailure);
 
+// From now on SIGUSR1 and SIGTERM don't end the process, but ask it to stop.
+void catch_stop_signals();
+
+// The last of them that came, or 0.
+int stop_signal();
+
 }  // namespace riata

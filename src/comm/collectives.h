@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 
 namespace riata {
 
@@ -93,5 +94,8 @@ class Collectives {
   uint64_t finished_ = 0;
   std::deque<Pending> pending_;
 };
+
+// For a group of one rank.
+std::unique_ptr<Collectives> make_alone();
 
 }  // namespace riata

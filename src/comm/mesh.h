@@ -3,7 +3,6 @@
 
 #include <array>
 #include <functional>
-#include <memory>
 #include <numeric>
 
 #include "comm/collectives.h"
@@ -34,9 +33,6 @@ struct MeshShape {
     return place - coordinate(place, axis) * stride(axis);
   }
 };
-
-// For an axis of one rank.
-std::unique_ptr<Collectives> make_alone();
 
 // This rank's collectives along each axis. By default it is alone.
 struct Mesh {

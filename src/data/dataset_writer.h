@@ -1,7 +1,6 @@
 // Writes data.h5 from every rank's spool, with parallel HDF5.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>

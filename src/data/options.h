@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cluster/world.h"
 #include "options/options.h"
 
 namespace riata {
@@ -30,5 +31,18 @@ struct DataOptions : Options {
     return std::min(examples, max_eval_samples.value_or(examples));
   }
 };
+
+// The work of riata-preprocess: makes the dataset, unless it is already what the options describe.
+void preprocess(const DataOptions& options, const World& world);
+
+// Collective. Makes --dataset of --eval-file alone, whatever is there.
+void make_test_set(const DataOptions& options, const World& world);
+
+// The work of riata-tokenizer: trains on --train-file, and writes tokenizer/ in the run folder
+// unless the same inputs already made it. Collective.
+void train_tokenizer(const DataOptions& options, const World& world);
+
+// What it would find, without MPI. Throws the InputError that it would.
+bool tokenizer_is_up_to_date(const DataOptions& options);
 
 }  // namespace riata

@@ -1,5 +1,3 @@
-#include "data/preprocess.h"
-
 #include <optional>
 
 #include "base/clock.h"
@@ -8,6 +6,7 @@
 #include "data/dataset_request.h"
 #include "data/dataset_writer.h"
 #include "data/examples.h"
+#include "data/options.h"
 #include "data/summary.h"
 #include "options/run_record.h"
 

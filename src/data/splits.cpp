@@ -6,7 +6,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "data/dataset.h"
 #include "options/run_record.h"
 

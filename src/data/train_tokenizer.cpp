@@ -1,5 +1,3 @@
-#include "data/train_tokenizer.h"
-
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -8,6 +6,7 @@
 #include "base/log.h"
 #include "cluster/folder_lock.h"
 #include "data/corpus.h"
+#include "data/options.h"
 #include "data/splits.h"
 #include "options/provenance.h"
 #include "options/run_record.h"

@@ -8,7 +8,6 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "data/sampler.h"
 #include "options/run_record.h"
 #include "text/rouge.h"
 #include "text/utf8.h"

@@ -1,5 +1,3 @@
-#include "infer/evaluate.h"
-
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -10,10 +8,9 @@
 #include "base/log.h"
 #include "cluster/folder_lock.h"
 #include "cluster/session.h"
-#include "cluster/signals.h"
-#include "data/sampler.h"
 #include "infer/eval_files.h"
 #include "infer/generate.h"
+#include "infer/options.h"
 #include "infer/test_set.h"
 
 namespace riata {

@@ -16,8 +16,8 @@ constexpr int64_t kDefaultNewTokens = 256;
 
 int64_t room_after(int64_t context, const Predictor& predictor,
                    const GenerationSettings& settings) {
-  const int64_t longest =
-      std::min(predictor.max_length(), settings.max_length.value_or(predictor.max_length()));
+  const int64_t longest = std::min(predictor.model().max_length,
+                                   settings.max_length.value_or(predictor.model().max_length));
   return std::min(settings.max_new_tokens, longest - context);
 }
 
@@ -95,7 +95,8 @@ std::vector<std::vector<int32_t>> answer_prompts(Predictor& predictor,
   std::vector<Search> searches;
   for (size_t i = 0; i < prompts.size(); ++i) {
     std::vector<int32_t> context = prompts[i];
-    if (predictor.has_encoder()) context = {static_cast<int32_t>(predictor.decoder_start_id())};
+    if (predictor.has_encoder())
+      context = {static_cast<int32_t>(predictor.model().decoder_start_id)};
     const int64_t room = room_after(std::ssize(context), predictor, settings);
     if (room <= 0 || prompts[i].empty()) continue;
     places.push_back(i);
@@ -124,7 +125,7 @@ void generate(const InferOptions& options, const World& world) {
   });
   Predictor predictor(model, options, world);
   world.on_root([&] {
-    if (!predictor.generates()) {
+    if (predictor.model().family.architecture == Architecture::kEncoder) {
       throw InputError("{} fills in masks and can't generate; choose a model with a decoder",
                        model.name);
     }

@@ -33,4 +33,7 @@ struct InferOptions : Options {
   std::optional<bool> do_sample = if_given<bool>("do_sample");
 };
 
+// riata-eval: scores a model on the held-out examples, or resumes doing so.
+void evaluate(const InferOptions& options, const World& world);
+
 }  // namespace riata

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <cstdint>
-#include <memory>
 #include <span>
-#include <vector>
 
-#include "cluster/world.h"
-#include "data/dataset.h"
 #include "infer/options.h"
+#include "infer/search.h"
+#include "ops/key_value_cache.h"
+#include "pretrained/loading.h"
 
 namespace riata {
 
@@ -16,14 +14,10 @@ class Predictor {
  public:
   // Collective; nothing else is. Reads --device, --precision, --kernels and --offload.
   Predictor(const ModelChoice& choice, const InferOptions& options, const World& world);
-  Predictor(const Predictor&) = delete;
-  Predictor& operator=(const Predictor&) = delete;
-  ~Predictor();
 
-  [[nodiscard]] bool has_encoder() const;  // beside a decoder
-  [[nodiscard]] bool generates() const;
-  [[nodiscard]] int64_t max_length() const;
-  [[nodiscard]] int64_t decoder_start_id() const;
+  [[nodiscard]] const Model& model() const { return source_.value().model(); }
+  // Beside a decoder.
+  [[nodiscard]] bool has_encoder() const { return model().first_decoder_unit > 0; }
 
   // What `loss` takes at once, unless --micro-batch-tokens is given.
   static constexpr int64_t micro_batch_tokens(bool on_gpu) { return on_gpu ? 8192 : 2048; }
@@ -35,11 +29,6 @@ class Predictor {
   // As training computes it. Throws InputError unless the dataset suits the model.
   Loss loss(const Dataset& dataset, std::span<const int64_t> held_out_indices);
 
-  struct Candidate {
-    int32_t token;
-    float log_probability;
-    float logit;
-  };
   // For each live sequence, its likeliest next tokens, best first.
   using Candidates = std::vector<std::vector<Candidate>>;
 
@@ -51,8 +40,21 @@ class Predictor {
   Candidates advance(std::span<const int64_t> parents, std::span<const int32_t> tokens, int count);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  [[nodiscard]] Tokens tokens_of(const std::vector<int64_t>& lengths,
+                                 const std::vector<int64_t>& ids) const;
+  [[nodiscard]] at::Tensor on_device(const std::vector<int64_t>& values) const {
+    return upload(host_tensor(values, layout_.device), layout_.device);
+  }
+
+  const InferOptions& options_;
+  std::optional<SourceModel> source_;
+  Layout layout_;
+  std::optional<Engine> engine_;
+  Objective objective_;
+  KeyValueCache cache_;
+  Tokens encoder_input_;
+  size_t prompts_ = 0;
+  std::vector<int64_t> prompt_of_, length_of_;  // for each live sequence
 };
 
 }  // namespace riata

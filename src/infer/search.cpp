@@ -70,7 +70,7 @@ std::vector<int32_t> Search::banned_after(std::span<const int32_t> tokens) const
   return banned;
 }
 
-void Search::add_moves(size_t parent, std::span<const Predictor::Candidate> candidates,
+void Search::add_moves(size_t parent, std::span<const Candidate> candidates,
                        std::vector<Move>& moves) const {
   const Sequence& sequence = live_[parent];
   const std::vector<int32_t> banned = banned_after(sequence.tokens);
@@ -79,7 +79,7 @@ void Search::add_moves(size_t parent, std::span<const Predictor::Candidate> cand
   if (penalty != 1) seen = sequence.tokens;
   std::ranges::sort(seen);
   const bool has_beams = settings_->num_beams > 1;
-  for (const Predictor::Candidate& candidate : candidates) {
+  for (const Candidate& candidate : candidates) {
     if (std::isnan(candidate.log_probability)) {
       throw InputError(
           "the model's logits aren't finite; check its weights, or try --precision fp32");
@@ -94,7 +94,7 @@ void Search::add_moves(size_t parent, std::span<const Predictor::Candidate> cand
   }
 }
 
-std::vector<Move> Search::step(std::span<const std::vector<Predictor::Candidate>> candidates) {
+std::vector<Move> Search::step(std::span<const std::vector<Candidate>> candidates) {
   std::vector<Move> moves;
   for (size_t parent = 0; parent < live_.size(); ++parent) {
     add_moves(parent, candidates[parent], moves);

@@ -6,9 +6,14 @@
 #include <vector>
 
 #include "infer/generation_settings.h"
-#include "infer/predictor.h"
 
 namespace riata {
+
+struct Candidate {
+  int32_t token;
+  float log_probability;
+  float logit;
+};
 
 // The search for one prompt's answer. It is told the likeliest next tokens, and never sees a model.
 class Search {
@@ -27,7 +32,7 @@ class Search {
     float score;
   };
   // Takes the candidates of each live sequence, and says how the next live ones come from them.
-  std::vector<Move> step(std::span<const std::vector<Predictor::Candidate>> candidates);
+  std::vector<Move> step(std::span<const std::vector<Candidate>> candidates);
 
   // The new tokens, with the stop token if one came.
   [[nodiscard]] std::vector<int32_t> answer() const;
@@ -38,7 +43,7 @@ class Search {
     float score = 0;
   };
 
-  void add_moves(size_t parent, std::span<const Predictor::Candidate> candidates,
+  void add_moves(size_t parent, std::span<const Candidate> candidates,
                  std::vector<Move>& moves) const;
   [[nodiscard]] std::vector<int32_t> banned_after(std::span<const int32_t> tokens) const;
   [[nodiscard]] bool beams_can_improve() const;

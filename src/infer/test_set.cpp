@@ -3,7 +3,7 @@
 #include <cctype>
 
 #include "data/dataset_request.h"
-#include "data/preprocess.h"
+#include "data/options.h"
 #include "options/run_record.h"
 #include "text/tokenizer.h"
 

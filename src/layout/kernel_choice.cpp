@@ -1,10 +1,9 @@
-#include "layout/kernel_choice.h"
-
 #include <fmt/ranges.h>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "layout/allocation.h"
 #include "model/trials.h"
 #include "ops/device.h"
 

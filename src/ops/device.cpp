@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/places.h"
 #include "ops/cpu/arena.h"
-#include "ops/cpu/peak.h"
+#include "ops/cpu/vectors.h"
 #include "ops/gpu.h"
 
 namespace riata {

@@ -1,6 +1,5 @@
 #include "options/deepspeed_keys.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"

@@ -1,11 +1,9 @@
-#include "plan/advice.h"
-
 #include <fmt/ranges.h>
 
 #include <cmath>
 
-#include "base/log.h"
 #include "base/numbers.h"
+#include "plan/forecast.h"
 #include "pretrained/adapter.h"
 
 namespace riata {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "plan/print.h"
+#include "plan/forecast.h"
 
 namespace riata {
 namespace {

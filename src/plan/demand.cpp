@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "data/dataset_request.h"
-#include "data/sampler.h"
 #include "plan/text_sample.h"
 #include "train/run_request.h"
 

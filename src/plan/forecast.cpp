@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/numbers.h"
-#include "plan/advice.h"
 #include "pretrained/source_model.h"
 #include "store/model_folder.h"
 #include "train/layout_choice.h"

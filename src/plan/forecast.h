@@ -49,4 +49,17 @@ struct Forecast {
 
 Forecast make_forecast(const PlanOptions& options);
 
+// A sentence on the other flags, nodes or LoRA with which the run would fit.
+std::string what_would_fit(const Forecast& forecast, const Model& model, const ModelChoice& choice,
+                           const LayoutRequest& request);
+
+// Of the batch, the evaluation and the disks.
+void add_warnings(Forecast& forecast, const PlanOptions& options);
+
+// The shell command that starts the job, from riata-plan's own arguments. Empty if nothing fits.
+std::string submit_command(const Forecast& forecast, const std::vector<std::string>& arguments);
+
+std::string as_text(const Forecast& forecast, const std::string& command);
+std::string as_json(const Forecast& forecast, const std::string& command);
+
 }  // namespace riata

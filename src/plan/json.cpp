@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "plan/print.h"
+#include "plan/forecast.h"
 
 namespace riata {
 namespace {

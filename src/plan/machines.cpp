@@ -1,6 +1,5 @@
 #include "plan/machines.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"

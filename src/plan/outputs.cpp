@@ -1,11 +1,10 @@
-#include "plan/outputs.h"
-
 #include "base/log.h"
 #include "checkpoint/finder.h"
 #include "data/dataset_request.h"
-#include "data/train_tokenizer.h"
+#include "data/options.h"
 #include "infer/eval_files.h"
 #include "infer/test_set.h"
+#include "plan/options.h"
 #include "pretrained/source_model.h"
 #include "store/export_record.h"
 #include "train/run_request.h"

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "base/log.h"
-#include "plan/print.h"
+#include "plan/forecast.h"
 
 namespace riata {
 namespace {

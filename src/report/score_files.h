@@ -2,7 +2,6 @@
 // untuned model, are in eval-NAME.json. Each has its predictions beside it.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <bit>
 #include <boost/crc.hpp>
-#include <chrono>
 #include <cstring>
 #include <string>
 

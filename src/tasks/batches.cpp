@@ -1,6 +1,5 @@
-#include "tasks/batches.h"
-
 #include "base/random.h"
+#include "tasks/objective.h"
 
 namespace riata {
 namespace {

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "data/dataset.h"
+#include "data/sampler.h"
 #include "model/model.h"
 
 namespace riata {
@@ -40,5 +41,18 @@ Objective masked_objective(const Model& model, const fs::path& tokenizer_folder,
 // Throws InputError unless the dataset and the model suit each other.
 Objective objective_for(const Dataset& dataset, const Model& model,
                         const fs::path& tokenizer_folder, const TaskOptions& options);
+
+// Masks follow from the epoch and dropout from the step. Both count from 1; evaluation uses 0.
+struct Moment {
+  uint64_t seed = 0;
+  int64_t epoch = 0;
+  int64_t step = 0;
+};
+
+// The chosen `items` of `indices`, which `read` takes, on the host. An example that has no label is
+// left out.
+Batch make_batch(const Objective& objective, const Moment& moment, std::span<const int64_t> indices,
+                 const MicroBatch& items, const std::function<void(int64_t, Example&)>& read,
+                 at::Device device);
 
 }  // namespace riata

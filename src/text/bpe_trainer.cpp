@@ -1,6 +1,5 @@
 #include "text/bpe_trainer.h"
 
-#include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <queue>

@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "cluster/session.h"
-#include "cluster/signals.h"
 
 namespace riata {
 namespace {

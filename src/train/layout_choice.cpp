@@ -1,7 +1,5 @@
 #include "train/layout_choice.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "model/layers.h"

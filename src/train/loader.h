@@ -5,7 +5,7 @@
 
 #include "cluster/world.h"
 #include "engine/layout.h"
-#include "tasks/batches.h"
+#include "tasks/objective.h"
 
 namespace riata {
 

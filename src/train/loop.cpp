@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cluster/progress.h"
-#include "data/sampler.h"
 #include "model/layers.h"
 #include "ops/device.h"
 #include "train/layout_choice.h"

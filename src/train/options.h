@@ -51,4 +51,7 @@ struct TrainOptions : Options {
   std::optional<fs::path> deepspeed = if_given("deepspeed");
 };
 
+// Trains, or resumes from the newest checkpoint in the run folder.
+void train(const TrainOptions& options, const World& world);
+
 }  // namespace riata

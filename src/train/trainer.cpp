@@ -1,5 +1,3 @@
-#include "train/trainer.h"
-
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
@@ -10,12 +8,13 @@
 #include "cluster/watchdog.h"
 #include "comm/setup.h"
 #include "data/dataset_request.h"
-#include "layout/kernel_choice.h"
+#include "layout/allocation.h"
 #include "ops/device.h"
 #include "options/deepspeed.h"
 #include "tasks/objective.h"
 #include "train/layout_choice.h"
 #include "train/loop.h"
+#include "train/options.h"
 #include "train/run_folder.h"
 #include "train/run_request.h"
 

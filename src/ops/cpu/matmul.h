@@ -1,5 +1,5 @@
-// The CPU's fp32 matmul. A micro-batch has few rows beside the weights' size, so a BLAS
-// spends much of its time waiting for weights; this one fetches the next while it multiplies.
+// The CPU's fp32 matmul, which fetches the next weights while it multiplies. It is kept for thin
+// shapes: 1.33 times MKL's speed at LoRA's A matrices, and 0.95 to 1.07 at a block's (AMD EPYC).
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,3 @@
-#include "ops/cpu/peak.h"
 
 #include <algorithm>
 #include <array>

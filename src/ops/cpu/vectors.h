@@ -46,4 +46,8 @@ void with_vectors([[maybe_unused]] int lanes, const Work& work) {
   detail::with_baseline(work);
 }
 
+// The fp32 operations that one core does in a second, when nothing holds it up. Takes about a
+// millisecond.
+double measure_core_flops();
+
 }  // namespace riata

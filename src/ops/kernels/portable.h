@@ -24,7 +24,6 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <type_traits>
 
 #ifdef __CUDACC__
 #define RIATA_KERNEL __device__ __forceinline__

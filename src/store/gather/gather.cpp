@@ -1,5 +1,3 @@
-#include "store/gather/gather.h"
-
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -12,6 +10,7 @@
 #include "cluster/folder_lock.h"
 #include "options/run_record.h"
 #include "store/gather/inspect.h"
+#include "store/gather/options.h"
 #include "store/gather/output_folder.h"
 #include "store/gather/write.h"
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cluster/world.h"
 #include "options/options.h"
 
 namespace riata {
@@ -18,5 +19,8 @@ struct GatherOptions : Options {
   bool lists = flag("list");
   bool verify = flag("verify");
 };
+
+// riata-gather: finds the checkpoint, lists its pieces, chooses the output, and streams it.
+void gather(const GatherOptions& options, const World& world);
 
 }  // namespace riata

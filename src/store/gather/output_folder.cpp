@@ -1,6 +1,5 @@
 #include "store/gather/output_folder.h"
 
-#include <algorithm>
 #include <random>
 
 #include "base/error.h"

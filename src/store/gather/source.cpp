@@ -1,7 +1,6 @@
 #include "store/gather/source.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/error.h"
 #include "base/hash.h"

@@ -1,7 +1,6 @@
 // Tied weights: an output layer that is the embedding matrix under a second name.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 

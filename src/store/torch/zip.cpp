@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <libdeflate.h>
 
-#include <algorithm>
-
 #include "store/byte_cursor.h"
 
 namespace riata {

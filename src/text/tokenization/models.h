@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 
 #include "text/tokenization/spec.h"
 #include "text/tokenization/stage.h"

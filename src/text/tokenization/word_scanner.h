@@ -2,7 +2,6 @@
 // other character goes to the regular expression, which is several times slower.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string_view>

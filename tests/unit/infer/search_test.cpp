@@ -7,7 +7,7 @@
 namespace riata {
 namespace {
 
-using Row = std::vector<Predictor::Candidate>;
+using Row = std::vector<Candidate>;
 using testing::DoubleNear;
 using testing::ElementsAre;
 using testing::Pointwise;
