@@ -91,7 +91,7 @@ void run_block(const std::optional<Lora>& lora) {
   }
   const Sequences rows = make_sequences({kRows}, {0}, at::kCPU);
   const Value input{at::zeros({kRows, kWidth}, at::kBFloat16), Gradient::wanted_if(true)};
-  Activations flow{&rows, input, {at::zeros({kRows, 128})}};
+  Activations flow{&rows, input, {{at::zeros({kRows, 128})}}};
   const at::Tensor upstream = input.data.clone();
   Tape tape;
   Context context(&tape, 1);

@@ -1,16 +1,18 @@
 """Chats have the ids of transformers' apply_chat_template, and labels on the assistant's turns."""
 
+import functools
 import json
 import random
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from support import sample_lines
+from support import riata, sample_lines
 from support.preprocessing import (
     labelled_runs,
     library_tokenizer,
     make_dataset,
+    read_split,
     refusal,
     save_tokenizer,
     write,
@@ -73,6 +75,27 @@ EXPRESSIONS = [
     "{% for m in messages %}{{ loop.index }}/{{ loop.length }}{{ m | length }}{% endfor %}",
     "{{ messages.0.content }} {{ messages[0].nothing is undefined }} {{ tools is none }}",
     "{ {{ '}}' }} {{ 'é😀' | length }} {{ 1 is string }} {{ 2 - 3 }}",
+    "{{ 7 / 2 }} {{ 2 ** 3 ** 2 }} {{ -2.5 % 2 }} {{ 1e3 }} {{ 1_000 }} {{ 'ab' * 2 }} {{ [0] * 2 }}",
+    "{{ 1 < 2 < 3 }} {{ 3 > 2 > 2 }} {{ [1, 2] < [1, 3] }} {{ 'abcdef'[::2] }} {{ (1,) }} {{ 1, 'a' }}",
+    "{% macro f(a, b=a ~ '!') %}{{ a }}{{ b }}{{ varargs }}{{ kwargs }}{% endmacro %}{{ f(1) }}{{ f(1, 2, 3, c=4) | upper }}{{ f(*[5], **{'b': 6}) }}",
+    "{% macro down(n) %}{{ n }}{% if n %}{{ down(n - 1) }}{% endif %}{% endmacro %}{{ down(9) }}",
+    "{% macro sees() %}[{{ inner }}{{ outer }}]{% endmacro %}{% set outer = 1 %}{% for inner in 'a' %}{{ sees() }}{% endfor %}",
+    "{% macro twice() %}{{ caller(1) }}{{ caller(2) }}{% endmacro %}{% call(n) twice() %}<{{ n }}>{% endcall %}",
+    "{% for i in range(9, 0, -2) %}{% if i == 7 %}{% continue %}{% elif i < 3 %}{% break %}{% endif %}{{ i }}{{ loop.cycle('a', 'b') }}{% endfor %}",
+    "{% for x in [1, [2, [3]]] recursive %}{{ loop(x) if x is iterable else x ~ ':' ~ loop.depth }}{% endfor %}",
+    "{% set a, (b, c) = 1, 'xy' %}{% set d | trim | upper %} {{ a }}{{ c }} {% endset %}{{ d }}{% with a = 5, e = a %}{{ a }}{{ e }}{% endwith %}{{ a }}",
+    "{% filter replace('a', 'b') %}aa{% endfilter %} {%- raw %} {{ x }} {% if %}{% endraw %}{% set comma = joiner() %}{{ comma() }}a{{ comma() }}",
+    "{% set ns = namespace({'a': 1}, b=[]) %}{% for i in 'xy' %}{% set ns.b = ns.b + [i] %}{% endfor %}{{ ns.b }}{{ ns is mapping }}{{ dict(a=1) }}",
+    "{% for k, v in {512: 'b', 0: 'a'} | dictsort %}{{ k + 1 }}{{ v }}{% endfor %}{{ {1: 2}[1] }}{{ {1: 2} }}{{ {1: 2} | tojson }}{{ {'a': 1, 'a': 2} }}",
+    "{{ {'b': 'é😀', 'a': [1]} | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }} {{ ['a\u00a0\u200b\x7fé'] }}",
+    "{{ messages | map(attribute='role') | unique | sort(reverse=true) | map('first') | join }} {{ [3, 1] | max }}{{ ['b', 'A'] | min }}{{ [1, 2] | sum }}",
+    "{{ 'y' if [] | select else 'n' }} {{ [1, 2, 3] | reject('odd') | list }} {{ [{'a': {'b': 2}}] | selectattr('a.b', 'gt', 1) | list }} {{ 'abc' | batch(2) | list }}",
+    "{{ 'a\n\nb' | indent(2, true) }}|{{ \"it's a-b\" | title }}{{ \"it's\".title() }}{{ 'éA' | capitalize }}|{{ '<&' | e }}{{ 'one two three four' | truncate(9) }}",
+    "{{ '4.7' | int }}{{ 'x' | int(3) }}{{ '2' | float }}{{ -3 | abs }}{{ 2.675 | round(2) }}{{ 2.5 | round }}{{ 'abc' | reverse }}{{ 'a' | center(4) }}",
+    "{{ ' a  b c '.split() }}{{ ' a  b c '.split(none, 1) }}{{ 'a.b.c'.rsplit('.', 1) }}{{ 'a\r\nb\n'.splitlines() }}{{ 'a=b'.partition('=') }}{{ 'a'.rpartition('=') }}",
+    "{{ 'héllo'.find('l') }}{{ 'héllo'.rfind('l') }}{{ 'héllo'.find('l', 3) }}{{ 'aXa'.count('a') }}{{ 'abc'.endswith(('x', 'c')) }}{{ '-'.join('ab') }}{{ 'aaa'.replace('a', 'b', 2) }}",
+    "{{ '%s=%d %05.1f%%' % ('a', 3, 2.25) }}{{ '%(k)r' | format(k='v') }}{{ '{} {x:>3} {{}}'.format(1.0, x='a') }}{{ '7'.zfill(3) }}{{ '12'.isdigit() }}{{ 'a1'.islower() }}",
+    "{{ 4 is divisibleby 2 }}{{ 1 is integer }}{{ 1.0 is float }}{{ false is sameas false }}{{ 1 is sameas true }}{{ range is callable }}{{ {'items': 0}.items is defined }}{{ {'a': 1}.values() | list }}",
 ]
 
 
@@ -197,6 +220,156 @@ def test_generation_tags_and_a_pinned_date(tmp_path, save_model):
     assert_answers_are_labelled(folder, made, lambda _: "<|endoftext|>")
 
 
+TURN = "{{ '[' ~ m.role ~ ']\\n' ~ m.content | trim ~ eos_token }}"
+MARKED_TURN = (
+    "[{{ m.role }}]\n{% if m.role == 'assistant' %}{% generation %}{{ m.content | trim }}{{ eos_token }}"
+    "{% endgeneration %}{% else %}{{ m.content }}{% endif %}"
+)
+PROMPT = "{{ '[assistant]\\n' if add_generation_prompt }}"
+SHAPES = {
+    "in a macro": "{% macro all() %}{% for m in messages %}TURN{% endfor %}{% endmacro %}{{ all() }}",
+    "by index": "{% for i in range(messages | length) %}{% set m = messages[i] %}TURN{% endfor %}",
+    "in a namespace": "{% set ns = namespace(text='') %}{% for m in messages %}{% set turn %}TURN{% endset %}"
+    "{% set ns.text = ns.text ~ turn %}{% endfor %}{{ ns.text }}",
+}
+
+
+@pytest.mark.parametrize("turn", [TURN, MARKED_TURN], ids=["plain", "marked"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_answers_are_found_however_a_template_is_written(tmp_path, save_model, shape, turn):
+    folder = save_model(tmp_path, SHAPES[shape].replace("TURN", turn) + PROMPT)
+    made = make_dataset(tmp_path, model=folder, train_file=chat_file(tmp_path))
+    assert made.train.tokens == apply_template(folder, CHATS)["input_ids"]
+    assert_answers_are_labelled(folder, made, lambda text: text.strip() + "<|endoftext|>")
+
+
+def test_marks_are_transformers_mask(tmp_path, save_model):
+    template = (
+        "{% for m in messages %}{{ m.role }}:{% if m.role == 'assistant' %} {% generation %}{{ m.content }} an"
+        "{% endgeneration %}d{% endif %}{% endfor %}{% generation %}{{ eos_token }}{% endgeneration %}"
+    )
+    folder = save_model(tmp_path, template)
+    chats = [chat for chat in CHATS if all(turn["content"].isascii() for turn in chat)]
+    made = make_dataset(tmp_path, model=folder, train_file=chat_file(tmp_path, chats))
+    expected = apply_template(folder, chats, return_assistant_tokens_mask=True)
+    assert made.train.is_target == expected["assistant_masks"]
+
+
+# It keeps only the last turn's reasoning, and takes only text and objects.
+THINKING = """{{- 'Think. ' if think is not false }}
+{%- for m in messages %}
+  {{- '[' + m.role + ']\\n' }}
+  {%- if m.role == 'assistant' and loop.last %}{{ '<think>' ~ m.reasoning_content ~ '</think>' }}{% endif %}
+  {{- m.content }}
+  {%- for call in m.tool_calls %}{{ call.function.name }}{{ call.function.arguments | tojson }}{% endfor %}
+  {{- eos_token }}
+{%- endfor %}
+{{- '[assistant]\\n<think>' if add_generation_prompt }}"""
+CALL = {"name": "tide", "arguments": {"port": "Brest"}}
+TOOL_CHAT = [
+    {"role": "user", "content": "High water?"},
+    {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": CALL}]},
+    {"role": "tool", "content": "0610"},
+    {"role": "assistant", "content": "<b>At 06:10.", "reasoning_content": "Read it."},
+]
+
+
+def test_every_form_of_a_chat_gives_the_same_example(tmp_path, save_model):
+    folder = save_model(tmp_path, THINKING)
+    question, call, result, answer = TOOL_CHAT
+    as_text = CALL | {"arguments": json.dumps(CALL["arguments"])}
+    parts = [{"type": "text", "text": "High "}, {"type": "text", "text": "water?"}]
+    shared = [
+        ("human", "High water?"),
+        ("function_call", json.dumps(CALL)),
+        ("observation", "0610"),
+    ]
+    records = [
+        {"messages": TOOL_CHAT},
+        {
+            "messages": [
+                question,
+                call | {"content": None, "tool_calls": [{"function": as_text}]},
+                result,
+                answer,
+            ]
+        },
+        {
+            "messages": [
+                question | {"content": parts},
+                {"role": "assistant", "function_call": as_text},
+                result,
+                answer,
+            ]
+        },
+        {"conversations": [*({"from": who, "value": text} for who, text in shared), answer]},
+        {"prompt": [question], "completion": TOOL_CHAT[1:]},
+        {"prompt": "High water?", "completion": TOOL_CHAT[1:]},
+        {"prompt": TOOL_CHAT[:3], "completion": [answer], "chat_template_kwargs": {"think": False}},
+    ]
+    made = make_dataset(tmp_path, model=folder, train_file=write(tmp_path / "a.jsonl", records))
+    expected = [
+        apply_template(folder, TOOL_CHAT, think=think)["input_ids"]
+        for think in [True] * 6 + [False]
+    ]
+    assert made.train.tokens == expected and "warning" not in made.output
+    turns = ['tide{"port": "Brest"}<|endoftext|>', "Read it.</think><b>At 06:10.<|endoftext|>"]
+    labelled = map(
+        functools.partial(labelled_runs, library_tokenizer(folder)),
+        made.train.tokens,
+        made.train.is_target,
+    )
+    assert list(labelled) == [turns] * 6 + [turns[1:]]
+
+
+def test_what_a_template_leaves_out_is_counted(tmp_path, save_model):
+    picture = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "This?"}]}
+    records = [
+        {
+            "messages": [
+                TOOL_CHAT[0],
+                TOOL_CHAT[3] | {"reasoning_content": "Guess."},
+                *TOOL_CHAT[::3],
+            ]
+        },
+        {"messages": TOOL_CHAT, "tools": [{"name": "tide", "description": "Gives high water."}]},
+        {"messages": [picture, TOOL_CHAT[3]], "chat_template_kwargs": {"enable_thinking": True}},
+    ]
+    path = write(tmp_path / "a.jsonl", records)
+    said = make_dataset(
+        tmp_path, model=save_model(tmp_path, THINKING), train_file=path, ranks=2
+    ).output
+    for part in ("reasoning", "a tool's or", "a picture", "a key of chat_template_kwargs"):
+        assert f"1 of the 3 records of --train-file have {part}" in said
+    folder = save_model(
+        tmp_path, "{% for m in messages if m.role != 'tool' %}{{ m.content }}.{% endfor %}"
+    )
+    said = make_dataset(tmp_path, model=folder, train_file=chat_file(tmp_path, [TOOL_CHAT])).output
+    for loss in (
+        "have a message's text",
+        "have a tool call",
+        "end with an answer that no special token",
+    ):
+        assert f"1 of the 1 records of --train-file {loss}" in said
+
+
+def test_a_chat_with_tools_takes_the_template_of_that_name(tmp_path, save_model):
+    folder = save_model(tmp_path, "unused")
+    write(folder / "chat_template.jinja", THINKING)
+    other = write(folder / "additional_chat_templates/tool_use.jinja", HEADERS)
+    tools = [{"name": "tide"}]
+    path = write(
+        tmp_path / "a.jsonl", [{"messages": TOOL_CHAT}, {"messages": TOOL_CHAT, "tools": tools}]
+    )
+    for template in (HEADERS, HEADERS.replace("Be brief", "Be exact")):
+        write(other, template)
+        riata("preprocess", model=folder, train_file=path, run_dir=tmp_path / "run")
+        expected = [
+            apply_template(folder, TOOL_CHAT, tools=given)["input_ids"] for given in (None, tools)
+        ]
+        assert read_split(tmp_path / "run/data.h5").tokens == expected
+
+
 def test_cut_and_emptied_chats_are_counted(tmp_path, save_model):
     folder, long = save_model(tmp_path, HEADERS), " ".join(sample_lines(20))
     chats = [
@@ -217,11 +390,14 @@ def test_cut_and_emptied_chats_are_counted(tmp_path, save_model):
     ("template", "cause"),
     [
         (None, "has no chat template"),
-        ("\n{% macro f() %}{% endmacro %}", 'line 2: the statement "macro" is not supported'),
+        ("\n{% block f %}{% endblock %}", 'line 2: the statement "block" is not supported'),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "call each other too deep"),
+        ("{{ 'a' * 10 ** 12 }}", "more than 256 MiB"),
+        ("{{ messages.append(1) }}", 'a list has no method "append"'),
         ("{% include 'other' %}", 'the statement "include"'),
         ("{{ 'a' | wordwrap(3) }}", '"wordwrap"'),
-        ("{{ 'a'.title() }}", 'the method "title"'),
-        ("{{ 1 is odd }}", 'the test "odd"'),
+        ("{{ 'a'.encode() }}", 'the method "encode"'),
+        ("{{ 1 is escaped }}", 'the test "escaped"'),
         ("{% if true %}", "{% endif %} is missing"),
         ("{{ " + "(" * 5000 + " }}", "nested too deep"),
         ("{% for i in range(99999) %}" * 3 + "{% endfor %}" * 3, "too much work"),

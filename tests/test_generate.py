@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from support import riata
-from support.families import make_family
+from support.families import RELATIVES, make_family
 from support.generating import STOPS, configure, read_lines, read_scores
 
 TEMPLATE = (
@@ -28,9 +28,12 @@ def llama(quiz_of, tmp_path):
     return quiz, shutil.copytree(quiz.model, tmp_path / "model")
 
 
-@pytest.mark.parametrize("beams", [1, 4])
 @pytest.mark.parametrize(
-    "family", ["gpt2", "llama2", "llama3", "mistral", "qwen2", "t5", "flan-t5"]
+    ("family", "beams"),
+    [
+        *[(name, 1) for name in ("gpt2", "llama2", "llama3", "qwen2", "t5", "flan-t5", *RELATIVES)],
+        *[(name, 4) for name in ("gpt2", "llama2", "llama3", "mistral", "qwen2", "t5", "flan-t5")],
+    ],
 )
 def test_answers_are_those_of_transformers(quiz_of, family, beams, device, tmp_path):
     quiz = quiz_of(family)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from support import riata
-from support.families import FAMILIES
+from support.families import FAMILIES, RELATIVES
 from support.launch import flags_of
 from support.runs import TEN_STEPS, assert_same_training, column, gathered_model
 
@@ -27,7 +27,12 @@ CASES = [
         for i, name in enumerate(ONE_OF_EACH_KIND)
         for j, layout in enumerate(ALONE)
     ],
-    *[(name, TOGETHER) for name in ("gpt2", *FAMILIES) if name not in ("t5", "camembert")],
+    *[
+        (name, TOGETHER)
+        for name in ("gpt2", *FAMILIES)
+        if name not in ("t5", "camembert", *RELATIVES)
+    ],
+    ("gemma3", TOGETHER),
     ("gpt2", {"offload": "optimizer", "shard_within": 2, "ranks": 4, "zero": 1}),
     ("gpt2", {"offload": "all", "ranks": 1, "zero": 3}),
     ("flan-t5", {"prefetch": 3, "ranks": 2, "zero": 3}),

@@ -10,6 +10,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from safetensors.torch import load_file
 from support import ROOT, reference, riata
+from support.families import RELATIVES
 from support.gathering import read_weights
 from support.runs import TEN_STEPS, assert_same_training, column
 
@@ -23,6 +24,9 @@ def peft_adapter(workload, folder, **settings):
     """Saves an adapter whose B isn't zero, so that every gradient matters from the first step."""
     torch.manual_seed(1)
     model = get_peft_model(workload.load(), LoraConfig(init_lora_weights=False, **settings))
+    for name, weight in model.named_parameters():
+        if "modules_to_save" in name:
+            weight.data += 0.01 * torch.randn_like(weight)
     model.save_pretrained(folder)
     return model
 
@@ -45,6 +49,7 @@ def load_adapter(workload, folder):
         ("flan-t5", "all-linear", 3, 3),
         ("roberta", "all-linear", 2, 2),
         ("bert", None, 3, 1),
+        *[(name, r".*(language_model|^model\.layers).*_proj", 3, 1) for name in RELATIVES],
     ],
 )
 def test_ten_steps_match(family_or_gpt2, tmp_path, device, name, targets, zero, ranks):
@@ -84,6 +89,31 @@ def test_a_new_adapter_starts_as_pefts_does(family_or_gpt2, tmp_path, name, targ
     assert (config["r"], config["lora_alpha"], config["lora_dropout"]) == (8, 8, 0)
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("llama2", {"modules_to_save": ["embed_tokens", "lm_head", "norm"]}),
+        ("llama3", {"modules_to_save": ["embed_tokens"]}),
+        ("gpt2", {"modules_to_save": ["lm_head", "ln_f"]}),
+        ("llama2", {"trainable_token_indices": {"embed_tokens": [9, 0, 2], "lm_head": [2, 300]}}),
+        ("gemma2", {"trainable_token_indices": [300, 0, 2]}),
+    ],
+)
+def test_what_is_trained_beside_lora_matches(family_or_gpt2, tmp_path, device, name, settings):
+    workload = family_or_gpt2(name)
+    start = peft_adapter(workload, tmp_path / "start", r=4, **settings)
+    layout = {"zero": 3, "ranks": 3, "micro_batch_tokens": 120, "collectives": "delayed"}
+    workload.train(
+        tmp_path, adapter=tmp_path / "start", device=device, precision="fp32", **layout, **TEN_STEPS
+    )
+    riata("gather", run_dir=tmp_path)
+    adapted = load_adapter(workload, tmp_path / "model")
+    assert_same_training(tmp_path, workload.reference(TEN_STEPS, start), adapted)
+    riata("gather", run_dir=tmp_path, merge=True, output=tmp_path / "merged")
+    held_out = reference.held_out_loss(workload.load(tmp_path / "merged"), workload.eval_examples)
+    assert column(tmp_path, "eval_loss")[-1] == pytest.approx(held_out, rel=1e-5)
+
+
 def test_frozen_weights_are_not_saved_and_a_run_resumes_without_them(family, tmp_path):
     workload = family("llama2")
     lora = {"lora_r": 4, "lora_dropout": 0.2, "lora_targets": "q_proj, down_proj"}
@@ -105,6 +135,8 @@ def test_mistakes_are_refused_by_name(family, tmp_path):
     peft_adapter(family("t5"), tmp_path / "other")
     for options, message in [
         ({"lora_targets": "query"}, "query names no linear layer"),
+        ({"lora_modules_to_save": "wte"}, "wte isn't in this model"),
+        ({"lora_modules_to_save": "k_proj"}, "save both modules, or neither"),
         ({"lora_r": 4, "from_scratch": True}, "leave out --from-scratch"),
         ({"adapter": tmp_path / "dora"}, "use_dora is true"),
         ({"adapter": tmp_path / "plain", "lora_r": 8}, "r is 4, and --lora-r differs"),

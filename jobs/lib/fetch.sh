@@ -75,6 +75,9 @@ fetch_model() {
     if $weights; then patterns+=(--include={'model.safetensors','model-*.safetensors'}); fi
     # Subfolders hold other formats.
     folder=$(download "$name" "${patterns[@]}" --exclude='*/*')
+    if [[ -e $folder/chat_template.jinja ]]; then
+      folder=$(download "$name" --include={chat_template.jinja,'additional_chat_templates/*'})
+    fi
     if is_adapter "$folder"; then
       folder=$(download "$name" --include='adapter_model.*' --exclude='*/*')
     fi

@@ -27,7 +27,7 @@ check_training_data() {
 # fetch OPTION [FLAG]: downloads the model that an option names, unless it is here already.
 fetch() {
   local name=${option[$1]:-}
-  [[ -z $name || -d $name ]] && return
+  [[ -z $name || -d $name || ($1 == chat_template && (-f $name || $name == *.jinja)) ]] && return
   riata-fetch "${@:2}" "$name" >/dev/null && return
   # What the cache has may be enough, and otherwise the step will say what is missing.
   [[ ${fetch_may_fail:-true} == true && -n ${option[$1_folder]:-} ]] || exit 2
@@ -37,6 +37,7 @@ fetch_tokenizers() {
   fetch model --tokenizer-only
   fetch tokenizer --tokenizer-only
   fetch adapter --tokenizer-only
+  fetch chat_template --tokenizer-only
 }
 
 # A run from scratch needs only the config.

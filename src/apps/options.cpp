@@ -18,7 +18,7 @@ namespace {
 void print_settings(const Options& options) {
   Settings settings = options.all_settings();
   settings["hub_cache"] = hub_cache().string();
-  for (const std::string name : {"model", "tokenizer", "adapter"}) {
+  for (const std::string name : {"model", "tokenizer", "adapter", "chat_template"}) {
     if (!options.given(name)) continue;
     settings[name + "_folder"] = try_find_model(settings[name]).value_or("").string();
   }

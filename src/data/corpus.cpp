@@ -1,7 +1,6 @@
 #include "data/corpus.h"
 
 #include <chrono>
-#include <map>
 
 #include "base/clock.h"
 #include "base/hash.h"
@@ -22,53 +21,12 @@ Datum fields_of(const Record& record) {
   return Datum::object({"text"}, {Datum::string(std::string(record.text))});
 }
 
-std::string usual_role(std::string_view speaker) {
-  static const std::map<std::string, std::string> kRoles{
-      {"human", "user"},    {"gpt", "assistant"},   {"chatgpt", "assistant"},
-      {"bot", "assistant"}, {"model", "assistant"}, {"observation", "tool"}};
-  const std::string name = lower_case(trim(speaker));
-  const auto found = kRoles.find(name);
-  return found != kRoles.end() ? found->second : name;
+bool has_messages(const Record& record) {
+  return has(record, "messages") || has(record, "conversations");
 }
 
-Datum usual_message(const Datum& message, size_t number) {
-  const bool is_sharegpt = !message["role"].is_defined();
-  const std::string_view role_key = is_sharegpt ? "from" : "role";
-  const std::string_view content_key = is_sharegpt ? "value" : "content";
-  const Datum& content = message.field(content_key);
-  const bool has_content = content.is_string() || content.is_list();
-  if (!message.field(role_key).is_string() || !(has_content || message["tool_calls"].is_list())) {
-    throw BadRecord(R"(message {} needs a "role" and a "content", or a "from" and a "value", that )"
-                    "are text (its fields: {})",
-                    number, list_keys(message));
-  }
-  std::vector<std::string> keys;
-  std::vector<Datum> items;
-  for (size_t i = 0; i < message.keys().size(); ++i) {
-    const std::string& key = message.keys()[i];
-    const Datum& item = message.items()[i];
-    const bool is_role = same_name(key, role_key);
-    const bool is_content = same_name(key, content_key);
-    // Parquet and Arrow give every message the fields that any of them has, as nulls.
-    if (item.is_null() && !is_content) continue;
-    keys.push_back(is_role ? "role" : is_content ? "content" : key);
-    items.push_back(is_role ? Datum::string(usual_role(item.as_string())) : item);
-  }
-  return Datum::object(std::move(keys), std::move(items));
-}
-
-// A table's cell holds a chat as JSON.
-Datum chat_or_text(const Datum& field) {
-  const std::string_view text = trim(field.as_string());
-  const auto has_key = [&](const std::string& quote) {
-    return text.find(quote + "role" + quote + ":") != std::string_view::npos ||
-           text.find(quote + "from" + quote + ":") != std::string_view::npos;
-  };
-  if (!text.starts_with('[') || !text.ends_with(']')) return field;
-  if (text.starts_with("[{'") && has_key("'")) {
-    throw BadRecord("the chat is written as Python prints it; write it with json.dumps");
-  }
-  return has_key("\"") && trim(text.substr(1)).starts_with('{') ? from_json(text) : field;
+Datum side_of(const Record& record, std::string_view name) {
+  return messages_or_text(record.fields.field(name));
 }
 
 bool is_yes_or_no(const Datum& value) {
@@ -103,36 +61,53 @@ RecordLayout::RecordLayout(const DataOptions& options)
 
 std::vector<std::string> RecordLayout::columns() const {
   if (source_.empty() && target_.empty()) {
-    return {"text",          "prompt",         "completion",      "messages",
-            "conversations", "system",         "tools",           "input_ids",
-            "labels",        "attention_mask", "completion_mask", "assistant_masks",
-            "seq_lengths",   "position_ids",   "label",           "chosen",
-            "rejected"};
+    return {"text",
+            "prompt",
+            "completion",
+            "messages",
+            "conversations",
+            "system",
+            "tools",
+            "input_ids",
+            "labels",
+            "attention_mask",
+            "completion_mask",
+            "assistant_masks",
+            "seq_lengths",
+            "position_ids",
+            "label",
+            "chosen",
+            "rejected",
+            "documents",
+            "chat_template_kwargs"};
   }
   std::vector<std::string> names = source_.columns();
   for (const std::string& name : target_.columns()) names.push_back(name);
   if (source_.empty()) names.insert(names.end(), {"text", "prompt"});
-  if (!has_template_) names.insert(names.end(), {"system", "tools"});
+  if (!has_template_)
+    names.insert(names.end(), {"system", "tools", "documents", "chat_template_kwargs"});
   return names;
-}
-
-Datum RecordLayout::chat_field(const Record& record) const {
-  if (!text_field_.empty()) return chat_or_text(record.fields.field(text_field_));
-  return list_field(record.fields, has(record, "messages") ? "messages" : "conversations");
 }
 
 RecordLayout::Form RecordLayout::form_of(const Record& record) const {
   if (!target_.empty()) return Form::kPair;
   if (has_template_ || !record.fields.is_defined()) return Form::kText;
-  if (!text_field_.empty()) {
-    const Datum field = chat_field(record);
-    const Datum first = field.is_list() && !field.items().empty() ? field.items()[0] : Datum();
-    return first["role"].is_defined() || first["from"].is_defined() ? Form::kChat : Form::kText;
-  }
+  if (!text_field_.empty())
+    return is_list_of_messages(side_of(record, text_field_)) ? Form::kChat : Form::kText;
   if (has(record, "input_ids")) return Form::kTokens;
-  if (has(record, "messages") || has(record, "conversations")) return Form::kChat;
-  return !has(record, "text") && record.fields.field("completion").is_defined() ? Form::kPair
-                                                                                : Form::kText;
+  if (has_messages(record)) return Form::kChat;
+  if (has(record, "text") || !record.fields.field("completion").is_defined()) return Form::kText;
+  // A text may well hold a chat's JSON, as the answer to a question about one.
+  const auto is_chat = [&](const char* name) {
+    return is_list_of_messages(record.fields.field(name));
+  };
+  const auto is_cell = [&](const char* name) {
+    return trim(record.fields.field(name).as_string()).starts_with("[{") &&
+           is_list_of_messages(side_of(record, name));
+  };
+  return is_chat("prompt") || is_chat("completion") || (is_cell("prompt") && is_cell("completion"))
+             ? Form::kChat
+             : Form::kPair;
 }
 
 bool RecordLayout::has_answer(const Record& record) const {
@@ -178,20 +153,13 @@ void RecordLayout::fill_target(const Record& record, FilledText& out) const {
   (target_.empty() ? completion_ : target_).fill(fields_of(record), out);
 }
 
-Datum RecordLayout::messages(const Record& record) const {
-  const Datum given = chat_field(record);
-  if (!given.is_list()) throw BadRecord("the chat is {}, not a list of messages", describe(given));
-  std::vector<Datum> messages;
-  for (const Datum& message : given.items()) {
-    messages.push_back(usual_message(message, messages.size() + 1));
-  }
-  const Datum& system = record.fields.field("system");
-  if (!system.as_string().empty() && !messages.empty() &&
-      messages.front()["role"].as_string() != "system") {
-    messages.insert(messages.begin(),
-                    Datum::object({"role", "content"}, {Datum::string("system"), system}));
-  }
-  return Datum::list(std::move(messages));
+Chat RecordLayout::chat(const Record& record) const {
+  const Datum& fields = record.fields;
+  if (!text_field_.empty()) return read_chat(fields, side_of(record, text_field_));
+  if (!has_messages(record))
+    return read_chat(fields, side_of(record, "prompt"), side_of(record, "completion"));
+  return read_chat(fields,
+                   list_field(fields, has(record, "messages") ? "messages" : "conversations"));
 }
 
 std::string Corpus::fingerprint() const {
@@ -243,8 +211,8 @@ void for_each_text(const Corpus& corpus, const DataOptions& options,
   corpus.read(reading, [&](const Record& record) {
     const Form form = layout.form_of(record);
     if (form == Form::kChat) {
-      const Datum messages = layout.messages(record);
-      for (const Datum& message : messages.items()) use(message["content"].as_string());
+      const Datum messages = layout.chat(record).messages;
+      for (const Datum& message : messages.items()) use(text_of(message["content"]));
       return;
     }
     FilledText source;

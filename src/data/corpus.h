@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cluster/world.h"
+#include "data/chats.h"
 #include "data/options.h"
 #include "data/records.h"
 #include "text/templates/field_template.h"
@@ -39,12 +40,9 @@ class RecordLayout {
   // Each appends to `out`, and throws BadRecord for a missing field.
   void fill_source(const Record& record, FilledText& out) const;
   void fill_target(const Record& record, FilledText& out) const;
-  // A chat's messages, each with a role and a content, from OpenAI's form or ShareGPT's.
-  [[nodiscard]] Datum messages(const Record& record) const;
+  [[nodiscard]] Chat chat(const Record& record) const;
 
  private:
-  [[nodiscard]] Datum chat_field(const Record& record) const;
-
   std::string text_field_;
   bool has_template_;
   FieldTemplate source_;

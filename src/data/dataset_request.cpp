@@ -12,6 +12,8 @@
 namespace riata {
 namespace {
 
+constexpr const char* kOtherTemplates = "the other chat templates";
+
 // An HDF5 attribute holds 64 KiB.
 void shorten(Settings& settings) {
   constexpr size_t kLongest = 2000;
@@ -82,7 +84,8 @@ DatasetRequest::DatasetRequest(const DataOptions& options, Inputs inputs, const 
 
 bool DatasetRequest::describe() {
   const DataOptions& options = *options_;
-  info_.tokenizer_fingerprint = tokenizer_fingerprint(options.tokenizer_folder());
+  const TokenizerFiles tokenizer(options.tokenizer());
+  info_.tokenizer_fingerprint = tokenizer.fingerprint();
   rules_ = choose_rules(options, RecordLayout(options),
                         inputs_.train.empty() ? inputs_.eval : inputs_.train);
   info_.task = rules_.task;
@@ -109,6 +112,11 @@ bool DatasetRequest::describe() {
     if (fs::exists(path) && options.dataset) {
       unreadable_ = path.string() + " is not a complete dataset";
     }
+  }
+  // Earlier releases didn't read these templates, and their datasets stand.
+  if (!existing_ || existing_->info().settings.contains(kOtherTemplates)) {
+    settings[kOtherTemplates] =
+        tokenizer.fingerprint_of_other_templates().value_or(std::string(kUnset));
   }
   if (!existing_ || existing_->info().inputs_stamp != info_.inputs_stamp) return false;
   Settings recorded = existing_->info().settings;

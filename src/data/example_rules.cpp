@@ -24,6 +24,7 @@ Datum read_config(const DataOptions& options) {
 FamilyFacts family_of(const Datum& config) { return facts_of(config["model_type"].as_string()); }
 
 std::optional<int64_t> position_limit(const Datum& config) {
+  if (config["text_config"].is_object()) return position_limit(config["text_config"]);
   const Datum& positions = config["n_positions"].is_integer() ? config["n_positions"]
                                                               : config["max_position_embeddings"];
   if (!positions.is_integer()) return std::nullopt;

@@ -60,10 +60,19 @@ struct Fields {
 
 }  // namespace
 
-ExampleMaker::ExampleMaker(const Tokenizer& tokenizer, fs::path tokenizer_folder,
+Tally Tally::summed(const World& world) const {
+  Tally all = *this;
+  for (int64_t* count :
+       {&all.records, &all.split, &all.cut, &all.emptied, &all.empty, &all.judged, &all.unclosed})
+    *count = world.sum(*count);
+  world.sum(all.lost);
+  return all;
+}
+
+ExampleMaker::ExampleMaker(const Tokenizer& tokenizer, TokenizerChoice choice,
                            const RecordLayout& layout, ExampleRules rules, Spool& spool)
     : tokenizer_(tokenizer),
-      tokenizer_folder_(std::move(tokenizer_folder)),
+      choice_(std::move(choice)),
       layout_(layout),
       rules_(rules),
       spool_(spool),
@@ -73,10 +82,8 @@ ExampleMaker::ExampleMaker(const Tokenizer& tokenizer, fs::path tokenizer_folder
     closing_.push_back(*eos);
   }
   if (rules.task != Task::kMlm && closing_.empty()) {
-    throw InputError(
-        "the tokenizer in {} has no token to end a text; set eos_token in its "
-        "tokenizer_config.json",
-        tokenizer_folder_.string());
+    throw InputError("the tokenizer in {} has no token to end a text; name one with --eos-token",
+                     choice_.folder.string());
   }
 }
 
@@ -275,13 +282,16 @@ void ExampleMaker::add_chat(const Record& record) {
         "templates such as '{{messages.0.content}}'",
         task_name(rules_.task));
   }
-  const Datum messages = layout_.messages(record);
-  if (messages.items().empty()) {
+  const Chat given = layout_.chat(record);
+  if (given.messages.items().empty()) {
     ++tally_.empty;
     return;
   }
-  if (!chat_template_) chat_template_.emplace(tokenizer_folder_, tokenizer_);
-  const RenderedChat chat = chat_template_->render(messages, list_field(record.fields, "tools"));
+  if (!chat_template_) chat_template_.emplace(TokenizerFiles(choice_), tokenizer_);
+  const RenderedChat chat =
+      chat_template_->render(given, /*finds_answers=*/rules_.task == Task::kSft);
+  for (size_t part = 0; part < chat.lost.size(); ++part)
+    tally_.lost.at(part) += chat.lost[part] ? 1 : 0;
   // The template writes its own BOS and EOS.
   tokenizer_.encode(chat.text, SpecialTokens::kWithout, ids_);
   if (rules_.task == Task::kCausal) {
@@ -292,13 +302,34 @@ void ExampleMaker::add_chat(const Record& record) {
   flags_.assign(ids_.size(), 0);
   TokenLocator locator(tokenizer_, chat.text, ids_);
   std::string_view reference;
+  bool is_closed = true;
   for (const ChatAnswer& answer : chat.answers) {
-    const Range tokens = locator.locate(answer.bytes);
+    Range tokens = locator.locate(answer.bytes);
+    // As in transformers' mask, a marked range takes every token that it touches.
+    if (chat.is_marked && answer.bytes.size() > 0 && locator.was_inside_token()) ++tokens.end;
+    std::tie(tokens, is_closed) = close_answer(tokens, /*may_extend=*/!chat.is_marked);
     std::ranges::fill(std::span(flags_).subspan(tokens.begin, tokens.size()), 1);
     if (tokens.begin >= rules_.max_length) break;
-    reference = answer.content.as_string();
+    reference = answer.content;
   }
+  if (!is_closed) ++tally_.unclosed;
   add_head(reference, /*is_cut=*/false);
+}
+
+// Some templates leave the token that ends a turn to the next turn, or to the end of the chat.
+std::pair<Range, bool> ExampleMaker::close_answer(Range tokens, bool may_extend) const {
+  const auto is_blank = [&](size_t at) {
+    return trim(tokenizer_.decode(Ids(ids_).subspan(at, 1), SpecialTokens::kWith)).empty();
+  };
+  size_t last = tokens.end;
+  while (last > tokens.begin && is_blank(last - 1)) --last;
+  if (last > tokens.begin && tokenizer_.is_added(ids_[last - 1])) return {tokens, true};
+  const SpecialIds& special = tokenizer_.special_ids();
+  const int32_t next = tokens.end < ids_.size() ? ids_[tokens.end] : -1;
+  if (!may_extend || next < 0 || !tokenizer_.is_added(next) ||
+      (next == special.bos && next != special.eos))
+    return {tokens, false};
+  return {{tokens.begin, tokens.end + 1}, true};
 }
 
 void ExampleMaker::add_head(std::string_view reference, bool is_cut) {

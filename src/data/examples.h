@@ -17,17 +17,23 @@ namespace riata {
 // What became of some records.
 struct Tally {
   int64_t records = 0;
-  int64_t split = 0;    // too long, so made into several examples
-  int64_t cut = 0;      // too long, so shortened
-  int64_t emptied = 0;  // too long, and dropped since no answer was left
-  int64_t empty = 0;    // dropped, with no text or no answer to begin with
-  int64_t judged = 0;   // with a label or a preference that isn't read
+  int64_t split = 0;     // too long, so made into several examples
+  int64_t cut = 0;       // too long, so shortened
+  int64_t emptied = 0;   // too long, and dropped since no answer was left
+  int64_t empty = 0;     // dropped, with no text or no answer to begin with
+  int64_t judged = 0;    // with a label or a preference that isn't read
+  int64_t unclosed = 0;  // chats whose last answer has no token that ends it
+  std::array<int64_t, kChatPartNames.size()>
+      lost{};  // chats that the template gave without that part
+
+  // Over all ranks. Collective.
+  [[nodiscard]] Tally summed(const World& world) const;
 };
 
 class ExampleMaker {
  public:
-  // The chat template is read from `tokenizer_folder` when the first chat comes.
-  ExampleMaker(const Tokenizer& tokenizer, fs::path tokenizer_folder, const RecordLayout& layout,
+  // The chat template is read from `choice` when the first chat comes.
+  ExampleMaker(const Tokenizer& tokenizer, TokenizerChoice choice, const RecordLayout& layout,
                ExampleRules rules, Spool& spool);
 
   // Throws BadRecord, with nothing added, if the record doesn't suit the task.
@@ -41,6 +47,8 @@ class ExampleMaker {
   void add_answer(const Record& record);
   void add_translation(const Record& record);
   void add_chat(const Record& record);
+  // The tokens of an answer in ids_, and whether a special one ends them.
+  [[nodiscard]] std::pair<Range, bool> close_answer(Range tokens, bool may_extend) const;
   void add_tokens(TokenRow row);
   // Keeps the first max_length of ids_ and flags_.
   void add_head(std::string_view reference, bool is_cut);
@@ -49,7 +57,7 @@ class ExampleMaker {
   [[nodiscard]] bool is_closed(std::string_view text) const;
 
   const Tokenizer& tokenizer_;
-  fs::path tokenizer_folder_;
+  TokenizerChoice choice_;
   const RecordLayout& layout_;
   ExampleRules rules_;
   Spool& spool_;

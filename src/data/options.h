@@ -25,6 +25,7 @@ struct DataOptions : Options {
   std::optional<fs::path> dataset = if_given("dataset");
   std::optional<int64_t> max_eval_samples = if_given<int64_t>("max_eval_samples");
 
+  [[nodiscard]] TokenizerChoice tokenizer() const { return with_token_changes(tokenizer_folder()); }
   [[nodiscard]] fs::path dataset_path() const { return dataset.value_or(run_dir() / "data.h5"); }
   // How many of the held-out examples are evaluated, from the first.
   [[nodiscard]] int64_t held_out_count(int64_t examples) const {

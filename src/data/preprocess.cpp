@@ -51,7 +51,7 @@ class Preprocessor {
 
  private:
   void load_tokenizer() {
-    const Tokenizer& tokenizer = tokenizer_.emplace(options_.tokenizer_folder());
+    const Tokenizer& tokenizer = tokenizer_.emplace(TokenizerFiles(options_.tokenizer()));
     const size_t wrapping = tokenizer.prefix().size() + tokenizer.suffix().size();
     if (rules_.max_length <= wrapping) {
       throw InputError("--max-length {} leaves no room beside the tokenizer's {} special tokens",
@@ -78,15 +78,13 @@ class Preprocessor {
     log::info("tokenising {} ({} in {} file{}) for the task {}, on {} rank{}", option,
               log::bytes(total_bytes(files)), files.size(), files.size() == 1 ? "" : "s",
               task_name(rules_.task), world_.size(), world_.size() == 1 ? "" : "s");
-    ExampleMaker maker(tokenizer_.value(), options_.tokenizer_folder(), layout_, rules_, spool);
+    ExampleMaker maker(tokenizer_.value(), options_.tokenizer(), layout_, rules_, spool);
     const ReadOptions reading{.columns = layout_.columns(),
                               .passages = rules_.concatenate && !layout_.has_template(),
                               .skip_bad_records = options_.skip_bad_records};
     const int64_t skipped =
         Corpus(files, world_).read(reading, [&](const Record& record) { maker.add(record); });
-    const Tally& own = maker.tally();
-    const Tally all{world_.sum(own.records), world_.sum(own.split), world_.sum(own.cut),
-                    world_.sum(own.emptied), world_.sum(own.empty), world_.sum(own.judged)};
+    const Tally all = maker.tally().summed(world_);
     const std::string losses = describe_losses(all, skipped);
     const std::string outcome = fmt::format("{} records{}{}", log::count(all.records + skipped),
                                             losses.empty() ? "" : ": ", losses);

@@ -37,6 +37,17 @@ void warn_of_losses(const Tally& tally, std::string_view option, const ExampleRu
   warn(tally.emptied, "were dropped, since " + limits + " left no answer");
   warn(tally.empty, "were dropped, since they are empty or have no answer");
   warn(tally.judged, "have a label, chosen or rejected column, which no task reads");
+  for (size_t part = 0; part < tally.lost.size(); ++part) {
+    warn(tally.lost.at(part),
+         fmt::format("have {} that the chat template leaves out{}", kChatPartNames.at(part),
+                     part == static_cast<size_t>(ChatPart::kReasoning)
+                         ? "; most keep only that of the last turn, and only under their own key, "
+                           "such as reasoning_content or thinking"
+                         : ""));
+  }
+  warn(tally.unclosed,
+       "end with an answer that no special token closes, so the model won't learn to stop there; "
+       "if the chat template writes such a token, name it with --eos-token");
 }
 
 void log_split(Split split, const SplitSummary& summary, Task task) {

@@ -12,6 +12,7 @@ size_t TokenLocator::count_agreeing(Range bytes, size_t first_token) {
 }
 
 size_t TokenLocator::tokens_before(size_t byte) {
+  was_inside_token_ = false;
   if (byte >= text_.size()) return ids_.size();
   // Most tokenizers can start afresh between two tokens; one that adds a leading space can't.
   size_t first = known_token_;
@@ -35,6 +36,8 @@ size_t TokenLocator::tokens_before(size_t byte) {
          rest.starts_with(tokenizer_.decode(following.first(count + 1), SpecialTokens::kWith))) {
     ++count;
   }
+  was_inside_token_ = count < following.size() &&
+                      rest != tokenizer_.decode(following.first(count), SpecialTokens::kWith);
   return first + agreeing + count;
 }
 

@@ -22,6 +22,8 @@ class TokenLocator {
   size_t tokens_before(size_t byte);
   // A token that lies across an edge of `bytes` goes with what follows the edge.
   Range locate(Range bytes);
+  // Whether the byte that was last asked for has part of its token before it.
+  [[nodiscard]] bool was_inside_token() const { return was_inside_token_; }
 
  private:
   // Encodes a range of the text into part_, and returns how many of its ids agree with the whole
@@ -35,6 +37,7 @@ class TokenLocator {
   // The last place that was found to lie between two tokens.
   size_t known_byte_ = 0;
   size_t known_token_ = 0;
+  bool was_inside_token_ = false;
 };
 
 // Takes `excess` off `lengths`, always from the longest. False if they don't hold that much.

@@ -40,7 +40,7 @@ class Evaluation {
         model_(model),
         test_set_(test_set),
         dataset_(test_set.dataset()),
-        tokenizer_(model_.choice.tokenizer_folder),
+        tokenizer_(TokenizerFiles(model_.choice.tokenizer)),
         count_(options.data.held_out_count(dataset_.size(Split::kEval))) {}
 
   void run() {

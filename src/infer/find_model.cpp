@@ -21,7 +21,7 @@ ModelChoice combine(const std::optional<std::string>& base,
   if (adapter && !try_find_model(choice.name)) refuse_missing_base(choice.name, *adapter);
   choice.folder = find_model(choice.name);
   const bool adapter_has_tokenizer = adapter && fs::exists(*adapter / "tokenizer.json");
-  choice.tokenizer_folder = adapter_has_tokenizer ? *adapter : choice.folder;
+  choice.tokenizer.folder = adapter_has_tokenizer ? *adapter : choice.folder;
   return choice;
 }
 
@@ -30,7 +30,8 @@ ModelChoice named_model(const ModelOptions& options) {
   if (options.adapter) adapter = find_model(*options.adapter);
   if (!adapter) options.require("model");
   ModelChoice choice = combine(options.model, adapter);
-  if (options.tokenizer) choice.tokenizer_folder = options.tokenizer_folder();
+  choice.tokenizer = options.with_token_changes(options.tokenizer ? options.tokenizer_folder()
+                                                                  : choice.tokenizer.folder);
   return choice;
 }
 

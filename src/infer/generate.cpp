@@ -56,11 +56,12 @@ std::string valid_text(std::string text, std::string_view name) {
   return text;
 }
 
-std::string chat_prompt(const InferOptions& options, const fs::path& folder,
+std::string chat_prompt(const InferOptions& options, const TokenizerFiles& files,
                         const Tokenizer& tokenizer) {
-  if (!has_chat_template(folder)) {
-    throw InputError("{} has no chat template; leave out --chat and --system-prompt",
-                     folder.string());
+  if (files.chat_templates().empty()) {
+    throw InputError(
+        "{} has no chat template; give --chat-template, or leave out --chat and --system-prompt",
+        files.folder().string());
   }
   std::vector<Datum> messages;
   const auto add = [&](const char* role, const std::string& content) {
@@ -69,7 +70,7 @@ std::string chat_prompt(const InferOptions& options, const fs::path& folder,
   };
   if (options.system_prompt) add("system", valid_text(*options.system_prompt, "system_prompt"));
   add("user", options.prompt.value());
-  return ChatTemplate(folder, tokenizer).prompt(Datum::list(std::move(messages)));
+  return ChatTemplate(files, tokenizer).prompt({Datum::list(std::move(messages))});
 }
 
 // A chat's template writes its own special tokens, and a decoder's prompt has no closing ones.
@@ -119,9 +120,10 @@ void generate(const InferOptions& options, const World& world) {
     options.require("prompt");
     text = valid_text(options.prompt.value(), "prompt");
     model = find_model_to_run(options, kGenerate).choice;
-    tokenizer.emplace(model.tokenizer_folder);
+    const TokenizerFiles files(model.tokenizer);
+    tokenizer.emplace(files);
     settings = choose_generation(options, kGenerate, model, *tokenizer, kDefaultNewTokens);
-    if (options.chat) text = chat_prompt(options, model.tokenizer_folder, *tokenizer);
+    if (options.chat) text = chat_prompt(options, files, *tokenizer);
   });
   Predictor predictor(model, options, world);
   world.on_root([&] {

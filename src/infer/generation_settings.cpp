@@ -114,11 +114,15 @@ void warn_of_unsupported(const Sources& sources) {
                sources.name(), fmt::join(ignored, ", "));
 }
 
-std::vector<int32_t> choose_stop_tokens(const Sources& sources, const Tokenizer& tokenizer) {
+std::vector<int32_t> choose_stop_tokens(const Sources& sources, const Tokenizer& tokenizer,
+                                        bool eos_is_given) {
   std::vector<int32_t> stops = sources.tokens("eos_token_id");
   const std::optional<int32_t> eos = tokenizer.special_ids().eos;
   if (!eos || std::ranges::count(stops, *eos) > 0) return stops;
-  if (stops.empty()) return {*eos};
+  if (stops.empty() || eos_is_given) {
+    stops.push_back(*eos);
+    return stops;
+  }
   log::warning(
       "answers won't stop at the tokenizer's {}; if they should, add {} to eos_token_id in {}",
       tokenizer.token(*eos), *eos, sources.name());
@@ -180,7 +184,7 @@ GenerationSettings choose_generation(const InferOptions& options, Steps step,
   const Sources sources(generation_file(model));
   warn_of_unsupported(sources);
   GenerationSettings settings{
-      .stop_tokens = choose_stop_tokens(sources, tokenizer),
+      .stop_tokens = choose_stop_tokens(sources, tokenizer, model.tokenizer.eos_token.has_value()),
       .suppress_tokens = sources.tokens("suppress_tokens"),
       .repetition_penalty = sources.number("repetition_penalty", options.repetition_penalty, 1),
       .no_repeat_ngram_size =

@@ -72,7 +72,7 @@ Tokens Predictor::tokens_of(const std::vector<int64_t>& lengths,
 Predictor::Loss Predictor::loss(const Dataset& dataset, std::span<const int64_t> held_out_indices) {
   const c10::InferenceMode without_autograd;
   if (!objective_)
-    objective_ = objective_for(dataset, model(), source_.value().tokenizer_folder(), options_.task);
+    objective_ = objective_for(dataset, model(), source_.value().tokenizer(), options_.task);
   std::vector<int64_t> lengths;
   for (const int64_t index : held_out_indices)
     lengths.push_back(dataset.length(Split::kEval, index));
@@ -107,13 +107,20 @@ Predictor::Candidates Predictor::start(std::span<const std::vector<int32_t>> pro
     lengths.assign(prompts.size(), 1);
     ids.assign(prompts.size(), model().decoder_start_id);
   }
-  cache_ = {};
   prompts_ = prompts.size();
   length_of_ = lengths;
   prompt_of_.resize(prompts.size());
   std::iota(prompt_of_.begin(), prompt_of_.end(), 0);
+  tokens_so_far_.clear();
+  for (const std::vector<int32_t>& prompt : prompts) {
+    if (model().short_length > 0) tokens_so_far_.emplace_back(prompt.begin(), prompt.end());
+  }
+  return fill_cache(ids, count);
+}
 
-  Batch batch{tokens_of(lengths, ids), encoder_input_};
+Predictor::Candidates Predictor::fill_cache(const std::vector<int64_t>& ids, int count) {
+  cache_ = {};
+  Batch batch{tokens_of(length_of_, ids), encoder_input_};
   batch.label_rows = batch.tokens.rows.device_offsets.slice(0, 1).to(at::kLong).sub(1);
   return likeliest(engine_.value().predict(batch, &cache_).logits, count);
 }
@@ -138,11 +145,22 @@ Predictor::Candidates Predictor::advance(std::span<const int64_t> parents,
   Batch batch{tokens_of(rows_of_prompt, {tokens.begin(), tokens.end()}), encoder_input_};
   batch.tokens.positions = on_device(positions);
   batch.label_rows = batch.tokens.ids;  // every row, so only their number counts
-  cache_.advance(unmoved ? at::Tensor() : on_device({parents.begin(), parents.end()}),
-                 batch.tokens.positions, length);
   prompt_of_ = std::move(prompt_of);
   length_of_ = std::move(positions);
   for (int64_t& grown : length_of_) ++grown;
+  if (model().short_length > 0) {
+    std::vector<std::vector<int64_t>> moved;
+    std::vector<int64_t> ids;
+    for (size_t i = 0; i < parents.size(); ++i) {
+      moved.emplace_back(tokens_so_far_[parents[i]]).push_back(tokens[i]);
+      ids.insert(ids.end(), moved.back().begin(), moved.back().end());
+    }
+    tokens_so_far_ = std::move(moved);
+    // What the cache holds of a sequence that has just become long is out of date.
+    if (std::ranges::count(length_of_, model().short_length + 1) > 0) return fill_cache(ids, count);
+  }
+  cache_.advance(unmoved ? at::Tensor() : on_device({parents.begin(), parents.end()}),
+                 batch.tokens.positions, length);
   return likeliest(engine_.value().predict(batch, &cache_).logits, count);
 }
 

@@ -40,6 +40,8 @@ class Predictor {
   Candidates advance(std::span<const int64_t> parents, std::span<const int32_t> tokens, int count);
 
  private:
+  // Fills a new cache from whole sequences, end to end.
+  Candidates fill_cache(const std::vector<int64_t>& ids, int count);
   [[nodiscard]] Tokens tokens_of(const std::vector<int64_t>& lengths,
                                  const std::vector<int64_t>& ids) const;
   [[nodiscard]] at::Tensor on_device(const std::vector<int64_t>& values) const {
@@ -54,7 +56,8 @@ class Predictor {
   KeyValueCache cache_;
   Tokens encoder_input_;
   size_t prompts_ = 0;
-  std::vector<int64_t> prompt_of_, length_of_;  // for each live sequence
+  std::vector<int64_t> prompt_of_, length_of_;       // for each live sequence
+  std::vector<std::vector<int64_t>> tokens_so_far_;  // likewise, if the model has a short length
 };
 
 }  // namespace riata

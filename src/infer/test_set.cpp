@@ -69,7 +69,7 @@ TestSet::TestSet(const InferOptions& given, const ModelChoice& model, const Worl
     const DatasetInfo& info = dataset_.emplace(path).info();
     is_held = identify_test_set(info.settings, "") == contents &&
               options_unlike(options, info).empty() &&
-              info.tokenizer_fingerprint == tokenizer_fingerprint(model.tokenizer_folder);
+              info.tokenizer_fingerprint == TokenizerFiles(model.tokenizer).fingerprint();
   });
   if (world.any(!is_held)) make(std::move(alone), model, world);
 }
@@ -85,13 +85,14 @@ void TestSet::make(Options options, const ModelChoice& model, const World& world
   const fs::path path = options.run_dir() / "test-set.partial";
   options.unset("vocab_size");
   options.set("model", model.folder.string());
-  options.set("tokenizer", model.tokenizer_folder.string());
+  options.set("tokenizer", model.tokenizer.folder.string());
   options.set("dataset", path.string());
   make_test_set({options}, world);
   if (world.is_root()) temporary_ = path;
   world.together([&] { dataset_.emplace(path); });
   Settings made_from = dataset().info().settings;
-  made_from.erase("train_file");
+  // The tokenizer's hash says what came of the last two.
+  for (const char* name : {"train_file", "eos_token", "add_tokens"}) made_from.erase(name);
   if (run && describe_changes(run->dataset_settings, made_from).empty()) {
     lost_fingerprint_ = run->settings[kDatasetSetting];
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "store/lora_config.h"
 
 namespace riata {
 
@@ -24,14 +25,30 @@ Weight* ModelBuilder::add(std::vector<Part> parts, bool decays) {
     weight.padding = padded_vocabulary(weight.shape[0]) - weight.shape[0];
     weight.shape[0] += weight.padding;
   }
-  weight.trained = !lora_ || parts.front().is_lora;
+  for (Part& part : parts) {
+    part.is_saved = !part.is_lora && is_saved(part.name);
+    if (part.is_saved == parts.front().is_saved) continue;
+    throw InputError("{} and {} are one matmul here; save both modules, or neither",
+                     parts.front().name, part.name);
+  }
+  weight.trained = !lora_ || parts.front().is_lora || parts.front().is_saved;
   weight.decays = decays;
   weight.parts = std::move(parts);
   return in_unit_.emplace_back(&weight);
 }
 
 Weight* ModelBuilder::token_table(const std::string& name, int64_t width, Initializer initializer) {
-  return matrix({name + ".weight", {model_.vocab_size, width}, initializer, {}, /*by_token=*/true});
+  Weight* table =
+      matrix({name + ".weight", {model_.vocab_size, width}, initializer, {}, /*by_token=*/true});
+  if (!lora_ || table->trained || !lora_->tokens_by_table.contains(name)) return table;
+  table->trained_tokens = lora_->tokens_by_table.at(name);
+  table->trained_rows =
+      matrix({.name = fmt::format("{}{}{}", kPeftPrefix, name, kTrainedRowsSuffix),
+              .shape = {std::ssize(table->trained_tokens), width},
+              .is_lora = true,
+              .origin = &table->parts.front(),
+              .tokens = table->trained_tokens});
+  return table;
 }
 
 Projection ModelBuilder::projection(int64_t inputs, const std::vector<Module>& modules, Bias bias) {
@@ -59,8 +76,20 @@ Projection ModelBuilder::projection(int64_t inputs, const std::vector<Module>& m
   return result;
 }
 
-bool ModelBuilder::is_lora_target(const std::string& module) {
+// As in PEFT, any end of a module's name will do, and the modules inside it go with it.
+bool ModelBuilder::is_saved(const std::string& name) {
   if (!lora_) return false;
+  bool found = false;
+  for (const std::string& module : lora_->saved_modules) {
+    if (name.find(module + ".") == std::string::npos) continue;
+    used_saved_modules_.insert(module);
+    found = true;
+  }
+  return found;
+}
+
+bool ModelBuilder::is_lora_target(const std::string& module) {
+  if (!lora_ || is_saved(module + ".weight")) return false;
   module_kinds_.insert(module.substr(module.rfind('.') + 1));
   bool found = false;
   for (const std::string& target : model_.lora_targets) {
@@ -75,7 +104,7 @@ bool ModelBuilder::is_lora_target(const std::string& module) {
 Projection::Adapter ModelBuilder::adapter(std::span<const Target> targets, int64_t inputs) {
   const Lora& lora = lora_.value();
   const auto part = [](const Module& module, char letter, std::vector<int64_t> shape) {
-    return Part{.name = fmt::format("base_model.model.{}.lora_{}.weight", module.name, letter),
+    return Part{.name = fmt::format("{}{}.lora_{}.weight", kPeftPrefix, module.name, letter),
                 .shape = std::move(shape),
                 .is_lora = true};
   };
@@ -103,14 +132,24 @@ Norm ModelBuilder::rms_norm(const std::string& name, int64_t width, double epsil
 }
 
 Weight* ModelBuilder::tie(const std::string& name, Weight* weight) {
-  weight->parts.front().tied_names.push_back(name + ".weight");
-  if (std::ranges::find(in_unit_, weight) == in_unit_.end()) in_unit_.push_back(weight);
+  Part& part = weight->parts.front();
+  if (part.is_saved || is_saved(name + ".weight")) {
+    throw InputError("{} is tied to {}, so neither can be a module to save", name, part.name);
+  }
+  part.tied_names.push_back(name + ".weight");
+  for (Weight* each : {weight, static_cast<Weight*>(weight->trained_rows)}) {
+    if (each != nullptr && std::ranges::count(in_unit_, each) == 0) in_unit_.push_back(each);
+  }
   return weight;
 }
 
 Weight* ModelBuilder::head(const std::string& name, Weight* tokens, bool tied) {
-  if (tied) return tie(name, tokens);
-  return token_table(name, tokens->shape[1], {0, tokens->parts.front().initializer.deviation});
+  // PEFT trains a copy of a module to save, so that parts the two.
+  const Part& input = tokens->parts.front();
+  if (tied && !input.is_saved && !is_saved(name + ".weight")) return tie(name, tokens);
+  Weight* own = token_table(name, tokens->shape[1], {0, input.initializer.deviation});
+  if (tied) own->parts.front().origin = &input;
+  return own;
 }
 
 void ModelBuilder::end_unit(std::string name, Unit::Forward forward) {
@@ -129,8 +168,17 @@ void ModelBuilder::end_lookup(Unit::Forward forward) {
 }
 
 Model ModelBuilder::finish() {
+  if (!lora_) return std::move(model_);
+  for (const std::string& module : lora_->saved_modules) {
+    if (used_saved_modules_.contains(module)) continue;
+    throw InputError(
+        "the module to save {} isn't in this model; give the end of a name, such as that of {}",
+        module,
+        model_.weights.front()->parts.front().name.substr(
+            0, model_.weights.front()->parts.front().name.rfind('.')));
+  }
   for (const std::string& target : model_.lora_targets) {
-    if (!lora_ || used_targets_.contains(target)) continue;
+    if (used_targets_.contains(target)) continue;
     throw InputError(
         "the LoRA target {} names no linear layer inside this model; use all-linear, "
         "or some of {}",

@@ -44,11 +44,13 @@ class ModelBuilder {
   void end_lookup(Unit::Forward forward);
   void begin_decoder() { model_.first_decoder_unit = model_.units.size(); }
 
-  // Throws InputError for a LoRA target that names no linear layer.
+  // Throws InputError for a LoRA target, or a module to save, that the model doesn't have.
   Model finish();
 
  private:
   Weight* add(std::vector<Part> parts, bool decays);
+  // Whether LoRA trains this tensor whole.
+  bool is_saved(const std::string& name);
   bool is_lora_target(const std::string& module);
   // A targeted module, and its first column in the projection.
   using Target = std::pair<Module, int64_t>;
@@ -58,6 +60,7 @@ class ModelBuilder {
   Model model_;
   std::vector<Weight*> in_unit_;
   std::set<std::string> used_targets_;
+  std::set<std::string> used_saved_modules_;
   std::set<std::string> module_kinds_;
 };
 

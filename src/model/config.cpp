@@ -1,5 +1,6 @@
 #include "model/config.h"
 
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -12,6 +13,13 @@ namespace {
 
 constexpr int64_t kMaxSize = int64_t{1} << 24;
 constexpr int64_t kMaxLayers = 4096;
+
+bool is_set(const Json& value) { return !value.empty() && value != false; }
+
+bool is_list_of(const Json* list, int64_t count, bool (Json::*is_right)() const) {
+  return list != nullptr && list->is_array() && std::ssize(*list) >= count &&
+         std::ranges::all_of(*list, is_right);
+}
 
 }  // namespace
 
@@ -37,11 +45,33 @@ ModelConfig ModelConfig::section(const std::string& key) const {
   return inner;
 }
 
+Json& ModelConfig::text_keys() const {
+  return has("text_config") && json_->at("text_config").is_object() ? json_->at("text_config")
+                                                                    : *json_;
+}
+
+ModelConfig ModelConfig::text_model() const {
+  if (!facts_of(text("model_type", "")).is_multimodal || !has("text_config")) return *this;
+  ModelConfig inner = section("text_config");
+  inner.json_->erase("tie_word_embeddings");
+  if (has("tie_word_embeddings"))
+    (*inner.json_)["tie_word_embeddings"] = *find("tie_word_embeddings");
+  return inner;
+}
+
+ModelConfig ModelConfig::with_defaults(std::string_view defaults) const {
+  ModelConfig filled = *this;
+  filled.json_ = std::make_shared<Json>(Json::parse(defaults));
+  filled.json_->update(*json_);
+  return filled;
+}
+
 bool ModelConfig::is_null(const std::string& key) const {
   return json_->contains(key) && !has(key);
 }
 
 const Json* ModelConfig::find(const std::string& key) const {
+  asked_->insert(key);
   const auto found = json_->find(key);
   return found == json_->end() || found->is_null() ? nullptr : &*found;
 }
@@ -54,7 +84,7 @@ void ModelConfig::refuse(const std::string& key, const std::string& reason) cons
 
 void ModelConfig::refuse_if_set(const std::string& key) const {
   const Json* value = find(key);
-  if (value != nullptr && !value->empty() && *value != false) {
+  if (value != nullptr && is_set(*value)) {
     refuse(key, "which Riata doesn't implement");
   }
 }
@@ -111,6 +141,48 @@ std::string ModelConfig::text(const std::string& key, const std::string& fallbac
   return value->get<std::string>();
 }
 
+std::vector<double> ModelConfig::reals(const std::string& key, int64_t count) const {
+  const Json* list = find(key);
+  if (!is_list_of(list, count, &Json::is_number))
+    refuse(key, fmt::format("but must list {} numbers", count));
+  return list->get<std::vector<double>>();
+}
+
+std::vector<std::string> ModelConfig::texts(const std::string& key, int64_t count) const {
+  const Json* list = find(key);
+  if (!is_list_of(list, count, &Json::is_string))
+    refuse(key, fmt::format("but must list {} names", count));
+  return list->get<std::vector<std::string>>();
+}
+
+std::vector<std::string> ModelConfig::unread_keys() const {
+  std::vector<std::string> unread;
+  for (const char* key : {"alibi",
+                          "attention_bias",
+                          "attention_chunk_size",
+                          "attention_multiplier",
+                          "attn_logit_softcapping",
+                          "clip_qkv",
+                          "embedding_multiplier",
+                          "final_logit_softcapping",
+                          "logit_scale",
+                          "logits_scaling",
+                          "mlp_bias",
+                          "no_rope_layers",
+                          "num_experts",
+                          "num_local_experts",
+                          "qk_layernorm",
+                          "query_pre_attn_scalar",
+                          "residual_multiplier",
+                          "rope_interleaved",
+                          "rotary_pct",
+                          "sliding_window",
+                          "use_qk_norm"}) {
+    if (!asked_->contains(key) && is_set(text_keys().value(key, Json()))) unread.emplace_back(key);
+  }
+  return unread;
+}
+
 kernels::Activation ModelConfig::activation(const std::string& key,
                                             const std::string& fallback) const {
   using enum kernels::Activation;
@@ -124,9 +196,15 @@ kernels::Activation ModelConfig::activation(const std::string& key,
 }
 
 void ModelConfig::adopt(const Tokenizer& tokenizer) {
-  (*json_)["vocab_size"] = tokenizer.vocab_size();
-  if (has("n_words")) (*json_)["n_words"] = tokenizer.vocab_size();
-  set_special_ids(*json_, tokenizer);
+  resize_vocabulary(tokenizer.vocab_size());
+  set_special_ids(text_keys(), tokenizer);
+}
+
+void ModelConfig::resize_vocabulary(int64_t size) {
+  text_keys()["vocab_size"] = size;
+  for (const char* key : {"vocab_size", "n_words"}) {
+    if (has(key)) (*json_)[key] = size;
+  }
 }
 
 std::string ModelConfig::dump() const { return json_->dump(2) + "\n"; }

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "base/json.h"
 #include "ops/kernels/activation.h"
@@ -23,6 +25,10 @@ class ModelConfig {
 
   // An object inside the config, such as rope_scaling; empty if there is none.
   [[nodiscard]] ModelConfig section(const std::string& key) const;
+  // That of the text model, if this one is multimodal.
+  [[nodiscard]] ModelConfig text_model() const;
+  // With these values for the keys that it lacks. The argument is a JSON object.
+  [[nodiscard]] ModelConfig with_defaults(std::string_view defaults) const;
   [[nodiscard]] bool has(const std::string& key) const { return find(key) != nullptr; }
   [[nodiscard]] bool is_null(const std::string& key) const;
 
@@ -34,12 +40,18 @@ class ModelConfig {
   [[nodiscard]] double dropout(const std::string& key, double fallback) const;
   [[nodiscard]] bool flag(const std::string& key, bool fallback) const;
   [[nodiscard]] std::string text(const std::string& key, const std::string& fallback) const;
+  // Lists, which must be there, with at least `count` items.
+  [[nodiscard]] std::vector<double> reals(const std::string& key, int64_t count) const;
+  [[nodiscard]] std::vector<std::string> texts(const std::string& key, int64_t count) const;
   [[nodiscard]] kernels::Activation activation(const std::string& key,
                                                const std::string& fallback) const;
 
   // Refuses a key that is true or not empty: it would change the result, and isn't implemented.
   void refuse_if_set(const std::string& key) const;
   [[noreturn]] void refuse(const std::string& key, const std::string& reason) const;
+
+  // Those that mean something to other families, and that nothing has asked this config for.
+  [[nodiscard]] std::vector<std::string> unread_keys() const;
 
   // Whether the output layer is the embedding matrix. transformers 5 writes that it is, even for a
   // model whose stored weights have a head of their own, so the loader may have to say otherwise.
@@ -50,6 +62,7 @@ class ModelConfig {
 
   // Takes on the vocabulary size and special ids of a tokenizer that isn't the model's own.
   void adopt(const Tokenizer& tokenizer);
+  void resize_vocabulary(int64_t size);
 
   [[nodiscard]] std::string dump() const;
 
@@ -57,8 +70,12 @@ class ModelConfig {
   ModelConfig() = default;
   [[nodiscard]] const Json* find(const std::string& key) const;
 
+  // The object that holds the text model's keys.
+  [[nodiscard]] Json& text_keys() const;
+
   fs::path path_;
   std::shared_ptr<Json> json_;
+  std::shared_ptr<std::set<std::string>> asked_ = std::make_shared<std::set<std::string>>();
   std::optional<double> dropout_;
   bool stores_own_head_ = false;
 };

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 
@@ -18,6 +20,7 @@ struct FamilyFacts {
   bool counts_from_padding = false;     // its first position is one past the padding's id
   bool has_relative_positions = false;  // so its config's length is only the one it was trained on
   bool has_transposed_weights = false;  // [inputs, outputs]
+  bool is_multimodal = false;           // a text model with other towers beside it
 
   [[nodiscard]] int64_t first_position(int64_t padding_id) const {
     return counts_from_padding ? padding_id + 1 : 0;
@@ -36,6 +39,11 @@ inline FamilyFacts facts_of(std::string_view model_type) {
       {"camembert", kEncoder, /*counts_from_padding=*/true},
       {.model_type = "t5", .architecture = kEncoderDecoder, .has_relative_positions = true},
       {.model_type = "mt5", .architecture = kEncoderDecoder, .has_relative_positions = true},
+      {.model_type = "gemma3", .is_multimodal = true},
+      {.model_type = "mistral3", .is_multimodal = true},
+      {.model_type = "qwen2_vl", .is_multimodal = true},
+      {.model_type = "qwen2_5_vl", .is_multimodal = true},
+      {.model_type = "qwen3_vl", .is_multimodal = true},
       {.model_type = "gpt2", .has_transposed_weights = true},
       {.model_type = "openai-gpt", .has_transposed_weights = true},
       {.model_type = "imagegpt", .has_transposed_weights = true},
@@ -43,6 +51,22 @@ inline FamilyFacts facts_of(std::string_view model_type) {
   };
   const auto* row = std::ranges::find(kRows, model_type, &FamilyFacts::model_type);
   return row != std::end(kRows) ? *row : FamilyFacts{};
+}
+
+// Where transformers has the text model of a multimodal one.
+inline constexpr std::string_view kTextTower = "model.language_model.";
+
+// What files may call a tensor of such a model instead. transformers renames them as it loads.
+inline std::vector<std::string> names_in_files(const std::string& name) {
+  if (!name.starts_with(kTextTower)) return {"language_model." + name};
+  const std::string rest = name.substr(kTextTower.size());
+  return {"language_model.model." + rest, "language_model." + rest, "model." + rest};
+}
+
+inline bool is_of_other_tower(std::string_view name) {
+  if (name.starts_with("model.")) name.remove_prefix(name.find('.') + 1);
+  return name.starts_with("visual.") || name.starts_with("vision_tower.") ||
+         name.starts_with("multi_modal_projector.");
 }
 
 // What the families call their table of tokens.

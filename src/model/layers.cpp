@@ -30,10 +30,11 @@ Value Projection::operator()(Context& context, const Value& input, const Sequenc
 Value SelfAttention::operator()(Context& context, const Batch& /*batch*/, const Activations& flow,
                                 const Value& input) const {
   const Sequences& rows = *flow.rows;
-  const Value projected = queries_keys_values(context, input, rows);
+  const Value projected =
+      normalize_columns(context, queries_keys_values(context, input, rows), norms);
+  const Positions positions{rotation ? flow.rotations[*rotation] : Rotation(), flow.position_bias};
   const Dropout of_scores = context.dropout(dropout, rows);
-  return out(context, self_attention(context, projected, shape, rows, of_scores, flow.positions),
-             rows);
+  return out(context, self_attention(context, projected, shape, rows, of_scores, positions), rows);
 }
 
 Value CrossAttention::operator()(Context& context, const Batch& batch, const Activations& flow,
@@ -59,18 +60,22 @@ Value FeedForward::operator()(Context& context, const Batch& /*batch*/, const Ac
 
 void Block::operator()(Context& context, const Batch& batch, Activations& flow) const {
   const bool before = norms == Norms::kBefore;
-  Value x = before ? normalize(context, flow.hidden, sublayers.front().norm) : flow.hidden;
+  const auto through = [&](const Norm& norm, const Value& value) {
+    return norm.weight != nullptr ? normalize(context, value, norm) : value;
+  };
+  Value x = before ? through(sublayers.front().norm, flow.hidden) : flow.hidden;
   for (size_t i = 0; i < sublayers.size(); ++i) {
     x = std::visit([&](const auto& branch) { return branch(context, batch, flow, x); },
                    sublayers[i].branch);
+    x = scale(context, through(sublayers[i].output_norm, x), branch_scale);
     const Dropout of_branch = context.dropout(dropout, *flow.rows);
     if (!before) {
       x = add_normalize(context, flow.hidden, x, of_branch, sublayers[i].norm);
       flow.hidden = x;
-    } else if (i + 1 < sublayers.size()) {
+    } else if (i + 1 < sublayers.size() && sublayers[i + 1].norm.weight != nullptr) {
       x = add_normalize(context, flow.hidden, x, of_branch, sublayers[i + 1].norm);
     } else {
-      flow.hidden = add(context, flow.hidden, x, of_branch);
+      x = flow.hidden = add(context, flow.hidden, x, of_branch);
     }
   }
 }
@@ -109,19 +114,21 @@ int64_t attention_length(const Model& model) {
   return std::max<int64_t>((2 * a_token + a_pair) / (2 * a_pair), 1);
 }
 
-CacheWidths cache_widths(const Model& model) {
-  CacheWidths widths;
+CacheSizes cache_sizes(const Model& model, int64_t length) {
+  CacheSizes sizes;
   const auto width = [](const Attention& shape) { return 2 * shape.key_heads * shape.head_size; };
-  for_each_branch<SelfAttention>(
-      model, [&](const auto& self) { widths.token += self.shape.causal ? width(self.shape) : 0; });
+  for_each_branch<SelfAttention>(model, [&](const SelfAttention& self) {
+    const int64_t kept = self.shape.window > 0 ? std::min(length, self.shape.window) : length;
+    if (self.shape.causal) sizes.beam += width(self.shape) * (kept + KeyValueCache::kGrowth);
+  });
   for_each_branch<CrossAttention>(model,
-                                  [&](const auto& cross) { widths.source += width(cross.shape); });
-  return widths;
+                                  [&](const auto& cross) { sizes.source += width(cross.shape); });
+  return sizes;
 }
 
-Unit::Forward prediction(Transform transform, Linear head) {
-  return [transform = std::move(transform), head](Context& context, const Batch& batch,
-                                                  Activations& flow) {
+Unit::Forward prediction(Transform transform, Linear head, double soft_cap) {
+  return [transform = std::move(transform), head = Head{head, soft_cap}](
+             Context& context, const Batch& batch, Activations& flow) {
     Value hidden = std::exchange(flow.hidden, {});
     Sequences rows{.token_keys = flow.rows->token_keys};
     if (batch.label_rows.numel() < flow.rows->rows()) {
@@ -132,8 +139,7 @@ Unit::Forward prediction(Transform transform, Linear head) {
     if (batch.labels.ids.defined()) {
       flow.loss = head_loss(context, hidden, head, batch.labels, flow.grad_scale);
     } else {
-      flow.logits =
-          linear(context, hidden, head).data.narrow(1, 0, head.outputs() - head.weight->padding);
+      flow.logits = head_logits(hidden, head);
     }
   };
 }

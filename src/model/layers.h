@@ -35,6 +35,8 @@ struct SelfAttention {
   Projection queries_keys_values, out;
   Attention shape;
   double dropout = 0;
+  std::optional<size_t> rotation;    // its place in `Activations`
+  std::vector<NormedColumns> norms;  // of the queries and the keys
 
   Value operator()(Context& context, const Batch& batch, const Activations& flow,
                    const Value& input) const;
@@ -64,8 +66,9 @@ struct FeedForward {
 using Branch = std::variant<SelfAttention, CrossAttention, FeedForward>;
 
 struct Sublayer {
-  Norm norm;
+  Norm norm;  // with Norms::kBefore it may have no weight, and is then left out
   Branch branch;
+  Norm output_norm;  // likewise; of what the branch gives
 };
 
 enum class Norms : uint8_t {
@@ -77,6 +80,7 @@ struct Block {
   Norms norms;
   std::vector<Sublayer> sublayers;
   double dropout = 0;
+  double branch_scale = 1;
 
   void operator()(Context& context, const Batch& batch, Activations& flow) const;
   [[nodiscard]] std::vector<const Projection*> projections() const;
@@ -96,17 +100,17 @@ void for_each_branch(const Model& model, const Visit& visit) {
 // The length of an example in which attention costs as much as all the rest.
 int64_t attention_length(const Model& model);
 
-// What the key-value cache holds, in elements: for each token of each beam, and for each token that
+// What the key-value cache holds, in elements: for a beam of that length, and for each token that
 // an encoder has read.
-struct CacheWidths {
-  int64_t token = 0;
+struct CacheSizes {
+  int64_t beam = 0;
   int64_t source = 0;
 };
-CacheWidths cache_widths(const Model& model);
+CacheSizes cache_sizes(const Model& model, int64_t length);
 
 // The last unit. Only the label rows go through `transform` and `head`.
 using Transform = std::function<Value(Context&, const Value&, const Sequences&)>;
-Unit::Forward prediction(Transform transform, Linear head);
+Unit::Forward prediction(Transform transform, Linear head, double soft_cap = 0);
 Transform only_norm(Norm norm);
 
 // Heads of the size width / heads, with the usual scale.

@@ -7,9 +7,21 @@
 #include <algorithm>
 #include <map>
 
+#include "model/builder.h"
 #include "model/families.h"
 
 namespace riata {
+namespace {
+
+// Its weights are then only to be multiplied by their scales.
+bool is_stored_in_fp8(const ModelConfig& quantization) {
+  const std::string method = quantization.text("quant_method", "");
+  quantization.refuse_if_set("transform_config");
+  return method == "fp8" || method == "fbgemm_fp8" ||
+         (method == "compressed-tensors" && quantization.text("format", "") == "float-quantized");
+}
+
+}  // namespace
 
 int64_t Weight::parameters() const {
   return c10::multiply_integers(shape) / shape[0] * (shape[0] - padding);
@@ -35,9 +47,30 @@ int64_t Model::blocks() const {
 
 Model build_model(const ModelConfig& config, const std::optional<Lora>& lora) {
   const std::map<std::string, void (*)(ModelBuilder&, const ModelConfig&)> families{
-      {"bert", build_bert},       {"camembert", build_bert}, {"flaubert", build_flaubert},
-      {"gpt2", build_gpt2},       {"llama", build_llama},    {"mistral", build_llama},
-      {"qwen2", build_llama},     {"roberta", build_bert},   {"t5", build_t5},
+      {"bert", build_bert},
+      {"camembert", build_bert},
+      {"flaubert", build_flaubert},
+      {"gemma2", build_gemma2},
+      {"gemma3", build_gemma3_multimodal},
+      {"gemma3_text", build_gemma3},
+      {"gpt2", build_gpt2},
+      {"granite", build_granite},
+      {"llama", build_llama},
+      {"ministral", build_mistral},
+      {"ministral3", build_ministral3},
+      {"mistral", build_mistral},
+      {"mistral3", build_mistral3},
+      {"olmo2", build_olmo2},
+      {"olmo3", build_olmo3},
+      {"phi3", build_phi3},
+      {"qwen2", build_qwen2},
+      {"qwen2_5_vl", build_qwen2_vl},
+      {"qwen2_vl", build_qwen2_vl},
+      {"qwen3", build_qwen3},
+      {"qwen3_vl", build_qwen3_vl},
+      {"roberta", build_bert},
+      {"smollm3", build_smollm3},
+      {"t5", build_t5},
       {"xlm-roberta", build_bert}};
   const auto family = families.find(config.text("model_type", ""));
   if (family == families.end()) {
@@ -46,12 +79,13 @@ Model build_model(const ModelConfig& config, const std::optional<Lora>& lora) {
     for (const auto& [name, build] : families) names.push_back(name);
     config.refuse("model_type", fmt::format("but Riata has only {}", fmt::join(names, ", ")));
   }
-  for (const char* key :
-       {"quantization_config", "pruned_heads", "add_cross_attention", "is_decoder"}) {
+  if (!is_stored_in_fp8(config.section("quantization_config")))
+    config.refuse_if_set("quantization_config");
+  for (const char* key : {"pruned_heads", "add_cross_attention", "is_decoder"}) {
     config.refuse_if_set(key);
   }
   ModelBuilder builder(facts_of(family->first), lora);
-  family->second(builder, config);
+  family->second(builder, config.text_model());
   return builder.finish();
 }
 

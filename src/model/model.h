@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -32,6 +33,11 @@ struct Part {
   std::vector<std::string> tied_names;  // other names of the same tensor
   bool by_token = false;                // it has a row for each token, so a tokenizer may resize it
   bool is_lora = false;
+  bool is_saved = false;  // one of the model's own that LoRA trains whole
+  // The table whose stored values it starts from, if it has none: all of them, or the rows
+  // `tokens`.
+  const Part* origin = nullptr;
+  std::vector<int64_t> tokens;
 };
 
 // One or more parts, stacked, so that they make one matmul.
@@ -51,7 +57,8 @@ constexpr int64_t padded_vocabulary(int64_t tokens) { return round_up(tokens, 64
 struct Activations {
   const Sequences* rows = nullptr;  // those of `hidden`
   Value hidden;
-  Positions positions;
+  std::vector<Rotation> rotations;  // one for each of the model's rotary embeddings
+  Value position_bias;
   Value encoded;          // the encoder's output, for the decoder
   double grad_scale = 0;  // what the loss is multiplied by in the backward pass
   // The last unit gives the loss, summed over the labels; or for a batch that has no labels, the
@@ -78,6 +85,7 @@ struct Model {
   std::string optional_prefix;  // of the parts' names; hub files often leave it out
   int64_t vocab_size = 0;
   int64_t max_length = 0;
+  int64_t short_length = 0;  // if not 0, an example's first tokens change once it is longer
   bool overflows_fp16 = false;
   std::vector<std::string> lora_targets;  // PEFT's default, until LoRA's own replace them
   // For an encoder-decoder.
@@ -101,6 +109,9 @@ struct Lora {
   double dropout = 0;
   // As in PEFT: the ends of modules' names, or "all-linear". Empty for the family's default.
   std::vector<std::string> targets;
+  // What is trained beside it: whole modules, by the ends of their names, and rows of token tables.
+  std::vector<std::string> saved_modules;
+  std::map<std::string, std::vector<int64_t>> tokens_by_table;
 };
 
 // Throws InputError for a family, or a setting of one, that Riata doesn't implement.

@@ -101,13 +101,15 @@ class TrialList {
   }
 
   void add_branch(const SelfAttention& layer) {
+    for (const NormedColumns& span : layer.norms)
+      add_norm(static_cast<const Weight*>(span.norm.weight)->shape[0], /*centres=*/false);
     const Attention shape = layer.shape;
     const int64_t heads = shape.heads + shape.key_heads;
     const int64_t width = (heads + shape.key_heads) * shape.head_size;
     add(fmt::format("rotating {} heads of {}", heads, shape.head_size), [=](Bench& bench) {
       const at::Tensor rows = bench.random({kRows, width});
       const at::Tensor cos_sin = bench.random({kRows, shape.head_size / 2 * 2}).to(at::kFloat);
-      rotate(rows, heads, cos_sin, /*backward=*/false);
+      rotate(rows, heads, shape.head_size, cos_sin, /*backward=*/false);
       bench.output({rows});
     });
     add(
@@ -127,15 +129,17 @@ class TrialList {
   // It has no fast path.
   void add_branch(const CrossAttention& /*layer*/) {}
 
-  void add_loss(int64_t vocabulary) {
-    add(fmt::format("the loss over {} tokens", vocabulary), [=](Bench& bench) {
-      constexpr int64_t kWidth = 16;
-      Parameter* head = bench.weight({padded_vocabulary(vocabulary), kWidth}, 0.5);
-      head->padding = head->value.size(0) - vocabulary;
-      const Labels labels{bench.ids({0, vocabulary / 3, vocabulary - 1}),
-                          bench.random({3}).to(at::kFloat)};
-      bench.output({head_loss(bench.context, bench.input(3, kWidth), {head}, labels, 1)});
-    });
+  void add_loss(int64_t vocabulary, double soft_cap) {
+    add(fmt::format("the loss over {} tokens{}", vocabulary, soft_cap > 0 ? ", capped" : ""),
+        [=](Bench& bench) {
+          constexpr int64_t kWidth = 16;
+          Parameter* head = bench.weight({padded_vocabulary(vocabulary), kWidth}, 0.5);
+          head->padding = head->value.size(0) - vocabulary;
+          const Labels labels{bench.ids({0, vocabulary / 3, vocabulary - 1}),
+                              bench.random({3}).to(at::kFloat)};
+          bench.output(
+              {head_loss(bench.context, bench.input(3, kWidth), {{head}, soft_cap}, labels, 1)});
+        });
   }
 
   void add_update() {
@@ -204,7 +208,7 @@ std::vector<Trial> trials_of(const Model& model, at::ScalarType type, bool fp8) 
       if (fp8) list.add_projection(projection->layer);
     }
   }
-  list.add_loss(model.vocab_size);
+  for (const double soft_cap : {0, 2}) list.add_loss(model.vocab_size, soft_cap);
   list.add_update();
   return list.trials;
 }

@@ -8,22 +8,22 @@
 #include "ops/dry_run.h"
 #include "ops/fast_paths.h"
 #include "ops/key_value_cache.h"
-#include "ops/positions.h"
 
 namespace riata {
 namespace {
 
-bool can_use_flash(const AttentionTensors& inputs) {
-  const at::Tensor& queries = inputs.queries;
+bool can_use_flash(const AttentionCall& call) {
+  const at::Tensor& queries = call.inputs.queries;
   return gpu_generation(queries.device()) >= kAmpere && queries.scalar_type() != at::kFloat &&
-         !inputs.bias.defined() && suits_flash(queries.size(2));
+         !call.inputs.bias.defined() && call.soft_cap == 0 &&
+         suits_flash(queries.size(2), call.dropout.rate > 0);
 }
 
 // Its dropout couldn't be checked against FlashAttention's, which draws other masks.
 [[maybe_unused]] bool can_use_cudnn(const AttentionCall& call) {
   const AttentionTensors& in = call.inputs;
-  return takes(FastPath::kCudnn) && in.queries.is_cuda() && can_use_flash(in) &&
-         suits_cudnn(in.queries.size(2)) && call.dropout.rate == 0 &&
+  return takes(FastPath::kCudnn) && in.queries.is_cuda() && can_use_flash(call) &&
+         call.window == 0 && suits_cudnn(in.queries.size(2)) && call.dropout.rate == 0 &&
          in.queries.is_alias_of(in.keys);
 }
 
@@ -32,7 +32,8 @@ AttentionResult choose_kernel(AttentionCall call) {
   if constexpr (kWithCudnn) {
     if (can_use_cudnn(call)) return cudnn_attention(call);
   }
-  if (can_use_flash(call.inputs)) return flash_attention(call);
+  if (can_use_flash(call)) return flash_attention(call);
+  if (call.window > 0 || call.soft_cap > 0) return tiled_attention(call);
   const int64_t group = call.inputs.queries.size(1) / call.inputs.keys.size(1);
   if (group == 1) return padded_attention(call, memory_efficient_attention);
   for (at::Tensor* shared : {&call.inputs.keys, &call.inputs.values}) {
@@ -53,7 +54,9 @@ AttentionResult choose_kernel(AttentionCall call) {
 AttentionResult attend(const AttentionCall& call) {
   double a_matmul = 0;
   for (int64_t i = 0; i < call.query_rows.count(); ++i) {
-    a_matmul += static_cast<double>(call.query_rows.length(i) * call.key_rows.length(i));
+    const int64_t beyond = call.first_seen(call.key_rows.length(i) - 1);
+    a_matmul +=
+        static_cast<double>(call.query_rows.length(i) * call.key_rows.length(i) - beyond * beyond);
   }
   a_matmul *= static_cast<double>((call.causal ? 1 : 2) * call.inputs.queries.size(1) *
                                   call.inputs.queries.size(2));
@@ -71,26 +74,34 @@ AttentionResult attend(const AttentionCall& call) {
 Value self_attention(const Context& context, const Value& projected, const Attention& attention,
                      const Sequences& rows, const Dropout& dropout, const Positions& positions) {
   const int64_t size = attention.head_size;
-  const int64_t rotated_heads = attention.heads + attention.key_heads;
-  if (positions.cos_sin.defined()) rotate(projected.data, rotated_heads, positions.cos_sin, false);
+  const auto turn = [attention, rotation = positions.rotation](const at::Tensor& all,
+                                                               bool backward) {
+    if (!rotation.cos_sin.defined()) return;
+    rotate(all, attention.heads + attention.key_heads, attention.head_size, rotation.cos_sin,
+           backward);
+    if (rotation.query_scale.defined())
+      all.narrow(1, 0, attention.heads * attention.head_size).mul_(rotation.query_scale);
+  };
+  turn(projected.data, /*backward=*/false);
   const auto parts =
       projected.data.unflatten(1, {-1, size})
           .split_with_sizes({attention.heads, attention.key_heads, attention.key_heads}, 1);
   const AttentionTensors inputs{parts[0], parts[1], parts[2], positions.bias.data};
   if (KeyValueCache* cache = context.cache(); cache != nullptr && attention.causal) {
-    if (cache->is_filled())
-      return {cache->attend(context.unit(), inputs, attention.scale).flatten(1)};
-    cache->fill(context.unit(), inputs, rows);
+    if (cache->is_filled()) return {cache->attend(context.unit(), inputs, attention).flatten(1)};
+    cache->fill(context.unit(), inputs, rows, attention.window);
   }
   const Gradient& bias_grad = positions.bias.grad;
-  AttentionResult result =
-      attend({inputs, rows, rows, attention.scale, attention.causal, dropout, bias_grad.wanted()});
+  // A window that hides nothing needn't keep a faster kernel out.
+  const int64_t window = attention.window < rows.longest ? attention.window : 0;
+  AttentionResult result = attend({inputs, rows, rows, attention.scale, attention.causal, dropout,
+                                   bias_grad.wanted(), window, attention.soft_cap});
   Value out = context.result(result.out.flatten(1), projected.grad.wanted() || bias_grad.wanted());
-  context.on_backward(out, [=, backward = std::move(result.backward), cos_sin = positions.cos_sin,
+  context.on_backward(out, [=, backward = std::move(result.backward),
                             projected_grad = projected.grad](const at::Tensor& out_grad) {
     const AttentionTensors grads = backward(out_grad.unflatten(1, {-1, size}));
     const at::Tensor joined = at::cat({grads.queries, grads.keys, grads.values}, 1).flatten(1);
-    if (cos_sin.defined()) rotate(joined, rotated_heads, cos_sin, /*backward=*/true);
+    turn(joined, /*backward=*/true);
     projected_grad.add(joined);
     bias_grad.add(grads.bias);
   });

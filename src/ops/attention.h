@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/context.h"
+#include "ops/positions.h"
 
 namespace riata {
 
@@ -10,12 +10,15 @@ struct Attention {
   int64_t head_size = 0;
   double scale = 0;
   bool causal = false;  // queries and keys must then be the same rows
+  // These two are for causal attention without a bias, and 0 means none.
+  int64_t window = 0;   // the keys that a query sees, its own among them
+  double soft_cap = 0;  // a score becomes cap * tanh(score / cap)
 };
 
 // Either may be undefined.
 struct Positions {
-  at::Tensor cos_sin;  // from rotary_cos_sin
-  Value bias;          // [heads, longest, longest], by the positions of the query and the key
+  Rotation rotation;
+  Value bias;  // [heads, longest, longest], by the positions of the query and the key
 };
 
 // Attends within each example. The rows of `projected` are queries, keys and values side by side;

@@ -22,6 +22,13 @@ struct AttentionCall {
   bool causal = false;
   Dropout dropout;
   bool bias_needs_grad = false;
+  int64_t window = 0;
+  double soft_cap = 0;
+
+  // The position of the first key that a query sees.
+  [[nodiscard]] int64_t first_seen(int64_t position) const {
+    return window > 0 ? std::max<int64_t>(position + 1 - window, 0) : 0;
+  }
 };
 
 struct AttentionResult {
@@ -34,13 +41,19 @@ AttentionResult blocked_attention(const AttentionCall& call);
 // Small enough that causal attention skips most of what it would mask.
 inline constexpr int64_t kQueriesInBlock = 64;
 
-// A GPU's, for 16-bit types on Ampere or later, without a bias.
-AttentionResult flash_attention(const AttentionCall& call);
-// Its backward pass takes heads of up to 192 with dropout on every card.
-constexpr bool suits_flash(int64_t head_size) { return head_size % 8 == 0 && head_size <= 192; }
+// LibTorch's operations draw from the device's generator, whose state no checkpoint then has to
+// hold.
+void seed_dropout(const AttentionCall& call);
 
-// A fast path in its place, for queries, keys and values that lie side by side, with no dropout.
-// It exists only if kWithCudnn.
+// A GPU's, for 16-bit types on Ampere or later, without a bias or a soft cap.
+AttentionResult flash_attention(const AttentionCall& call);
+// The heads that its backward pass takes on every card.
+constexpr bool suits_flash(int64_t head_size, bool drops) {
+  return head_size % 8 == 0 && (head_size <= 192 || (head_size == 256 && !drops));
+}
+
+// A fast path in its place, for queries, keys and values that lie side by side, with no dropout
+// and no window. It exists only if kWithCudnn.
 AttentionResult cudnn_attention(const AttentionCall& call);
 constexpr bool suits_cudnn(int64_t head_size) {
   return head_size % 16 == 0 && head_size >= 32 && head_size <= 128;
@@ -50,6 +63,11 @@ constexpr int64_t bucket_of(int64_t size, int64_t least) {
 }
 // The rows that its workspace has room for.
 constexpr int64_t cudnn_rows(int64_t rows) { return bucket_of(rows, 2048); }
+
+// A GPU's for a soft cap, and for a window that FlashAttention can't take: example by example, in
+// tiles of queries. It keeps no scores for the backward pass.
+AttentionResult tiled_attention(const AttentionCall& call);
+inline constexpr int64_t kQueriesInTile = 512;
 
 // A GPU's for all else, with a key head for each head. `dense` gets [examples, heads, length, head
 // size], and a bias that hides the padding, [examples, heads, length, length]. It is a parameter so

@@ -6,6 +6,7 @@
 #include <ATen/ops/_scaled_dot_product_efficient_attention.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention_backward.h>
 
+#include <array>
 #include <mutex>
 #include <tuple>
 
@@ -17,12 +18,10 @@
 namespace riata {
 namespace {
 
-// These kernels draw from the device's generator, whose state no checkpoint then has to hold.
-void seed_dropout(const AttentionCall& call) {
-  if (call.dropout.rate == 0) return;
-  at::Generator generator = at::globalContext().defaultGenerator(call.inputs.queries.device());
-  const std::scoped_lock lock(generator.mutex());
-  generator.set_current_seed(random_key(call.query_rows.key, call.dropout.site));
+// FlashAttention counts the keys to each side of the query's own.
+std::array<std::optional<int64_t>, 2> window_of(const AttentionCall& call) {
+  if (call.window == 0) return {};
+  return {call.window - 1, 0};
 }
 
 std::optional<at::Tensor> if_defined(const at::Tensor& tensor) {
@@ -64,21 +63,30 @@ int64_t flash_workspace(const AttentionCall& call) {
 
 }  // namespace
 
+void seed_dropout(const AttentionCall& call) {
+  if (call.dropout.rate == 0 || call.inputs.queries.is_meta()) return;
+  at::Generator generator = at::globalContext().defaultGenerator(call.inputs.queries.device());
+  const std::scoped_lock lock(generator.mutex());
+  generator.set_current_seed(random_key(call.query_rows.key, call.dropout.site));
+}
+
 AttentionResult flash_attention(const AttentionCall& call) {
   if (call.inputs.queries.is_meta()) return without_data(call, flash_workspace(call));
   seed_dropout(call);
+  const auto window = window_of(call);
   const auto saved = at::_flash_attention_forward(
       call.inputs.queries, call.inputs.keys, call.inputs.values, call.query_rows.device_offsets,
       call.key_rows.device_offsets, call.query_rows.longest, call.key_rows.longest,
-      call.dropout.rate, call.causal, /*return_debug_mask=*/false, std::optional(call.scale));
-  return {std::get<0>(saved), [call, saved](const at::Tensor& out_grad) {
+      call.dropout.rate, call.causal, /*return_debug_mask=*/false, std::optional(call.scale),
+      window[0], window[1]);
+  return {std::get<0>(saved), [call, saved, window](const at::Tensor& out_grad) {
             const auto& [out, log_sum, random_state, unused, debug_mask] = saved;
             AttentionTensors grads;
             std::tie(grads.queries, grads.keys, grads.values) = at::_flash_attention_backward(
                 out_grad, call.inputs.queries, call.inputs.keys, call.inputs.values, out, log_sum,
                 call.query_rows.device_offsets, call.key_rows.device_offsets,
                 call.query_rows.longest, call.key_rows.longest, call.dropout.rate, call.causal,
-                random_state, unused, call.scale);
+                random_state, unused, call.scale, window[0], window[1]);
             return grads;
           }};
 }

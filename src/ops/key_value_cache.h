@@ -7,7 +7,8 @@
 namespace riata {
 
 // What generation keeps from token to token. The prompts fill it in one ordinary pass. After that,
-// each pass has one row for each live sequence.
+// each pass has one row for each live sequence. A layer with a window keeps only that many tokens,
+// each in the place of the one that has left it.
 class KeyValueCache {
  public:
   static constexpr int64_t kGrowth = 16;  // tokens that it makes room for at once
@@ -18,9 +19,9 @@ class KeyValueCache {
   [[nodiscard]] bool is_filled() const { return positions_.defined(); }
   [[nodiscard]] int64_t length() const { return length_; }
 
-  void fill(size_t unit, const AttentionTensors& prompts, const Sequences& rows);
-  // Adds the rows' keys and values, and lets each query attend to all of its sequence.
-  at::Tensor attend(size_t unit, const AttentionTensors& rows, double scale);
+  void fill(size_t unit, const AttentionTensors& prompts, const Sequences& rows, int64_t window);
+  // Adds the rows' keys and values, and lets each query attend to what is kept of its sequence.
+  at::Tensor attend(size_t unit, const AttentionTensors& rows, const Attention& shape);
 
   // The encoder's keys and values for a unit, which never change.
   Value& of_encoder(size_t unit) { return encoders_[unit]; }

@@ -30,6 +30,15 @@ void add_layer_grads(const Linear& layer, const at::Tensor& input, const at::Ten
          layer.transposed ? out_grad : input, layer.weight->grad_so_far(), scale);
 }
 
+// Writes a table's trained rows over its frozen ones, and returns their tokens, if it has any.
+at::Tensor place_trained_rows(const Parameter& table) {
+  if (table.trained_rows == nullptr) return {};
+  const at::Device device = table.value.device();
+  at::Tensor tokens = upload(host_tensor(table.trained_tokens, device), device);
+  table.value.index_copy_(0, tokens, table.trained_rows->value);
+  return tokens;
+}
+
 // Every chunk reads the whole head three times, so chunks are few and of equal size.
 int64_t rows_per_chunk(int64_t rows, int64_t vocabulary, int64_t element_size,
                        int64_t chunk_bytes) {
@@ -95,10 +104,15 @@ Value add_lora(const Context& context, const Value& base, const Value& narrow,
 }
 
 Value embed(const Context& context, const at::Tensor& ids, Parameter& table, int64_t padding_id) {
-  Value out = context.result(table.value.index_select(0, ids), table.trained);
-  context.on_backward(out, [ids, padding_id, &table](const at::Tensor& out_grad) {
+  const at::Tensor tokens = place_trained_rows(table);
+  Value out = context.result(table.value.index_select(0, ids), table.trained || tokens.defined());
+  context.on_backward(out, [ids, tokens, padding_id, &table](const at::Tensor& out_grad) {
     at::Tensor grad = out_grad.to(at::kFloat);
     if (padding_id >= 0) grad = grad.masked_fill(ids.eq(padding_id).unsqueeze(1), 0);
+    if (tokens.defined()) {
+      return add_layer_grads({table.trained_rows}, grad,
+                             ids.unsqueeze(1).eq(tokens).to(at::kFloat));
+    }
     table.zero_grad_if_fresh();
     table.grad.index_add_(0, ids, grad);
   });
@@ -114,11 +128,22 @@ Value select_rows(const Context& context, const Value& input, const at::Tensor& 
   return out;
 }
 
-at::Tensor head_loss(const Context& context, const Value& input, const Linear& head,
+at::Tensor head_logits(const Value& input, const Head& head) {
+  const Linear& layer = head.layer;
+  place_trained_rows(*layer.weight);
+  const at::Tensor padded = at::empty({input.data.size(0), layer.outputs()}, input.data.options());
+  apply(layer, input.data, padded);
+  if (head.soft_cap > 0) padded.div_(head.soft_cap).tanh_().mul_(head.soft_cap);
+  return padded.narrow(1, 0, layer.outputs() - layer.weight->padding);
+}
+
+at::Tensor head_loss(const Context& context, const Value& input, const Head& head,
                      const Labels& labels, double grad_scale, int64_t chunk_bytes) {
+  const Linear& layer = head.layer;
+  const at::Tensor tokens = place_trained_rows(*layer.weight);
   const at::Tensor& x = input.data;
   const int64_t rows = x.size(0);
-  const int64_t width = head.outputs();
+  const int64_t width = layer.outputs();
   if (chunk_bytes == 0) chunk_bytes = int64_t{is_gpu(x.device()) ? 512 : 128} << 20;
   const double before = flops().done;
   const int64_t chunk = rows_per_chunk(rows, width, x.element_size(), chunk_bytes);
@@ -129,12 +154,13 @@ at::Tensor head_loss(const Context& context, const Value& input, const Linear& h
     const int64_t count = std::min(chunk, rows - first);
     const at::Tensor part = x.narrow(0, first, count);
     const at::Tensor logits = storage.narrow(0, 0, count);
-    apply(head, part, logits);
+    apply(layer, part, logits);
     launch_typed(x, [&]<typename T>() {
       return kernels::CrossEntropy<T>{
           .items = count,
-          .vocabulary = static_cast<int>(width - head.weight->padding),
+          .vocabulary = static_cast<int>(width - layer.weight->padding),
           .width = static_cast<int>(width),
+          .soft_cap = static_cast<float>(head.soft_cap),
           .logits = pointer<T>(storage),
           .labels = pointer<int64_t>(labels.ids) + first,
           .weights = pointer<float>(labels.weights) + first,
@@ -142,10 +168,12 @@ at::Tensor head_loss(const Context& context, const Value& input, const Linear& h
           .losses = pointer<float>(losses) + first};
     });
     if (!context.training()) continue;
-    add_layer_grads(head, part, logits);
-    if (grad.defined()) matmul(grad.narrow(0, first, count), logits, weight_of(head));
+    add_layer_grads(layer, part, logits);
+    if (tokens.defined())
+      add_layer_grads({layer.weight->trained_rows}, part, logits.index_select(1, tokens));
+    if (grad.defined()) matmul(grad.narrow(0, first, count), logits, weight_of(layer));
   }
-  flops().wasted += (flops().done - before) * static_cast<double>(head.weight->padding) /
+  flops().wasted += (flops().done - before) * static_cast<double>(layer.weight->padding) /
                     static_cast<double>(width);
   input.grad.add(grad);
   return losses.sum(at::kDouble);

@@ -44,10 +44,19 @@ struct Labels {
   at::Tensor ids, weights;
 };
 
+// The output layer.
+struct Head {
+  Linear layer;
+  double soft_cap = 0;  // unless it is 0, a logit becomes cap * tanh(logit / cap)
+};
+
+// Without the padding. They have no gradient.
+at::Tensor head_logits(const Value& input, const Head& head);
+
 // The cross-entropy of `head`'s logits, weighted and summed over the rows of `input`, as an fp64
 // scalar. Only a chunk of the logits ever exists, and the head's padding has no part in the loss.
 // In training it also computes, at once, the gradients of `grad_scale` times that sum.
-at::Tensor head_loss(const Context& context, const Value& input, const Linear& head,
+at::Tensor head_loss(const Context& context, const Value& input, const Head& head,
                      const Labels& labels, double grad_scale, int64_t chunk_bytes = 0);
 
 }  // namespace riata

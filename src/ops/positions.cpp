@@ -7,17 +7,39 @@
 
 namespace riata {
 
-at::Tensor rotary_cos_sin(const at::Tensor& positions, const std::vector<float>& frequencies) {
-  const at::Tensor on_host = host_tensor(frequencies, positions.device());
-  const at::Tensor angles = positions.to(at::kFloat).outer(upload(on_host, positions.device()));
-  return at::cat({angles.cos(), angles.sin()}, 1);
+Rotation rotation_of(const Rotary& rotary, const Sequences& rows, const at::Tensor& positions) {
+  const at::Device device = positions.device();
+  const auto on_device = [&](const auto& values) {
+    return upload(host_tensor(values, device), device);
+  };
+  at::Tensor frequencies = on_device(rotary.frequencies).unsqueeze(0);
+  if (!rotary.long_frequencies.empty()) {
+    // By each example's own length, so that its neighbours in a micro-batch don't matter.
+    std::vector<int64_t> is_long(rows.count());
+    for (int64_t i = 0; i < rows.count(); ++i) is_long[i] = rows.length(i) > rotary.context ? 1 : 0;
+    const at::Tensor choice =
+        on_device(is_long).index_select(0, rows.example).maximum(positions.ge(rotary.context));
+    frequencies = at::cat({frequencies, on_device(rotary.long_frequencies).unsqueeze(0)})
+                      .index_select(0, choice);
+  }
+  const at::Tensor column = positions.to(at::kFloat).unsqueeze(1);
+  const at::Tensor angles = column.mul(frequencies);
+  Rotation rotation{at::cat({angles.cos(), angles.sin()}, 1)};
+  if (rotary.magnitude != 1) rotation.cos_sin.mul_(rotary.magnitude);
+  if (rotary.query_growth != 0) {
+    rotation.query_scale =
+        column.div(rotary.context, "floor").log1p_().mul_(rotary.query_growth).add_(1);
+  }
+  return rotation;
 }
 
-void rotate(const at::Tensor& rows, int64_t heads, const at::Tensor& cos_sin, bool backward) {
+void rotate(const at::Tensor& rows, int64_t heads, int64_t head_size, const at::Tensor& cos_sin,
+            bool backward) {
   launch_typed(rows, [&]<typename T>() {
     return kernels::Rotate<T>{.items = rows.size(0),
                               .stride = rows.size(1),
                               .heads = static_cast<int>(heads),
+                              .head_size = static_cast<int>(head_size),
                               .half = static_cast<int>(cos_sin.size(1) / 2),
                               .cos_sin = pointer<float>(cos_sin),
                               .direction = backward ? -1.0F : 1.0F,

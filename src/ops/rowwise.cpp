@@ -1,5 +1,6 @@
 #include "ops/rowwise.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include "ops/launch.h"
@@ -62,6 +63,7 @@ void normalize_backward(const Value& input, const Norm& norm, const at::Tensor& 
                                     .rows = x.size(0),
                                     .width = width_of(x),
                                     .centres = norm.bias != nullptr,
+                                    .offset = norm.offset,
                                     .input = pointer<T>(x),
                                     .weight = pointer<T>(norm.weight->value),
                                     .statistics = row_statistics(statistics),
@@ -91,6 +93,7 @@ Value normalize_sum(const Context& context, const Value& input, const Norm& norm
         .weight = pointer<T>(norm.weight->value),
         .bias = norm.bias != nullptr ? pointer<T>(norm.bias->value) : nullptr,
         .epsilon = static_cast<float>(norm.epsilon),
+        .offset = norm.offset,
         .normed = pointer<T>(out.data),
         .statistics = row_statistics(statistics)};
   });
@@ -133,6 +136,45 @@ Value add(const Context& context, const Value& residual, const Value& branch,
 
 Value normalize(const Context& context, const Value& input, const Norm& norm) {
   return normalize_sum(context, input, norm, {}, {}, {});
+}
+
+Value normalize_columns(const Context& context, const Value& input,
+                        const std::vector<NormedColumns>& spans) {
+  if (spans.empty()) return input;
+  const int64_t rows = input.data.size(0);
+  std::vector<Gradient> before(spans.size() + 1);
+  for (Gradient& grad : before) grad = Gradient::wanted_if(input.grad.wanted());
+  if (input.grad.wanted()) {
+    context.record([before, rows, input_grad = input.grad] {
+      std::vector<at::Tensor> parts;
+      parts.reserve(before.size());
+      for (const Gradient& grad : before) parts.push_back(grad.take().view({rows, -1}));
+      input_grad.add(at::cat(parts, 1));
+    });
+  }
+  std::vector<at::Tensor> parts;
+  std::vector<Gradient> after;
+  at::Tensor rest = input.data;
+  for (const auto& [norm, columns] : spans) {
+    const at::Tensor runs =
+        rest.narrow(1, 0, columns).contiguous().view({-1, norm.weight->value.numel()});
+    const Value normed = normalize(context, {runs, before[parts.size()]}, norm);
+    parts.push_back(normed.data.view({rows, columns}));
+    after.push_back(normed.grad);
+    rest = rest.slice(1, columns);
+  }
+  parts.push_back(rest);
+  after.push_back(before.back());
+  Value out = context.result(at::cat(parts, 1), std::ranges::any_of(after, &Gradient::wanted));
+  context.on_backward(out, [spans, after](at::Tensor grad) {
+    for (size_t i = 0; const auto& [norm, columns] : spans) {
+      after[i++].add(
+          grad.narrow(1, 0, columns).contiguous().view({-1, norm.weight->value.numel()}));
+      grad = grad.slice(1, columns);
+    }
+    after.back().add(grad);
+  });
+  return out;
 }
 
 Value add_normalize(const Context& context, Value& residual, const Value& branch,

@@ -11,6 +11,7 @@ struct Norm {
   Parameter* weight = nullptr;
   Parameter* bias = nullptr;
   double epsilon = 0;
+  float offset = 0;  // added to the weight
 };
 
 Value drop(const Context& context, const Value& input, const Dropout& dropout);
@@ -22,6 +23,15 @@ Value add(const Context& context, const Value& residual, const Value& branch,
           const Dropout& dropout = {});
 
 Value normalize(const Context& context, const Value& input, const Norm& norm);
+
+// Each of `spans` takes the next so many columns, and normalises them in runs of its weight's size.
+// Any further columns pass through.
+struct NormedColumns {
+  Norm norm;
+  int64_t columns = 0;
+};
+Value normalize_columns(const Context& context, const Value& input,
+                        const std::vector<NormedColumns>& spans);
 
 // Adds dropout(branch) to `residual`, which it replaces, and returns the sum normalised.
 Value add_normalize(const Context& context, Value& residual, const Value& branch,

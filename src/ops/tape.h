@@ -65,6 +65,9 @@ struct Parameter {
   bool trained = true;
   bool fresh = true;  // `grad` holds garbage, so the next writer overwrites it and needn't read it
   int64_t padding = 0;  // rows of zeros at the end, which are no part of the model
+  // In a frozen table of tokens: the rows that are trained all the same, and their values.
+  std::vector<int64_t> trained_tokens;
+  Parameter* trained_rows = nullptr;
 
   // What a writer of `grad` adds to: that itself, or an undefined tensor if it is fresh.
   [[nodiscard]] at::Tensor grad_so_far() {

@@ -35,6 +35,13 @@ OptionGroup method_options() {
                        "default PEFT's for the family",
                .changes_result = true,
                .aliases = {{"lora_target_modules"}, {"target_modules"}}},
+              {.name = "lora_modules_to_save",
+               .kind = Kind::kTexts,
+               .steps = kTrain,
+               .help = "modules to train whole beside LoRA, by the ends of their names, such as "
+                       "embed_tokens and lm_head",
+               .changes_result = true,
+               .aliases = {{"modules_to_save"}}},
               {.name = "adapter",
                .kind = Kind::kModel,
                .steps = kTrain | kEvaluate | kGenerate,

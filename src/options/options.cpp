@@ -170,6 +170,18 @@ fs::path Options::tokenizer_folder() const {
   return run_dir() / "tokenizer";
 }
 
+TokenizerChoice Options::with_token_changes(fs::path folder) const {
+  TokenizerChoice choice{std::move(folder), {}, if_given("eos_token"), list("add_tokens")};
+  const std::optional<std::string> name = if_given("chat_template");
+  if (!name) return choice;
+  if (name->find("{{") != std::string::npos)
+    throw InputError("--chat-template takes a file or a model; save the template as a file");
+  if (name->ends_with(".jinja") && !fs::exists(*name))
+    throw InputError("--chat-template {} doesn't exist; check the path", *name);
+  choice.chat_template = fs::is_regular_file(*name) ? fs::path(*name) : find_model(*name);
+  return choice;
+}
+
 Settings Options::result_settings(Steps step) const {
   Settings settings;
   for (const OptionGroup& group : option_table()) {

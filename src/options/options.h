@@ -10,6 +10,7 @@
 
 #include "base/files.h"
 #include "options/table.h"
+#include "options/tokenizer_choice.h"
 
 namespace riata {
 
@@ -39,6 +40,8 @@ class Options {
   }
   // The one that the run trains if vocab_size is given, else --tokenizer, else the model's.
   [[nodiscard]] fs::path tokenizer_folder() const;
+  // The tokenizer in `folder`, with --chat-template, --eos-token and --add-tokens.
+  [[nodiscard]] TokenizerChoice with_token_changes(fs::path folder) const;
 
   // The options that change the result of `step`.
   [[nodiscard]] Settings result_settings(Steps step) const;

@@ -25,7 +25,7 @@ constexpr double kWorthOffloading = 1.1 * 1.1;
 
 // Only the weights tell for sure whether the head is tied, and only the tokenizer the vocabulary.
 Model load_shapes(const ModelChoice& choice) {
-  if (fs::exists(choice.tokenizer_folder / "tokenizer.json") &&
+  if (fs::exists(choice.tokenizer.folder / "tokenizer.json") &&
       (choice.from_scratch || has_weights(choice.folder))) {
     return std::move(SourceModel(choice).model());
   }
@@ -131,6 +131,7 @@ Forecast make_forecast(const PlanOptions& options) {
   const ModelChoice choice = model_to_train(options.source);
   const Model model = load_shapes(choice);
   forecast.model_name = choice.name;
+  forecast.is_multimodal = model.family.is_multimodal;
   forecast.parameters = model.parameters();
   forecast.trained_parameters = model.trained_parameters();
   forecast.blocks = model.blocks();

@@ -26,6 +26,7 @@ struct Forecast {
   Machines machines;
   Demand demand;
   std::string model_name;
+  bool is_multimodal = false;
   int64_t parameters = 0;
   int64_t trained_parameters = 0;
   int64_t blocks = 0;

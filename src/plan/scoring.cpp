@@ -6,7 +6,6 @@
 #include "infer/generation_settings.h"
 #include "infer/predictor.h"
 #include "model/layers.h"
-#include "ops/key_value_cache.h"
 
 namespace riata {
 namespace {
@@ -60,15 +59,13 @@ struct Scorer {
       // All the prompts go through in one pass. The cache stays while the next batch is scored.
       const Memory start = memory_of(layout, shape_of(scoring.prompts, 1));
       const double element = static_cast<double>(c10::elementSize(layout.precision));
-      const CacheWidths widths = cache_widths(model);
       const int64_t length =
           std::min((has_encoder() ? 1 : held_out.prompt) + scoring.new_tokens, model.max_length);
       const auto sequences = static_cast<double>(scoring.prompts * scoring.beams);
-      const double grown = element * sequences *
-                           static_cast<double>(length + KeyValueCache::kGrowth) *
-                           static_cast<double>(widths.token);
+      const CacheSizes sizes = cache_sizes(model, length);
+      const double grown = element * sequences * static_cast<double>(sizes.beam);
       scoring.cache = grown + element * rows_of(scoring.prompts, held_out.prompt).count *
-                                  static_cast<double>(widths.source);
+                                  static_cast<double>(sizes.source);
       // A block's cache is copied when it grows or its beams move. Logits are copied to fp32.
       const double layers = static_cast<double>(model.blocks()) / (has_encoder() ? 2 : 1);
       const double step =

@@ -38,6 +38,7 @@ std::string describe_margin(const Machines& machines) {
 std::string describe_run(const Forecast& forecast) {
   const Demand& demand = forecast.demand;
   std::string model = forecast.model_name + ", " + counted(forecast.parameters, "parameter");
+  if (forecast.is_multimodal) model += " in its text model";
   if (forecast.trained_parameters != forecast.parameters) {
     model += fmt::format(", {} of them trained", log::count(forecast.trained_parameters));
   }

@@ -28,7 +28,7 @@ Lengths measure(const Record& record, const RecordLayout& layout) {
   if (form == Form::kTokens) return {0, std::ssize(list_field(record.fields, "input_ids").items())};
   if (form == Form::kChat) {
     Lengths lengths;
-    const Datum messages = layout.messages(record);
+    const Datum messages = layout.chat(record).messages;
     for (const Datum& message : messages.items()) {
       lengths = {lengths.prompt + lengths.target, tokens_in(to_json(message).size())};
     }

@@ -1,5 +1,6 @@
 #include "pretrained/adapter.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -12,7 +13,6 @@ namespace {
 
 constexpr int64_t kDefaultRank = 8;
 constexpr double kDefaultAlpha = 8;
-constexpr std::string_view kPrefix = "base_model.model.";
 
 Catalog list_adapter(const fs::path& folder) {
   const auto files = std::make_shared<Files>(std::vector{folder}, 0);
@@ -23,38 +23,35 @@ Catalog list_adapter(const fs::path& folder) {
                    folder.string());
 }
 
-// The tensors say which modules are targets, whatever pattern chose them.
-std::vector<std::string> modules_in(const Catalog& stored, const fs::path& folder) {
-  std::vector<std::string> modules;
-  for (const StoredTensor& tensor : stored.tensors()) {
-    const std::string& name = tensor.name;
-    const bool is_a = name.ends_with(".lora_A.weight");
-    if (!name.starts_with(kPrefix) || !(is_a || name.ends_with(".lora_B.weight"))) {
-      throw InputError(
-          "{} holds {}, but Riata loads only LoRA on linear layers; merge the adapter "
-          "into its base model first",
-          folder.string(), name);
-    }
-    modules.push_back(name.substr(kPrefix.size(), name.rfind(".lora_") - kPrefix.size()));
-  }
-  if (modules.empty()) throw InputError("the adapter in {} holds no tensors", folder.string());
-  std::ranges::sort(modules);
-  modules.erase(std::ranges::unique(modules).begin(), modules.end());
-  return modules;
+void add_once(std::vector<std::string>& names, const std::string& name) {
+  if (std::ranges::count(names, name) == 0) names.push_back(name);
 }
 
-// "all-linear" is spelt out, as PEFT does when it saves an adapter.
+std::string last_word(const std::string& name) { return name.substr(name.rfind('.') + 1); }
+
+// "all-linear" is spelt out, as PEFT does when it saves an adapter. In a multimodal model, the end
+// of a name would also pick layers of the other towers.
 std::vector<std::string> target_names(const Model& model) {
-  if (std::ranges::find(model.lora_targets, "all-linear") == model.lora_targets.end()) {
+  const bool in_full = model.family.is_multimodal;
+  if (!in_full && std::ranges::count(model.lora_targets, "all-linear") == 0)
     return model.lora_targets;
-  }
   std::vector<std::string> names;
   for (const auto& weight : model.weights) {
     const std::string& name = weight->parts.front().name;
     if (!name.ends_with(".lora_B.weight")) continue;  // an A may hold several modules
-    const std::string module = name.substr(0, name.rfind(".lora_"));
-    const std::string end = module.substr(module.rfind('.') + 1);
-    if (std::ranges::find(names, end) == names.end()) names.push_back(end);
+    const std::string module =
+        name.substr(kPeftPrefix.size(), name.rfind(".lora_") - kPeftPrefix.size());
+    add_once(names, in_full ? module : last_word(module));
+  }
+  return names;
+}
+
+std::vector<std::string> saved_in_full(const Model& model) {
+  std::vector<std::string> names;
+  for (const auto& weight : model.weights) {
+    for (const Part& part : weight->parts) {
+      if (part.is_saved) add_once(names, part.name.substr(0, part.name.rfind('.')));
+    }
   }
   return names;
 }
@@ -62,7 +59,9 @@ std::vector<std::string> target_names(const Model& model) {
 }  // namespace
 
 Adapter::Adapter(const ModelChoice& choice)
-    : lora_{.rank = choice.lora.rank.value_or(kDefaultRank), .targets = choice.lora.targets},
+    : lora_{.rank = choice.lora.rank.value_or(kDefaultRank),
+            .targets = choice.lora.targets,
+            .saved_modules = choice.lora.saved_modules},
       alpha_(choice.lora.alpha.value_or(kDefaultAlpha)) {
   if (choice.adapter) read(*choice.adapter, choice.lora);
   lora_.dropout = choice.lora.dropout.value_or(lora_.dropout);
@@ -73,7 +72,8 @@ Adapter::Adapter(const ModelChoice& choice)
 void Adapter::read(const fs::path& folder, const LoraChoice& asked) {
   const fs::path path = folder / "adapter_config.json";
   const ModelConfig config(path);
-  check_lora_config(read_json(path), LoraUse::kLoad, path);
+  const Json json = read_json(path);
+  check_lora_config(json, LoraUse::kLoad, path);
   lora_.rank = config.size("r", kDefaultRank);
   alpha_ = config.real("lora_alpha", kDefaultAlpha);
   if (asked.rank.value_or(lora_.rank) != lora_.rank)
@@ -84,14 +84,55 @@ void Adapter::read(const fs::path& folder, const LoraChoice& asked) {
     throw InputError("--adapter brings its own targets; leave --lora-targets out");
   lora_.dropout = config.dropout("lora_dropout", 0);
   rank_stabilised_ = config.flag("use_rslora", false);
-  lora_.targets = modules_in(stored_.emplace(list_adapter(folder)), folder);
+  for (const StoredTensor& tensor : stored_.emplace(list_adapter(folder)).tensors())
+    add_stored(tensor, json, folder);
+  if (lora_.targets.empty())
+    throw InputError("the adapter in {} holds no LoRA tensors", folder.string());
+  std::ranges::sort(lora_.targets);
+}
+
+// The tensors say which modules are targets, whatever pattern chose them.
+void Adapter::add_stored(const StoredTensor& tensor, const Json& config, const fs::path& folder) {
+  const std::string name =
+      tensor.name.starts_with(kPeftPrefix) ? tensor.name.substr(kPeftPrefix.size()) : "";
+  if (name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight")) {
+    return add_once(lora_.targets, name.substr(0, name.rfind(".lora_")));
+  }
+  if (name.ends_with(kTrainedRowsSuffix)) {
+    const std::string table = name.substr(0, name.size() - kTrainedRowsSuffix.size());
+    const auto& tokens = stored_tokens_[table] = lora_.tokens_by_table[table] =
+        trained_tokens(config, table, tensor.shape);
+    vocabulary_needed_ = std::max(vocabulary_needed_, std::ranges::max(tokens) + 1);
+    return;
+  }
+  for (const Json& module : config.value("modules_to_save", Json())) {
+    if (!module.is_string() || name.find(module.get<std::string>() + ".") == std::string::npos)
+      continue;
+    const std::string kind = last_word(name.substr(0, name.rfind('.')));
+    if ((kind == "lm_head" || std::ranges::count(kTokenTables, kind) > 0) &&
+        tensor.shape.size() == 2)
+      vocabulary_needed_ = std::max(vocabulary_needed_, tensor.shape[0]);
+    return add_once(lora_.saved_modules, module);
+  }
+  throw InputError(
+      "{} holds {}, but Riata loads only LoRA on linear layers, modules to save and trained "
+      "tokens; merge the adapter "
+      "into its base model first",
+      folder.string(), tensor.name);
+}
+
+void Adapter::train_tokens(const std::string& table, const std::set<int64_t>& tokens) {
+  if (tokens.empty()) return;
+  std::vector<int64_t>& trained = lora_.tokens_by_table[table];
+  const std::set<int64_t> before(trained.begin(), trained.end());
+  std::ranges::set_difference(tokens, before, std::back_inserter(trained));
 }
 
 std::string Adapter::config(const Model& model, const std::string& base_name) const {
   Json task;
   if (model.family.architecture == Architecture::kDecoder) task = "CAUSAL_LM";
   if (model.family.architecture == Architecture::kEncoderDecoder) task = "SEQ_2_SEQ_LM";
-  const Json config{
+  Json config{
       {"peft_type", "LORA"},
       {"task_type", task},
       {"base_model_name_or_path", base_name},
@@ -103,6 +144,16 @@ std::string Adapter::config(const Model& model, const std::string& base_name) co
       {"target_modules", target_names(model)},
       {"bias", "none"},
       {"fan_in_fan_out", model.family.has_transposed_weights}};
+  if (!lora_.saved_modules.empty()) {
+    config["modules_to_save"] =
+        model.family.is_multimodal ? saved_in_full(model) : lora_.saved_modules;
+  }
+  for (const auto& weight : model.weights) {
+    const std::string& name = weight->parts.front().name;
+    if (weight->trained_rows != nullptr)
+      config["trainable_token_indices"][last_word(name.substr(0, name.rfind('.')))] =
+          weight->trained_tokens;
+  }
   return dump_json(config) + "\n";
 }
 

@@ -12,6 +12,7 @@ namespace riata {
 struct ModelOptions : Options {
   std::optional<std::string> model = if_given("model");
   std::optional<std::string> tokenizer = if_given("tokenizer");
+  std::optional<std::string> chat_template = if_given("chat_template");
   std::optional<std::string> adapter = if_given("adapter");
   bool from_scratch = flag("from_scratch");
   uint64_t seed = integer("seed");
@@ -20,6 +21,7 @@ struct ModelOptions : Options {
   std::optional<double> lora_alpha = if_given<double>("lora_alpha");
   std::optional<double> lora_dropout = if_given<double>("lora_dropout");
   std::vector<std::string> lora_targets = list("lora_targets");
+  std::vector<std::string> lora_modules_to_save = list("lora_modules_to_save");
 };
 
 // What the user set of LoRA. The rest comes from an adapter, or else from PEFT's defaults.
@@ -28,20 +30,27 @@ struct LoraChoice {
   std::optional<double> alpha;
   std::optional<double> dropout;
   std::vector<std::string> targets;
+  std::vector<std::string> saved_modules;
 
-  [[nodiscard]] bool any() const { return rank || alpha || dropout || !targets.empty(); }
+  [[nodiscard]] bool any() const {
+    return rank || alpha || dropout || !targets.empty() || !saved_modules.empty();
+  }
 };
 
 // Which model to load, and how.
 struct ModelChoice {
   std::string name;  // as the user gave it
   fs::path folder;
-  fs::path tokenizer_folder;
+  TokenizerChoice tokenizer;
   std::optional<fs::path> adapter;
   LoraChoice lora;
   bool from_scratch = false;
   uint64_t seed = 0;
   std::optional<double> dropout;
+  bool is_to_train = false;
+  // A run that an earlier release began keeps that one's shapes: any change to the tokenizer fits
+  // the tables to it exactly, and LoRA trains none of their rows.
+  bool has_earlier_rules = false;
 };
 
 ModelChoice model_to_train(const ModelOptions& options);

@@ -1,67 +1,57 @@
 #include "pretrained/source_model.h"
 
-#include <ATen/Parallel.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <nlohmann/json.hpp>
-#include <numbers>
-#include <set>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/random.h"
 #include "options/run_record.h"
-#include "text/tokenizer.h"
+#include "store/dequantize.h"
+#include "store/gather/config.h"
+#include "store/lora_config.h"
 
 namespace riata {
 namespace {
 
+using Relation = Vocabulary::Relation;
+
 // The part's own name first. Hub files may lack the prefix, or keep TensorFlow's names for norms.
-std::vector<std::string> possible_names(const Part& part, const std::string& prefix) {
+std::vector<std::string> possible_names(const Part& part, const Model& model) {
   std::vector<std::string> names{part.name};
   const std::string module = part.name.substr(0, part.name.rfind('.'));
   if (module.ends_with("LayerNorm"))
     names.push_back(module + (part.name.ends_with("bias") ? ".beta" : ".gamma"));
-  if (!prefix.empty() && part.name.starts_with(prefix)) {
+  const std::string& prefix = model.optional_prefix;
+  if (!prefix.empty() && part.name.starts_with(prefix) && !model.family.is_multimodal) {
     for (size_t i = 0, count = names.size(); i < count; ++i)
       names.push_back(names[i].substr(prefix.size()));
   }
   names.insert(names.end(), part.tied_names.begin(), part.tied_names.end());
+  for (size_t i = 0, count = names.size(); i < count && model.family.is_multimodal; ++i)
+    std::ranges::copy(names_in_files(names[i]), std::back_inserter(names));
   return names;
 }
 
-}  // namespace
-
-void initialize(const Part& part, uint64_t seed, int64_t first, int64_t count, float* out) {
-  const uint64_t stream = random_key(seed, hash_text(part.name));
-  const Initializer& start = part.initializer;
-  at::parallel_for(0, count, 1 << 16, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      // The Box-Muller transform, of the two halves of one key.
-      const uint64_t key = scramble(stream + first + i);
-      const float radius = std::sqrt(-2 * std::log(static_cast<float>((key >> 32) + 1) * 0x1p-32F));
-      const float turn = static_cast<float>(key & 0xffffffff) * 0x1p-32F;
-      const float normal = radius * std::cos(2 * std::numbers::pi_v<float> * turn);
-      out[i] =
-          static_cast<float>(start.mean + start.deviation * normal + start.bound * (2 * turn - 1));
-    }
-  });
-  const auto place = [&](int64_t row) {
-    return std::clamp<int64_t>(row * part.shape.back() - first, 0, count);
-  };
-  if (start.zero_row >= 0)
-    std::fill(out + place(start.zero_row), out + place(start.zero_row + 1), 0.0F);
+[[noreturn]] void refuse_missing(const fs::path& folder, const std::string& name) {
+  throw InputError(
+      "{} has no tensor {}, which the config calls for; use the config that came with these "
+      "weights",
+      folder.string(), name);
 }
 
-SourceModel::SourceModel(ModelChoice choice)
+std::string module_of(const Part& part) { return part.name.substr(0, part.name.rfind('.')); }
+
+}  // namespace
+
+SourceModel::SourceModel(ModelChoice choice, const Dataset* dataset)
     : choice_(std::move(choice)),
       config_(choice_.folder / "config.json", choice_.dropout),
-      side_files_(read_side_files(choice_.folder, choice_.tokenizer_folder)) {
-  adopt_tokenizer();
+      side_files_(read_side_files(choice_.folder, choice_.tokenizer.folder)),
+      values_(choice_.seed) {
   if (!choice_.from_scratch) {
     if (!has_weights(choice_.folder)) {
       throw InputError(
@@ -69,109 +59,211 @@ SourceModel::SourceModel(ModelChoice choice)
           "ones with --from-scratch",
           choice_.folder.string());
     }
-    stored_ = list_model(choice_.folder);
+    stored_ = list_dequantized(choice_.folder);
   }
   if (choice_.adapter || choice_.lora.any()) {
     if (!stored_) throw InputError("LoRA adapts trained weights; leave out --from-scratch");
     adapter_.emplace(choice_);
   }
+  const Vocabulary vocabulary(choice_.tokenizer, choice_.folder, dataset,
+                              choice_.has_earlier_rules);
+  fit_config(vocabulary);
   if (!build()) {
     config_.untie_head();
     if (!build())
       throw InputError("{} stores copies of a tied tensor that differ", choice_.folder.string());
   }
+  if (model_.family.is_multimodal && !stored_) {
+    throw InputError(
+        "--from-scratch makes only a text model, and {} has other towers too; give its text_config "
+        "alone",
+        choice_.folder.string());
+  }
+  if (adapter_ && choice_.is_to_train && !choice_.has_earlier_rules) train_token_rows(vocabulary);
   if (adapter_) side_files_["adapter_config.json"] = adapter_->config(model_, choice_.name);
-  warn_of_losses();
+  vocabulary.put_files_in(side_files_);
+  // Frozen embeddings can't learn another vocabulary, so with LoRA the model then stays as it is.
+  if (!adapter_ || vocabulary.relation() != Relation::kOther)
+    vocabulary.update_generation_config(side_files_);
+  warn_of_losses(vocabulary);
+  if (dataset != nullptr) announce(vocabulary);
 }
 
-void SourceModel::warn_of_losses() const {
-  if (!stored_) return;
-  std::set<std::string_view> used;
-  int64_t new_rows = 0;
-  for (const auto& [part, tensor] : tensors_) {
-    used.insert(tensor->name);
-    if (part->by_token) new_rows = std::max(new_rows, part->shape[0] - tensor->shape[0]);
+void SourceModel::fit_config(const Vocabulary& vocabulary) {
+  const int64_t own_size = config_.text_model().size("vocab_size", 0);
+  const int64_t adapters_size = adapter_ ? adapter_->vocabulary_needed() : 0;
+  int64_t size = adapters_size;
+  if (vocabulary.relation() == Relation::kExtended && (!adapter_ || choice_.is_to_train)) {
+    size = std::max<int64_t>(size, vocabulary.tokenizer().vocab_size());
   }
+  if (vocabulary.relation() == Relation::kOther && !adapter_) {
+    config_.adopt(vocabulary.tokenizer());
+    resizes_ = true;
+  } else if (size > 0 &&
+             size > (own_size > 0 ? own_size : build_model(config_, std::nullopt).vocab_size)) {
+    config_.resize_vocabulary(size);
+    resizes_ = true;
+  }
+  if (resizes_) side_files_["config.json"] = config_.dump();
+  if (!config_.has("quantization_config")) return;
+  Json plain = read_config(side_files_, "config.json");
+  plain.erase("quantization_config");
+  if (plain.contains("text_config")) plain["text_config"].erase("quantization_config");
+  side_files_["config.json"] = dump_config(plain);
+}
+
+// LoRA freezes the tables, and a token that the model doesn't know yet needs rows of its own.
+void SourceModel::train_token_rows(const Vocabulary& vocabulary) {
+  bool has_any = false;
+  const bool has_saved_twin = std::ranges::any_of(model_.weights, [](const auto& weight) {
+    return weight->parts.front().is_saved && weight->parts.front().origin != nullptr;
+  });
+  const Part* input = &model_.weights.front()->parts.front();
+  for (const auto& weight : model_.weights) {
+    const Part& table = weight->parts.front();
+    if (!table.by_token || table.is_saved || table.shape.size() != 2) continue;
+    std::set<int64_t> tokens = vocabulary.new_tokens();
+    const StoredTensor& stored = *values_.tensors.at(&table);
+    if (model_.family.architecture == Architecture::kDecoder) {
+      tokens.merge(vocabulary.untrained_in(stored, &table == input,
+                                           &table != input || !table.tied_names.empty()));
+    } else if (!tokens.empty()) {
+      throw InputError(
+          "LoRA can learn new tokens only in a decoder; train the whole model, or keep its "
+          "tokenizer");
+    }
+    // PEFT can't train rows of a table whose tied twin is a module to save.
+    if (has_saved_twin && !tokens.empty()) {
+      adapter_.value().save_module(module_of(table));
+    } else {
+      adapter_.value().train_tokens(module_of(table), tokens);
+    }
+    has_any = has_any || !tokens.empty();
+  }
+  if (has_any) build();
+}
+
+void SourceModel::warn_of_losses(const Vocabulary& vocabulary) const {
+  if (const auto keys = config_.unread_keys(); !keys.empty()) {
+    log::warning(
+        "config.json sets {}, which means nothing to a model of its type, here as in transformers",
+        fmt::join(keys, ", "));
+  }
+  if (!stored_) return;
   std::vector<std::string> unused;
   for (const StoredTensor& tensor : stored_->tensors()) {
-    if (used.contains(tensor.name) || aliases_.contains(tensor.name) || is_obsolete_buffer(tensor))
-      continue;
-    unused.push_back(tensor.name);
+    if (model_.family.is_multimodal && is_of_other_tower(tensor.name)) continue;
+    if (!used_.contains(tensor.name) && !is_obsolete_buffer(tensor)) unused.push_back(tensor.name);
   }
   if (!unused.empty()) {
     log::loss("{} of the model's {} tensors go unused, since its config has no place for them: {}",
               unused.size(), stored_->tensors().size(), abridge(unused, 4));
   }
-  if (has_new_tokenizer_) {
+  if (vocabulary.relation() == Relation::kOther && !adapter_) {
     log::loss(
         "the tokenizer isn't the model's own: the embeddings have {} rows, of which {} start "
         "fresh, and a row that is kept may stand for another token",
-        model_.vocab_size, new_rows);
+        model_.vocab_size, new_rows());
   }
 }
 
-void SourceModel::adopt_tokenizer() {
-  has_new_tokenizer_ =
-      !fs::exists(choice_.folder / "tokenizer.json") ||
-      tokenizer_fingerprint(choice_.folder) != tokenizer_fingerprint(tokenizer_folder());
-  // Frozen embeddings can't learn another vocabulary, so with LoRA the model stays as it is.
-  if (choice_.adapter || choice_.lora.any()) has_new_tokenizer_ = false;
-  if (!has_new_tokenizer_) return;
-  const Tokenizer tokenizer(tokenizer_folder());
-  config_.adopt(tokenizer);
-  side_files_["config.json"] = config_.dump();
-  if (const auto file = side_files_.find("generation_config.json"); file != side_files_.end()) {
-    Json generation = parse_json(file->second, (choice_.folder / file->first).string());
-    set_special_ids(generation, tokenizer);
-    file->second = generation.dump(2) + "\n";
+void SourceModel::announce(const Vocabulary& vocabulary) const {
+  if (!stored_) return;
+  int64_t in_other_towers = 0;
+  int64_t quantized = 0;
+  for (const StoredTensor& tensor : stored_->tensors()) {
+    if (tensor.quantized) ++quantized;
+    if (model_.family.is_multimodal && is_of_other_tower(tensor.name))
+      in_other_towers += tensor.count();
   }
+  if (quantized > 0)
+    log::info(
+        "{} matrices are stored in FP8; they are dequantised, and the tuned model isn't quantised "
+        "again",
+        quantized);
+  if (in_other_towers > 0)
+    log::info(
+        "only the text model is trained; the {} parameters of the other towers stay as they are",
+        log::count(in_other_towers));
+  if (new_rows() > 0) {
+    log::info(
+        "the embeddings grow from {} to {} rows, and new ones start at the mean of the others",
+        model_.vocab_size - new_rows(), model_.vocab_size);
+  }
+  std::set<int64_t> tokens;
+  for (const auto& weight : model_.weights)
+    tokens.insert(weight->trained_tokens.begin(), weight->trained_tokens.end());
+  if (tokens.empty()) return;
+  log::info("beside LoRA, the embeddings of new or untrained tokens are trained: {}",
+            vocabulary.spell(tokens));
+}
+
+int64_t SourceModel::new_rows() const {
+  const StoredTensor& table = *values_.tensors.at(&model_.weights.front()->parts.front());
+  return std::max<int64_t>(model_.vocab_size - table.shape[0], 0);
 }
 
 bool SourceModel::build() {
-  tensors_.clear();
+  values_ = FirstValues(choice_.seed);
   aliases_.clear();
   model_ = build_model(config_, adapter_ ? std::optional(adapter_->lora()) : std::nullopt);
   bool ties_hold = true;
   for (const auto& weight : model_.weights) {
     for (const Part& part : weight->parts) {
-      if (!part.is_lora && stored_) {
-        ties_hold = match(part, *stored_, choice_.folder) && ties_hold;
-      } else if (adapter_ && adapter_->stored() != nullptr) {
-        match(part, *adapter_->stored(), choice_.adapter.value());
-      }
+      if (!part.is_lora && stored_) ties_hold = match_in_base(part) && ties_hold;
+    }
+  }
+  for (const auto& weight : model_.weights) {
+    for (const Part& part : weight->parts) {
+      if (weight->trained && adapter_ && adapter_->stored() != nullptr) match_in_adapter(part);
     }
   }
   return ties_hold;
 }
 
-bool SourceModel::match(const Part& part, const Catalog& catalog, const fs::path& folder) {
-  for (const std::string& name : possible_names(part, model_.optional_prefix)) {
-    const StoredTensor* tensor = catalog.find(name);
+void SourceModel::check(const StoredTensor& tensor, const Part& part,
+                        const fs::path& folder) const {
+  Shape shape = tensor.shape;
+  if (((part.by_token && resizes_) || !part.tokens.empty()) && tensor.count() > 0 && !shape.empty())
+    shape[0] = part.shape[0];
+  if (shape != part.shape) {
+    throw InputError(
+        "{}: {} has shape {}, but the config makes it {}; use the config that came "
+        "with these weights",
+        folder.string(), tensor.name, tensor.shape, part.shape);
+  }
+  if (!is_convertible(tensor.dtype)) {
+    throw InputError("{}: {} is {}; Riata takes only unquantised weights, or FP8 with scales",
+                     folder.string(), tensor.name, name_of(tensor.dtype));
+  }
+}
+
+bool SourceModel::match_in_base(const Part& part) {
+  for (const std::string& name : possible_names(part, model_)) {
+    const StoredTensor* tensor = stored_.value().find(name);
     if (tensor == nullptr) continue;
-    Shape shape = tensor->shape;
-    if (part.by_token && has_new_tokenizer_ && !shape.empty()) shape[0] = part.shape[0];
-    if (shape != part.shape) {
-      throw InputError(
-          "{}: {} has shape {}, but the config makes it {}; use the config that came "
-          "with these weights",
-          folder.string(), name, tensor->shape, part.shape);
-    }
-    if (!is_convertible(tensor->dtype)) {
-      throw InputError("{}: {} is {}; Riata takes only unquantised weights", folder.string(), name,
-                       name_of(tensor->dtype));
-    }
-    const StoredTensor* first = tensors_.emplace(&part, tensor).first->second;
+    check(*tensor, part, choice_.folder);
+    used_.insert(name);
+    const StoredTensor* first = values_.tensors.emplace(&part, tensor).first->second;
     if (first == tensor) continue;
     if (!look_alike(*first, *tensor)) return false;
     aliases_[name] = first->name;
   }
-  if (!tensors_.contains(&part)) {
-    throw InputError(
-        "{} has no tensor {}, which the config calls for; use the config that came "
-        "with these weights",
-        folder.string(), part.name);
-  }
+  if (part.origin != nullptr) values_.tensors.emplace(&part, values_.tensors.at(part.origin));
+  if (!values_.tensors.contains(&part)) refuse_missing(choice_.folder, part.name);
   return true;
+}
+
+// It may lack trained rows, and modules to save, that this run is the first to ask for.
+void SourceModel::match_in_adapter(const Part& part) {
+  const StoredTensor* tensor = adapter_.value().stored()->find(stored_name(part));
+  if (tensor == nullptr && part.is_lora && part.tokens.empty())
+    refuse_missing(choice_.adapter.value(), part.name);
+  if (tensor == nullptr) return;
+  check(*tensor, part, choice_.adapter.value());
+  values_.tensors[&part] = tensor;
+  if (!part.tokens.empty())
+    values_.stored_tokens[&part] = adapter_.value().stored_tokens(module_of(*part.origin));
 }
 
 // Compares both ends and the middle, so that no rank has to read all of a large table.
@@ -188,25 +280,17 @@ bool SourceModel::look_alike(const StoredTensor& a, const StoredTensor& b) {
                              [&](int64_t first) { return sample(a, first) == sample(b, first); });
 }
 
-const std::string& SourceModel::stored_name(const Part& part) const {
-  const auto found = tensors_.find(&part);
-  return found == tensors_.end() ? part.name : found->second->name;
-}
-
-void SourceModel::read(const Part& part, int64_t first, int64_t count, float* out) {
-  int64_t known = 0;
-  if (const auto found = tensors_.find(&part); found != tensors_.end()) {
-    // A table that has grown keeps its old rows, and draws new ones.
-    known = std::clamp<int64_t>(found->second->count() - first, 0, count);
-    if (known > 0) reader_.read(*found->second, first, known, DType::kF32, out);
-  }
-  initialize(part, choice_.seed, first + known, count - known, out + known);
+std::string SourceModel::stored_name(const Part& part) const {
+  if (part.is_saved) return std::string(kPeftPrefix) + part.name;
+  const auto found = values_.tensors.find(&part);
+  return found == values_.tensors.end() ? part.name : found->second->name;
 }
 
 Settings SourceModel::fingerprint() const {
   Settings settings{{"the model's config", to_hex(hash_text(config_.dump()))},
                     {kWeightsSetting, stored_ ? fingerprint_weights(*stored_) : "random"},
                     {"the adapter", "unset"}};
+  if (!choice_.has_earlier_rules) settings[kVocabularySetting] = "2";
   if (adapter_ && adapter_->stored() != nullptr) {
     settings["the adapter"] = fingerprint_weights(*adapter_->stored());
   }
@@ -218,7 +302,8 @@ CheckpointInfo SourceModel::export_info() const {
   if (stored_) info.base = describe_base_model(choice_.name, choice_.folder, *stored_);
   if (adapter_) return info;
   info.aliases = aliases_;
-  for (const auto& [part, tensor] : tensors_) info.export_dtypes[tensor->name] = tensor->dtype;
+  for (const auto& [part, tensor] : values_.tensors)
+    info.export_dtypes[tensor->name] = tensor->dtype;
   return info;
 }
 

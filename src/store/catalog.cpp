@@ -89,7 +89,7 @@ void Catalog::add(StoredTensor tensor) {
     check_inside_file(tensor, piece);
     covered += piece.count;
   }
-  if (covered != total) {
+  if (covered != total && !tensor.quantized) {
     throw Malformed("the pieces of {} [{}] hold only {} of its {} elements", tensor.name,
                     fmt::join(tensor.shape, ", "), covered, total);
   }

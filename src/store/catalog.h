@@ -48,12 +48,15 @@ struct FileTensor {
 // `part` as the box that starts at `corner` in a tensor of shape `whole`.
 Piece place_box(const FileTensor& part, const Shape& corner, const Shape& whole);
 
+struct Quantized;
+
 struct StoredTensor {
   std::string name;
   Shape shape;
   DType dtype = DType::kF32;
   std::shared_ptr<Files> files;
   std::vector<Piece> pieces;  // In a catalog: sorted by `first`, and covering the tensor.
+  std::shared_ptr<const Quantized> quantized;  // In place of pieces.
 
   [[nodiscard]] int64_t count() const { return element_count(shape); }
 };

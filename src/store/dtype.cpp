@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <stdexcept>
 
@@ -136,6 +137,19 @@ size_t size_of(DType dtype) { return facts(dtype).size; }
 bool is_convertible(DType dtype) { return dtype <= DType::kBF16; }
 std::string_view name_of(DType dtype) { return facts(dtype).name; }
 std::string_view torch_name_of(DType dtype) { return facts(dtype).torch_name; }
+
+// E5M2 is the upper byte of a half. E4M3 has one bit less of exponent, and no infinity.
+std::array<float, 256> fp8_values(DType dtype) {
+  std::array<float, 256> values{};
+  for (uint32_t byte = 0; byte < values.size(); ++byte) {
+    const uint32_t magnitude = byte & 0x7FU;
+    const auto as_half = static_cast<uint16_t>(((byte - magnitude) << 8U) | (magnitude << 7U));
+    values.at(byte) = dtype == DType::kF8E5M2 ? F16::widen(static_cast<uint16_t>(byte << 8U))
+                      : magnitude == 0x7F     ? NAN
+                                              : F16::widen(as_half) * 0x1p8F;
+  }
+  return values;
+}
 
 std::optional<DType> dtype_named(std::string_view name) {
   return find_dtype(&DTypeFacts::name, name);

@@ -1,6 +1,7 @@
 // Element types of tensors on disk, and conversion between the floating-point ones.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -30,6 +31,9 @@ size_t size_of(DType dtype);
 
 // True for F64, F32, F16 and BF16. Eight-bit floats need their scales, so they are only copied.
 bool is_convertible(DType dtype);
+
+// What each byte of an eight-bit float stands for.
+std::array<float, 256> fp8_values(DType dtype);
 
 // As safetensors spells it: "BF16".
 std::string_view name_of(DType dtype);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -21,7 +22,7 @@ const std::vector<Row>& table() {
   static const std::vector<Row> rows{
       {Support::kImplemented,
        {"peft_type", "base_model_name_or_path", "r", "lora_alpha", "lora_dropout", "use_rslora",
-        "fan_in_fan_out", "init_lora_weights"}},
+        "fan_in_fan_out", "init_lora_weights", "trainable_token_indices"}},
       // The tensors say what these chose; those that a use can't take are refused by their names.
       {Support::kImplemented,
        {"target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
@@ -36,9 +37,8 @@ const std::vector<Row>& table() {
       {Support::kMergingOnly, {"rank_pattern", "alpha_pattern"}},
       {Support::kRefused,
        {"use_dora", "lora_bias", "use_qalora", "use_bdlora", "megatron_config",
-        "trainable_token_indices", "alora_invocation_tokens", "layer_replication",
-        "target_parameters", "ensure_weight_tying", "arrow_config", "velora_config",
-        "monteclora_config", "kasa_config"}},
+        "alora_invocation_tokens", "layer_replication", "target_parameters", "ensure_weight_tying",
+        "arrow_config", "velora_config", "monteclora_config", "kasa_config"}},
   };
   return rows;
 }
@@ -83,6 +83,28 @@ void check_lora_config(const Json& config, LoraUse use, const std::string& file)
     if (reason.empty()) continue;
     throw InputError("{}: {:.100} is {:.200}, {}", file, key, value.dump(), reason);
   }
+}
+
+std::vector<int64_t> trained_tokens(const Json& config, const std::string& table,
+                                    const std::vector<int64_t>& shape) {
+  constexpr int64_t kMostTokens = 1 << 24;
+  const Json given = config.value("trainable_token_indices", Json());
+  Json listed = given;
+  for (const auto& [end, tokens] : given.items()) {
+    if (given.is_object() && table.ends_with(end)) listed = tokens;
+  }
+  std::set<int64_t> distinct;
+  for (const Json& id : listed) {
+    if (id.is_number_unsigned() && id < kMostTokens) distinct.insert(id.get<int64_t>());
+  }
+  if (!listed.is_array() || shape.size() != 2 || shape[0] == 0 || std::ssize(listed) != shape[0] ||
+      distinct.size() != listed.size()) {
+    throw InputError(
+        "trainable_token_indices doesn't list a token for each trained row of {}; give the "
+        "adapter's own adapter_config.json",
+        table);
+  }
+  return listed.get<std::vector<int64_t>>();
 }
 
 }  // namespace riata

@@ -8,6 +8,8 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/numbers.h"
+#include "store/dequantize.h"
 
 namespace riata {
 namespace {
@@ -64,6 +66,8 @@ void PieceReader::stream(const StoredTensor& tensor, int64_t first, int64_t coun
         tensor.name, tensor.files->describe(), name_of(tensor.dtype), name_of(dtype));
   }
   if (count == 0) return;
+  if (tensor.quantized)
+    return stream_dequantized(*tensor.quantized, {first, first + count}, dtype, sink);
 
   const Sink converting = [&](int64_t at, std::span<const std::byte> bytes) {
     const size_t elements = bytes.size() / size_of(tensor.dtype);
@@ -82,6 +86,33 @@ void PieceReader::stream(const StoredTensor& tensor, int64_t first, int64_t coun
   for (; piece != tensor.pieces.end() && piece->first < wanted.end; ++piece) {
     stream_flat(tensor, *piece, wanted, raw_sink);
   }
+}
+
+void PieceReader::stream_dequantized(const Quantized& weight, Range wanted, DType dtype,
+                                     const Sink& sink) {
+  const int64_t columns = weight.values.shape[1];
+  const int64_t blocks_across = divide_up(columns, weight.block_columns);
+  std::vector<float> scales(weight.scales.count());
+  read(weight.scales, 0, weight.scales.count(), DType::kF32, scales.data());
+  const std::array<float, 256> table = fp8_values(weight.values.dtype);
+  std::vector<float> values;
+  const auto scale = [&](int64_t first, std::span<const std::byte> bytes) {
+    values.resize(bytes.size());
+    for (int64_t i = 0; i < std::ssize(bytes);) {
+      const int64_t row = (first + i) / columns;
+      const int64_t column = (first + i) % columns;
+      const float factor =
+          scales[row / weight.block_rows * blocks_across + column / weight.block_columns];
+      const int64_t run =
+          std::min(weight.block_columns - column % weight.block_columns, columns - column);
+      for (const int64_t end = std::min(i + run, std::ssize(bytes)); i < end; ++i)
+        values[i] = factor * table[static_cast<size_t>(bytes[i])];
+    }
+    const auto out = room(converted_, static_cast<int64_t>(values.size() * size_of(dtype)));
+    convert(values.data(), DType::kF32, out.data(), dtype, values.size());
+    sink(first, out);
+  };
+  stream(weight.values, wanted.begin, wanted.end - wanted.begin, weight.values.dtype, scale);
 }
 
 void PieceReader::stream_flat(const StoredTensor& tensor, const Piece& piece, Range wanted,

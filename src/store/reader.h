@@ -34,6 +34,7 @@ class PieceReader {
     int64_t end = 0;
   };
 
+  void stream_dequantized(const Quantized& weight, Range wanted, DType dtype, const Sink& sink);
   void stream_flat(const StoredTensor& tensor, const Piece& piece, Range wanted, const Sink& sink);
   bool stream_copy(const StoredTensor& tensor, const Piece& piece, Range wanted, size_t copy,
                    const Sink& sink);

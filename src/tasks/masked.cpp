@@ -4,14 +4,14 @@
 
 namespace riata {
 
-Objective masked_objective(const Model& model, const fs::path& tokenizer_folder,
+Objective masked_objective(const Model& model, const TokenizerChoice& choice,
                            const TaskOptions& options) {
-  const Tokenizer tokenizer(tokenizer_folder);
+  const Tokenizer tokenizer{TokenizerFiles(choice)};
   const int32_t mask = tokenizer.special_ids().mask.value_or(INT32_MAX);
   if (mask >= model.vocab_size) {
     throw InputError(
         "the tokenizer in {} has no mask token that the model knows, and mlm needs one",
-        tokenizer_folder.string());
+        choice.folder.string());
   }
   const double replaced = options.mask_replace_prob + options.random_replace_prob;
   if (replaced > 1 + 1e-9) {

@@ -20,13 +20,13 @@ void check_task(Task task, Architecture architecture, const std::string& path) {
   }
 }
 
-void check_dataset(const DatasetInfo& info, const Model& model, const fs::path& tokenizer_folder,
+void check_dataset(const DatasetInfo& info, const Model& model, const TokenizerChoice& choice,
                    const std::string& path) {
-  if (info.tokenizer_fingerprint != tokenizer_fingerprint(tokenizer_folder)) {
+  if (info.tokenizer_fingerprint != TokenizerFiles(choice).fingerprint()) {
     throw InputError(
         "{} was made with another tokenizer than the one in {}; run riata-preprocess "
-        "again with this model",
-        path, tokenizer_folder.string());
+        "again with this model, and the same --chat-template, --eos-token and --add-tokens",
+        path, choice.folder.string());
   }
   check_task(info.task, model.family.architecture, path);
   if (info.max_token_id >= model.vocab_size) {
@@ -45,11 +45,11 @@ void check_dataset(const DatasetInfo& info, const Model& model, const fs::path& 
 
 }  // namespace
 
-Objective objective_for(const Dataset& dataset, const Model& model,
-                        const fs::path& tokenizer_folder, const TaskOptions& options) {
-  check_dataset(dataset.info(), model, tokenizer_folder, dataset.path().string());
+Objective objective_for(const Dataset& dataset, const Model& model, const TokenizerChoice& choice,
+                        const TaskOptions& options) {
+  check_dataset(dataset.info(), model, choice, dataset.path().string());
   const Task task = dataset.info().task;
-  if (task == Task::kMlm) return masked_objective(model, tokenizer_folder, options);
+  if (task == Task::kMlm) return masked_objective(model, choice, options);
   return task == Task::kSeq2Seq ? seq2seq_objective(model) : causal_objective();
 }
 

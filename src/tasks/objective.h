@@ -35,12 +35,12 @@ using Objective = std::function<Labelled(const Example& example, uint64_t key)>;
 // A file each.
 Objective causal_objective();  // also for sft
 Objective seq2seq_objective(const Model& model);
-Objective masked_objective(const Model& model, const fs::path& tokenizer_folder,
+Objective masked_objective(const Model& model, const TokenizerChoice& choice,
                            const TaskOptions& options);
 
 // Throws InputError unless the dataset and the model suit each other.
-Objective objective_for(const Dataset& dataset, const Model& model,
-                        const fs::path& tokenizer_folder, const TaskOptions& options);
+Objective objective_for(const Dataset& dataset, const Model& model, const TokenizerChoice& choice,
+                        const TaskOptions& options);
 
 // Masks follow from the epoch and dropout from the step. Both count from 1; evaluation uses 0.
 struct Moment {

@@ -25,7 +25,10 @@ class Tokenizer::Pipeline {
       : normalizer_(root["normalizer"]),
         chain_(make_chain(root["pre_tokenizer"], make_model(root["model"], vocabulary_))),
         decoder_(root["decoder"]) {
-    if (!root["added_tokens"].is_null()) read_added_tokens(root["added_tokens"]);
+    if (!root["added_tokens"].is_null()) {
+      for (const Spec& entry : root["added_tokens"].items())
+        add(tokenization::read_added_token(entry));
+    }
     for (const Spec& step : root["post_processor"].steps("processors")) read_post_processor(step);
   }
 
@@ -55,27 +58,23 @@ class Tokenizer::Pipeline {
 
   [[nodiscard]] int32_t size() const { return std::max(vocabulary_.id_limit(), added_.id_limit()); }
 
-  void read_added_tokens(const Spec& list) {
-    for (const Spec& entry : list.items()) {
-      const std::string_view content = entry["content"].text();
-      if (content.empty()) continue;
-      // As in `tokenizers`, a new token takes the next id, whatever id the file gives it.
-      const int32_t id = find(content).value_or(std::max(vocabulary_.entries(), added_.id_limit()));
-      added_.add(content, id);
-      const bool special = entry["special"].flag_or(false);
-      if (special) special_.push_back(id);
-      const tokenization::AddedToken token{.id = id,
-                                           .single_word = entry["single_word"].flag_or(false),
-                                           .lstrip = entry["lstrip"].flag_or(false),
-                                           .rstrip = entry["rstrip"].flag_or(false)};
-      if (entry["normalized"].flag_or(!special)) {
-        normalized_tokens_.add(normalizer_(content), token);
-      } else {
-        raw_tokens_.add(content, token);
-      }
+  void add(Added token) {
+    if (token.content.empty()) return;
+    token.id = find(token.content).value_or(std::max(vocabulary_.entries(), added_.id_limit()));
+    if (!added_.find(token.content)) listed_.push_back(token);
+    added_.add(token.content, token.id);
+    const auto place = std::ranges::lower_bound(special_, token.id);
+    if (token.special && (place == special_.end() || *place != token.id))
+      special_.insert(place, token.id);
+    const tokenization::AddedToken matching{.id = token.id,
+                                            .single_word = token.single_word,
+                                            .lstrip = token.lstrip,
+                                            .rstrip = token.rstrip};
+    if (token.normalized) {
+      normalized_tokens_.add(normalizer_(token.content), matching);
+    } else {
+      raw_tokens_.add(token.content, matching);
     }
-    std::ranges::sort(special_);
-    special_.erase(std::unique(special_.begin(), special_.end()), special_.end());
   }
 
   [[nodiscard]] int32_t known_id(const Spec& id) const {
@@ -124,6 +123,7 @@ class Tokenizer::Pipeline {
   Ids prefix_, suffix_;
   tokenization::Decoder decoder_;
   Ids special_;
+  std::vector<Added> listed_;
 };
 
 Tokenizer::Tokenizer(std::string_view json, const std::string& name)
@@ -158,6 +158,13 @@ std::span<const int32_t> Tokenizer::suffix() const { return pipeline_->suffix_; 
 int32_t Tokenizer::vocab_size() const { return pipeline_->size(); }
 std::span<const int32_t> Tokenizer::all_special_ids() const { return pipeline_->special_; }
 std::string_view Tokenizer::token(int32_t id) const { return pipeline_->token(id).value_or(""); }
+
+const std::vector<Tokenizer::Added>& Tokenizer::added_tokens() const { return pipeline_->listed_; }
+bool Tokenizer::is_added(int32_t id) const { return pipeline_->added_.token(id).has_value(); }
+
+void Tokenizer::add(Added token) {
+  if (!pipeline_->added_.find(token.content)) pipeline_->add(std::move(token));
+}
 
 std::optional<int32_t> Tokenizer::find(std::string_view token) const {
   return pipeline_->find(token);

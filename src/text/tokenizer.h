@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "text/tokenizer_files.h"
 
 namespace riata {
 
@@ -24,7 +25,8 @@ class Tokenizer {
   // Reads tokenizer.json. The special ids come from tokenizer_config.json, then
   // special_tokens_map.json, then config.json, then the usual names ("<pad>", "[MASK]").
   // Throws InputError for a missing or broken file, or a component that isn't supported.
-  explicit Tokenizer(const std::filesystem::path& folder);
+  explicit Tokenizer(const TokenizerFiles& files);
+  explicit Tokenizer(const fs::path& folder) : Tokenizer(TokenizerFiles({folder})) {}
   // From the text of a tokenizer.json alone; `name` stands for it in messages.
   Tokenizer(std::string_view json, const std::string& name);
   Tokenizer(Tokenizer&&) noexcept;
@@ -50,14 +52,25 @@ class Tokenizer {
   [[nodiscard]] std::string_view token(int32_t id) const;
   [[nodiscard]] std::optional<int32_t> find(std::string_view token) const;
 
+  // A token that is cut out of a text before the rest is split.
+  struct Added {
+    std::string content;
+    bool special = false;
+    bool normalized = false;
+    bool single_word = false;
+    bool lstrip = false;
+    bool rstrip = false;
+    int32_t id = 0;
+  };
+  [[nodiscard]] const std::vector<Added>& added_tokens() const;
+  [[nodiscard]] bool is_added(int32_t id) const;
+  // As in `tokenizers`, a new token takes the next id. One that is added already stays as it is.
+  void add(Added token);
+
  private:
   class Pipeline;
   std::unique_ptr<Pipeline> pipeline_;
   SpecialIds special_ids_;
 };
-
-// A hash, in hex, of the files in `folder` that decide the ids, the chat template included.
-// Throws InputError if there is no tokenizer.json.
-std::string tokenizer_fingerprint(const std::filesystem::path& folder);
 
 }  // namespace riata

@@ -1,11 +1,10 @@
 // What a tokenizer's folder holds beside tokenizer.json.
 #include <algorithm>
-#include <array>
 #include <deque>
+#include <map>
 
-#include "base/error.h"
 #include "base/files.h"
-#include "base/hash.h"
+#include "text/tokenization/added_tokens.h"
 #include "text/tokenization/spec.h"
 #include "text/tokenizer.h"
 
@@ -15,29 +14,17 @@ namespace {
 using tokenization::Spec;
 using tokenization::SpecFile;
 
-// Stored datasets record a hash of these, in this order.
-constexpr std::array kDecidingFiles = {"tokenizer.json", "tokenizer_config.json",
-                                       "special_tokens_map.json", "chat_template.jinja"};
-
-fs::path main_file(const fs::path& folder) {
-  fs::path path = folder / "tokenizer.json";
-  if (!fs::is_regular_file(path)) {
-    throw InputError(
-        "{} has no tokenizer.json; name a folder that has one with --tokenizer, or make one with "
-        "transformers: AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
-        folder.string());
-  }
-  return path;
-}
-
 // The folder's statements on which token plays which role.
 class Roles {
  public:
-  Roles(const fs::path& folder, const Tokenizer& tokenizer) : tokenizer_(&tokenizer) {
-    for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "config.json"}) {
-      const fs::path path = folder / name;
-      if (fs::is_regular_file(path)) files_.emplace_back(read_file(path), path.string());
+  Roles(const TokenizerFiles& files, Tokenizer& tokenizer) : tokenizer_(&tokenizer) {
+    for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
+      if (const std::string* json = files.find(name))
+        files_.emplace_back(*json, files.path_of(name));
     }
+    for (const SpecFile& file : files_) add_tokens(file.root());
+    const std::string config = files.path_of("config.json");
+    if (fs::is_regular_file(config)) files_.emplace_back(read_file(config), config);
   }
 
   [[nodiscard]] std::optional<int32_t> id_of(
@@ -62,6 +49,34 @@ class Roles {
   }
 
  private:
+  // transformers adds those that tokenizer.json lacks.
+  void add_tokens(const Spec& config) const {
+    if (const Spec listed = config["added_tokens_decoder"]; !listed.is_null()) {
+      std::map<std::pair<size_t, std::string_view>, Spec> by_id;
+      for (const Spec& entry : listed.items(Spec::Kind::kObject))
+        by_id.emplace(std::pair(entry.key().size(), entry.key()), entry);
+      for (const auto& [id, entry] : by_id) tokenizer_->add(tokenization::read_added_token(entry));
+    }
+    std::vector<Spec> special;
+    for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
+                            "cls_token", "mask_token"})
+      special.push_back(config[key]);
+    for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+      for (const Spec::Kind kind : {Spec::Kind::kArray, Spec::Kind::kObject}) {
+        if (config[key].is(kind))
+          std::ranges::copy(config[key].items(kind), std::back_inserter(special));
+      }
+    }
+    for (const Spec& entry : special) {
+      if (entry.is_null()) continue;
+      Tokenizer::Added token = entry.is(Spec::Kind::kObject)
+                                   ? tokenization::read_added_token(entry)
+                                   : Tokenizer::Added{std::string(entry.text())};
+      token.special = true;
+      tokenizer_->add(std::move(token));
+    }
+  }
+
   [[nodiscard]] std::optional<int32_t> id_of_name(const Spec& name) const {
     if (name.is_null()) return std::nullopt;
     return tokenizer_->find(name.is(Spec::Kind::kObject) ? name["content"].text() : name.text());
@@ -77,30 +92,21 @@ class Roles {
     return std::nullopt;
   }
 
-  const Tokenizer* tokenizer_;
+  Tokenizer* tokenizer_;
   std::deque<SpecFile> files_;
 };
 
 }  // namespace
 
-Tokenizer::Tokenizer(const fs::path& folder)
-    : Tokenizer(read_file(main_file(folder)), main_file(folder).string()) {
-  const Roles roles(folder, *this);
+Tokenizer::Tokenizer(const TokenizerFiles& files)
+    : Tokenizer(*files.find("tokenizer.json"), files.path_of("tokenizer.json")) {
+  const Roles roles(files, *this);
   special_ids_ = {.bos = roles.id_of("bos", {"<s>", "<|begin_of_text|>", "<|endoftext|>"}),
                   .eos = roles.id_of("eos", {"</s>", "<|end_of_text|>", "<|endoftext|>"}),
                   .pad = roles.id_of("pad", {"<pad>", "[PAD]"}),
                   .mask = roles.id_of("mask", {"<mask>", "[MASK]"}),
                   .unk = roles.id_of("unk", {"<unk>", "[UNK]"}),
                   .sep = roles.id_of("sep", {"[SEP]", "</s>"})};
-}
-
-std::string tokenizer_fingerprint(const fs::path& folder) {
-  main_file(folder);
-  Hasher hasher;
-  for (const char* name : kDecidingFiles) {
-    hasher.add_text(fs::is_regular_file(folder / name) ? read_file(folder / name) : "");
-  }
-  return to_hex(hasher.value());
 }
 
 }  // namespace riata

@@ -20,7 +20,8 @@ bool is_input(const fs::path& path, const TrainOptions& options) {
     return folder && lies_within(*folder, path);
   };
   const ModelOptions& source = options.source;
-  return names_it(source.model) || names_it(source.adapter) || names_it(source.tokenizer);
+  return names_it(source.model) || names_it(source.adapter) || names_it(source.tokenizer) ||
+         (source.chat_template && lies_within(*source.chat_template, path));
 }
 
 void remove_model(const fs::path& folder, const TrainOptions& options) {

@@ -111,9 +111,9 @@ void train(const TrainOptions& options, const World& world) {
   std::optional<Dataset> dataset;
   Objective objective;
   world.together([&] {
-    source.emplace(model_to_train(options.source));
-    objective = objective_for(dataset.emplace(options.data.dataset_path()), source->model(),
-                              source->tokenizer_folder(), options.task);
+    ModelChoice choice = model_to_train(options.source);
+    source.emplace(std::move(choice), &dataset.emplace(options.data.dataset_path()));
+    objective = objective_for(*dataset, source->model(), source->tokenizer(), options.task);
   });
   check_options(options, dataset.value(), world);
   const auto lock = lock_folder(options.run_dir(), world);

@@ -27,7 +27,7 @@ constexpr std::string_view kChatTemplate =
 void exercise(const std::string& input) {
   static TemporaryFolder folder;
   static const fs::path model = folder.write("chat_template.jinja", kChatTemplate).parent_path();
-  static const Tokenizer tokenizer(kTokenizerJson, "tokenizer.json");
+  static const Tokenizer tokenizer(folder.write("tokenizer.json", kTokenizerJson).parent_path());
   std::istringstream lines(input.substr(3));
   std::vector<std::string> arguments;
   std::string line;
@@ -41,7 +41,7 @@ void exercise(const std::string& input) {
   const Record record{.fields = from_json(line)};
   const RecordLayout layout(DataOptions{Options(arguments)});
   Spool spool(model);
-  ExampleMaker(tokenizer, model, layout, rules, spool).add(record);
+  ExampleMaker(tokenizer, {model}, layout, rules, spool).add(record);
 
   const size_t limit =
       rules.max_length + (rules.task == Task::kSeq2Seq ? rules.max_target_length : 0);

@@ -3,6 +3,7 @@
 import json
 
 from .models import sample_lines
+from .reference import auto_class
 
 SPECIAL_TOKENS = {
     "bos_token": "<s>",
@@ -29,6 +30,53 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 128,
 }
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "original_max_position_embeddings": 64,
+}
+LONGROPE = {
+    "rope_type": "longrope",
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1.0, 1.3, 2.0],
+    "long_factor": [1.5, 3.0, 7.0],
+}
+WINDOW = {"sliding_window": 11}
+MIXED = WINDOW | {"layer_types": ["sliding_attention", "full_attention"]}
+QWEN3 = LLAMA | {"head_dim": 16, "rope_parameters": YARN}
+GEMMA = LLAMA | WINDOW | {"head_dim": 16, "query_pre_attn_scalar": 5}
+GEMMA3_ROPE = {
+    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 9000.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+}
+GEMMA3 = GEMMA | MIXED | {"rope_parameters": GEMMA3_ROPE}
+MINISTRAL3 = LLAMA | {
+    "head_dim": 8,
+    "rope_parameters": YARN
+    | {"original_max_position_embeddings": 16, "factor": 32.0, "llama_4_scaling_beta": 0.1}
+    | {"mscale": 1.0, "mscale_all_dim": 0.5},
+}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 2.0,
+}
+VISION = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+QWEN_VISION = {
+    "depth": 1,
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_heads": 2,
+    "out_hidden_size": 32,
+}
+MROPE = {"rope_type": "default", "rope_theta": 300.0, "mrope_section": [2, 1, 1]}
 T5 = {
     "d_model": 32,
     "d_kv": 8,
@@ -68,8 +116,67 @@ FAMILIES = {
         "llama",
         LLAMA | {"rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True, "head_dim": 16},
     ),
-    "mistral": (CAUSAL, "mistral", LLAMA | {"sliding_window": 400}),
+    "mistral": (CAUSAL, "mistral", LLAMA | WINDOW),
     "qwen2": (CAUSAL, "qwen2", LLAMA),
+    "qwen3": (
+        CAUSAL,
+        "qwen3",
+        QWEN3 | WINDOW | {"use_sliding_window": True, "max_window_layers": 1},
+    ),
+    "gemma2": (
+        CAUSAL,
+        "gemma2",
+        GEMMA | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0},
+    ),
+    "gemma3": (CAUSAL, "gemma3_text", GEMMA3),
+    "phi3": (
+        CAUSAL,
+        "phi3",
+        LLAMA | WINDOW | {"rope_parameters": LONGROPE, "original_max_position_embeddings": 400},
+    ),
+    "olmo2": (CAUSAL, "olmo2", LLAMA),
+    "olmo3": (CAUSAL, "olmo3", LLAMA | MIXED | {"rope_parameters": YARN}),
+    "smollm3": (
+        CAUSAL,
+        "smollm3",
+        LLAMA | WINDOW | {"no_rope_layer_interval": 2, "use_sliding_window": True},
+    ),
+    "granite": (CAUSAL, "granite", LLAMA | GRANITE),
+    "ministral": (CAUSAL, "ministral", LLAMA | MIXED | {"head_dim": 8}),
+    "gemma3-vision": (
+        CAUSAL,
+        "gemma3",
+        {
+            "text_config": GEMMA3,
+            "vision_config": VISION | {"image_size": 32},
+            "mm_tokens_per_image": 4,
+        },
+    ),
+    "mistral3": (
+        CAUSAL,
+        "mistral3",
+        {
+            "text_config": MINISTRAL3 | {"model_type": "ministral3"},
+            "vision_config": VISION | {"head_dim": 8},
+            "image_token_index": 4,
+            "tie_word_embeddings": False,
+        },
+    ),
+    "qwen2.5-vl": (
+        CAUSAL,
+        "qwen2_5_vl",
+        {"text_config": LLAMA | {"rope_parameters": MROPE}, "vision_config": QWEN_VISION},
+    ),
+    "qwen3-vl": (
+        CAUSAL,
+        "qwen3_vl",
+        {
+            "text_config": LLAMA | {"head_dim": 8, "rope_parameters": MROPE},
+            "vision_config": QWEN_VISION
+            | {"deepstack_visual_indexes": [0], "num_position_embeddings": 16},
+            "tie_word_embeddings": True,
+        },
+    ),
     "t5": (SEQ2SEQ, "t5", T5),
     # For comparing gradients: rounding can put an input on either side of ReLU's kink.
     "smooth-t5": (SEQ2SEQ, "t5", T5 | {"feed_forward_proj": "gelu"}),
@@ -89,6 +196,8 @@ FAMILIES = {
     "camembert": (MASKED, "camembert", BERT),
     "flaubert": (MASKED, "flaubert", FLAUBERT),
 }
+# Those that differ from Llama in more than their sizes and biases.
+RELATIVES = ["mistral", *list(FAMILIES)[list(FAMILIES).index("qwen3") : list(FAMILIES).index("t5")]]
 TEMPLATES = {CAUSAL: "<s> $A", SEQ2SEQ: "$A </s>", MASKED: "<s> $A </s>"}
 
 
@@ -121,11 +230,12 @@ def make_family(folder, name, seed=0, **changes):
 
     kind, model_type, settings = FAMILIES[name]
     tokenizer = make_family_tokenizer(folder, kind)
-    settings = json.loads(json.dumps(settings)) | {"vocab_size": len(tokenizer)} | changes
+    settings = json.loads(json.dumps(settings))
+    settings.get("text_config", settings).update({"vocab_size": len(tokenizer)} | changes)
+    settings |= {key: changes[key] for key in changes if key == "tie_word_embeddings"}
     torch.manual_seed(seed)
-    model = getattr(transformers, kind).from_config(
-        transformers.AutoConfig.for_model(model_type, **settings)
-    )
+    config = transformers.AutoConfig.for_model(model_type, **settings)
+    model = auto_class(config, kind).from_config(config)
     if name == "flan-t5":
         model.lm_head.weight = torch.nn.Parameter(0.2 * torch.randn_like(model.shared.weight))
     with torch.no_grad():

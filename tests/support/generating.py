@@ -48,6 +48,8 @@ class Quiz:
         model, kind = folder / "model", SEQ2SEQ if "t5" in family else CAUSAL
         if family == "gpt2":
             make_tiny_gpt2(model, **LIVELY)
+        elif "gemma" in family:  # whose large tied embeddings would repeat a token all the same
+            make_family(model, family, tie_word_embeddings=False, **LIVELY)
         else:
             make_family(model, family, **(LIVELY_T5 if kind == SEQ2SEQ else LIVELY))
         tokenizer = PreTrainedTokenizerFast.from_pretrained(model)

@@ -84,13 +84,24 @@ def collate(examples):
     }
 
 
+def auto_class(config, kind):
+    import transformers
+
+    return getattr(
+        transformers, "AutoModelForImageTextToText" if "vision_config" in config else kind
+    )
+
+
 def load_model(folder, kind="AutoModelForCausalLM"):
     """Loads a folder in fp32, and fails on a tensor that is missing or has another shape."""
     import torch
     import transformers
 
-    model, report = getattr(transformers, kind).from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+    config = transformers.AutoConfig.from_pretrained(folder)
+    # The other ways to attend leave the soft cap out.
+    settings = {"attn_implementation": "eager"} if config.model_type == "gemma2" else {}
+    model, report = auto_class(config, kind).from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True, **settings
     )
     assert not report["missing_keys"]
     assert not report["mismatched_keys"]

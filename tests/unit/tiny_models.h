@@ -8,10 +8,9 @@
 namespace riata {
 
 inline Json tiny_config(const std::string& family, int layers, int width, int vocabulary = 500) {
-  Json config{{"model_type", family},
-              {"vocab_size", vocabulary},
-              {"num_key_value_heads", 2},
-              {"d_kv", width / 4}};
+  Json config{{"model_type", family}, {"vocab_size", vocabulary}, {"num_key_value_heads", 2},
+              {"d_kv", width / 4},    {"head_dim", width / 4},    {"pad_token_id", 1},
+              {"sliding_window", 24}};
   for (const char* key : {"n_layer", "n_layers", "num_layers", "num_hidden_layers"})
     config[key] = layers;
   for (const char* key : {"n_embd", "emb_dim", "d_model", "hidden_size"}) config[key] = width;
@@ -20,8 +19,9 @@ inline Json tiny_config(const std::string& family, int layers, int width, int vo
   return config;
 }
 
-inline const std::vector<std::string> kFamilies{"gpt2", "llama", "mistral", "qwen2",
-                                                "t5",   "bert",  "roberta", "flaubert"};
+inline const std::vector<std::string> kFamilies{
+    "gpt2",  "llama",   "mistral", "qwen2",      "qwen3", "gemma2", "gemma3_text", "phi3",
+    "olmo3", "smollm3", "granite", "ministral3", "t5",    "bert",   "roberta",     "flaubert"};
 
 // Every `stride`-th row has a label. An encoder beside the decoder reads as many tokens.
 inline Batch tiny_batch(const Model& model, const std::vector<int64_t>& lengths, int stride = 1) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "model/builder.h"
 #include "model/families.h"
 
 namespace riata {

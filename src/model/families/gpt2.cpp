@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "model/builder.h"
 #include "model/families.h"
 
 namespace riata {

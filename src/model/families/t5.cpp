@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "model/builder.h"
 #include "model/families.h"
 #include "ops/key_value_cache.h"
 #include "ops/positions.h"
@@ -63,7 +64,7 @@ class Stack {
       flow.rows = &input.rows;
       flow.hidden =
           drop(context, embed(context, input.ids, *tokens), context.dropout(dropout, input.rows));
-      flow.positions.bias = bias_by_offset(
+      flow.position_bias = bias_by_offset(
           context, embed(context, buckets.up_to(length, input.ids.device()), *biases));
     });
   }

@@ -18,9 +18,10 @@ namespace {
 struct Block {
   int64_t head, key_head;
   int64_t first_query, queries, first_key, keys;
-  int64_t position;  // of the first query
+  int64_t position, key_position;  // of the first query, and of the first key
   float* scores;
   float* score_grads;
+  float* spare_row;
 
   [[nodiscard]] int64_t stride() const {
     return round_up(keys, kernels::AttentionSoftmax::kRowAlignment);
@@ -52,15 +53,17 @@ void for_each_block(const AttentionCall& call, const std::function<void(const Bl
   const int64_t key_heads = call.inputs.keys.size(1);
   const int64_t group = call.inputs.queries.size(1) / key_heads;
   const int64_t together = call.bias_needs_grad ? examples : 1;
-  const int64_t room =
-      kQueriesInBlock * round_up(call.key_rows.longest, kernels::AttentionSoftmax::kRowAlignment);
+  const int64_t row =
+      round_up(call.window > 0 ? call.window + kQueriesInBlock : call.key_rows.longest,
+               kernels::AttentionSoftmax::kRowAlignment);
+  const int64_t room = kQueriesInBlock * row;
   // Ranks with different numbers of threads must still agree on a layout.
   const at::Device device = call.inputs.keys.device();
   const at::Tensor scratch =
-      at::empty({device.is_meta() ? 1 : at::get_num_threads(), 2, room}, device);
+      at::empty({device.is_meta() ? 1 : at::get_num_threads(), 2 * room + row}, device);
   if (device.is_meta()) return;
   at::parallel_for(0, key_heads * examples / together, 1, [&](int64_t begin, int64_t end) {
-    float* scores = scratch.data_ptr<float>() + 2 * room * at::get_thread_num();
+    float* scores = scratch.data_ptr<float>() + scratch.size(1) * at::get_thread_num();
     for (int64_t task = begin * together; task < end * together; ++task) {
       const int64_t key_head = task / examples;
       const int64_t i = task % examples;
@@ -68,9 +71,10 @@ void for_each_block(const AttentionCall& call, const std::function<void(const Bl
         for (int64_t first = queries[i]; first < queries[i + 1]; first += kQueriesInBlock) {
           const int64_t count = std::min(kQueriesInBlock, queries[i + 1] - first);
           const int64_t position = first - queries[i];
-          work({head, key_head, first, count, keys[i],
-                call.causal ? position + count : keys[i + 1] - keys[i], position, scores,
-                scores + room});
+          const int64_t start = call.first_seen(position);
+          work({head, key_head, first, count, keys[i] + start,
+                call.causal ? position + count - start : keys[i + 1] - keys[i], position, start,
+                scores, scores + room, scores + 2 * room});
         }
       }
     }
@@ -104,11 +108,15 @@ Factor probabilities(const AttentionCall& call, const AttentionTensors& in, cons
                        .keys = static_cast<int>(block.keys),
                        .stride = static_cast<int>(block.stride()),
                        .causal = call.causal,
+                       .window = static_cast<int>(call.window),
+                       .soft_cap = static_cast<float>(call.soft_cap),
+                       .key_position = static_cast<int>(block.key_position),
                        .first_token = block.first_query,
                        .head = block.head,
                        .dropout = call.dropout.for_kernel(),
                        .scores = block.scores,
-                       .grads = grads});
+                       .grads = grads,
+                       .slopes = block.spare_row});
   return scores;
 }
 

@@ -38,6 +38,16 @@ RIATA_KERNEL Point gelu(float x) {
   return {x * below, below + x * density};
 }
 
+// cap * tanh(x / cap). Near 0 the exponential's form would cancel, and a Pade approximant is exact.
+RIATA_KERNEL Point capped(float x, float cap) {
+  const float u = x * reciprocal(cap);
+  const float square = u * u;
+  const float near =
+      u * (945 + square * (105 + square)) * reciprocal(945 + square * (420 + 15 * square));
+  const float t = square < 0.5F ? near : 2 * sigmoid(2 * u) - 1;
+  return {cap * t, 1 - t * t};
+}
+
 // f(input), or with `gated`, whose input rows are twice as wide, f(left half) * right half. Given
 // `out_grad`, the result is the input's gradient instead.
 template <typename T>

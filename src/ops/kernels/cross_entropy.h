@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/kernels/portable.h"
+#include "ops/kernels/activation.h"
 
 namespace riata::kernels {
 
@@ -12,7 +12,8 @@ struct CrossEntropy {
 
   int64_t items;
   int vocabulary;
-  int width;  // with the padding
+  int width;       // with the padding
+  float soft_cap;  // 0 for none
   T* logits;
   const int64_t* labels;
   const float* weights;
@@ -24,10 +25,18 @@ struct CrossEntropy {
 
   template <typename Team>
   RIATA_KERNEL void run(int64_t row, const Team& team) const {
+    if (soft_cap > 0) return apply(row, team, [cap = soft_cap](float x) { return capped(x, cap); });
+    apply(row, team, [](float x) { return Point{x, 1}; });
+  }
+
+  template <typename Team, typename Function>
+  RIATA_KERNEL void apply(int64_t row, const Team& team, Function f) const {
     T* x = logits + row * width;
     const auto label = static_cast<int>(labels[row]);
-    const auto chosen = static_cast<float>(x[label]);
-    const auto real = [n = vocabulary](int i, float logit) { return i < n ? logit : -INFINITY; };
+    const float chosen = f(static_cast<float>(x[label])).value;
+    const auto real = [f, n = vocabulary](int i, float logit) {
+      return i < n ? f(logit).value : -INFINITY;
+    };
     const Exponentials all = team.exponentials(width, real, x);
     team.once([&] { losses[row] = weights[row] * (logf(all.total) + (all.top - chosen)); });
     if (grad_scale == 0) return;
@@ -36,7 +45,8 @@ struct CrossEntropy {
     team.each(
         width,
         [&](int i, float& logit) {
-          logit = exponential(real(i, logit) - all.top) * share - (i == label ? scale : 0.0F);
+          logit = (exponential(real(i, logit) - all.top) * share - (i == label ? scale : 0.0F)) *
+                  f(logit).slope;
         },
         inout(x));
   }

@@ -21,6 +21,7 @@ struct AddNorm {
   const T* weight;
   const T* bias;
   float epsilon;
+  float offset;  // added to the weight
   T* normed;
   RowStatistics* statistics;
 
@@ -45,7 +46,7 @@ struct AddNorm {
         team.sum(width, [&](int, float v) { return (v - mean) * (v - mean); }, x) / count;
     const float inverse = 1 / sqrtf(variance + epsilon);
     const auto scale = [&](int, float& y, float v, float gain, auto... shift) {
-      y = (((v - mean) * inverse * gain) + ... + shift);
+      y = (((v - mean) * inverse * (gain + offset)) + ... + shift);
     };
     if (bias == nullptr) {
       team.each(width, scale, out(normed + row * width), x, weight);
@@ -68,6 +69,7 @@ struct NormBackward {
   int64_t rows;
   int width;
   bool centres;  // and has a bias
+  float offset;
   const T* input;
   const T* weight;
   const RowStatistics* statistics;
@@ -120,10 +122,12 @@ struct NormBackward {
     const auto mean_of = [&](auto f) {
       return team.sum(width, f, upstream, weight, x) / static_cast<float>(width);
     };
-    const float shift = centres ? mean_of([](int, float g, float w, float) { return g * w; }) : 0;
-    const float along = mean_of([&](int, float g, float w, float v) { return g * w * normed(v); });
+    const float shift =
+        centres ? mean_of([&](int, float g, float w, float) { return g * (w + offset); }) : 0;
+    const float along =
+        mean_of([&](int, float g, float w, float v) { return g * (w + offset) * normed(v); });
     const auto write = [&](int, float& grad, float g, float w, float v, auto... other) {
-      grad = (((g * w - shift - normed(v) * along) * inverse) + ... + other);
+      grad = (((g * (w + offset) - shift - normed(v) * along) * inverse) + ... + other);
     };
     const int64_t at = row * width;
     if (other_grad == nullptr) {

@@ -4,7 +4,8 @@
 
 namespace riata::kernels {
 
-// Turns the first `heads` heads of each row in place. Element i of a head pairs with i + half.
+// Turns the first `heads` heads of each row in place. Element i of a head pairs with i + half,
+// and any after the pairs stay as they are.
 template <typename T>
 struct Rotate {
   static constexpr int kPack = kPackOf<T>;
@@ -12,6 +13,7 @@ struct Rotate {
   int64_t items;
   int64_t stride;
   int heads;
+  int head_size;
   int half;
   const float* cos_sin;  // for each row, `half` cosines and then as many sines
   float direction;       // -1 turns back, which is also the gradient
@@ -19,7 +21,8 @@ struct Rotate {
 
   [[nodiscard]] int span() const { return heads * half; }
   [[nodiscard]] bool suits_packs() const {
-    return half % kPack == 0 && stride % kPack == 0 && start_packs(cos_sin, rows);
+    return half % kPack == 0 && head_size % kPack == 0 && stride % kPack == 0 &&
+           start_packs(cos_sin, rows);
   }
 
   template <typename Team>
@@ -32,7 +35,7 @@ struct Rotate {
       b = b * cosine + first * sine;
     };
     team.split(heads, half, [&](int head, const auto& members) {
-      T* x = rows + row * stride + int64_t{head} * 2 * half;
+      T* x = rows + row * stride + int64_t{head} * head_size;
       members.each(half, turn, cosines, cosines + half, inout(x), inout(x + half));
     });
   }

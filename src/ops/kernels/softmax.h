@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/kernels/activation.h"
 #include "ops/kernels/dropout.h"
 
 namespace riata::kernels {
@@ -14,11 +15,15 @@ struct AttentionSoftmax {
   int keys;
   int stride;
   bool causal;  // the block's last query then sees the last key
+  int window;
+  float soft_cap;
+  int key_position;  // of the first key
   int64_t first_token;
   int64_t head;
   Dropout dropout;
   float* scores;
-  float* grads;  // may be null
+  float* grads;   // may be null
+  float* slopes;  // room for a row
 
   template <typename Team>
   RIATA_KERNEL void run(int64_t query, const Team& team) const {
@@ -27,7 +32,19 @@ struct AttentionSoftmax {
     const Dropout::Row mask = dropout.row(first_token + query, head);
     float* x = scores + query * stride;
     const auto zero = [](int, float& y) { y = 0; };
-    team.each(n - seen, [](int, float& y) { y = -INFINITY; }, out(x + seen));
+    if (soft_cap > 0) {
+      team.each(
+          seen,
+          [&](int, float& y, float& slope) {
+            const Point at = capped(y, soft_cap);
+            y = at.value;
+            slope = at.slope;
+          },
+          inout(x), out(slopes));
+    }
+    const auto hide = [](int, float& y) { y = -INFINITY; };
+    team.each(n - seen, hide, out(x + seen));
+    if (window > 0 && seen > window) team.each(seen - window, hide, out(x));
     const float top = team.max(n, [](int, float y) { return y; }, x);
     const float share =
         1 / team.sum(n, [&](int, float& y) { return y = exponential(y - top); }, inout(x));
@@ -35,14 +52,17 @@ struct AttentionSoftmax {
     if (grads != nullptr) {
       float* g = grads + query * stride;
       team.each(stride - seen, zero, out(g + seen));
-      if (drops) team.each(n, [&](int i, float& grad) { grad *= mask(i); }, inout(g));
+      if (drops)
+        team.each(n, [&](int i, float& grad) { grad *= mask(key_position + i); }, inout(g));
       const float mean =
           share * team.sum(n, [](int, float grad, float y) { return grad * y; }, g, x);
       team.each(
           n, [&](int, float& grad, float y) { grad = (grad - mean) * y * share; }, inout(g), x);
+      if (soft_cap > 0)
+        team.each(seen, [](int, float& grad, float slope) { grad *= slope; }, inout(g), slopes);
     }
     if (drops) {
-      team.each(n, [&](int i, float& y) { y = y * share * mask(i); }, inout(x));
+      team.each(n, [&](int i, float& y) { y = y * share * mask(key_position + i); }, inout(x));
     } else {
       team.each(n, [&](int, float& y) { y *= share; }, inout(x));
     }

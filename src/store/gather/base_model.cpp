@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/places.h"
+#include "store/dequantize.h"
 
 namespace riata {
 namespace {
@@ -15,7 +16,7 @@ Base find_recorded_base(const GatherOptions& options, const BaseModel& recorded)
   for (const std::string& place : places) {
     const auto folder = try_find_model(place);
     if (!folder || !has_weights(*folder)) continue;
-    Catalog weights = list_model(*folder);
+    Catalog weights = list_dequantized(*folder);
     if (fingerprint_weights(weights) == recorded.fingerprint) {
       return {recorded.name, *folder, std::move(weights)};
     }
@@ -37,7 +38,8 @@ Base open_base(const GatherOptions& options, const Source& source, bool need_wei
   }
   if (!options.model) return {};
   Base base{*options.model, options.model_folder()};
-  if (has_weights(base.folder)) base.weights = list_model(base.folder);
+  if (has_weights(base.folder))
+    base.weights = need_weights ? list_dequantized(base.folder) : list_model(base.folder);
   return base;
 }
 

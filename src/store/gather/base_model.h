@@ -15,7 +15,8 @@ struct Base {
 };
 
 // For another tool's checkpoint this is --model. Riata's own records its base, and opens it only
-// if `need_weights`: where it was, or else --model, provided that the weights are the same.
+// if `need_weights`: where it was, or else --model, provided that the weights are the same. Those
+// that are needed are dequantised.
 Base open_base(const GatherOptions& options, const Source& source, bool need_weights);
 
 // The config and tokenizer: the checkpoint's own where it has them, else the base model's. For

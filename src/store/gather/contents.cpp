@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "model/facts.h"
 #include "store/gather/base_model.h"
 #include "store/gather/config.h"
 #include "store/gather/lora.h"
@@ -56,7 +57,9 @@ class ContentsBuilder {
     contents_.is_adapter = lora_ && !options.merge;
     const bool passes_through =
         source.run && source.run->base && !source.run->base->tensors.empty();
-    base_ = open_base(options, source, passes_through && !contents_.is_adapter);
+    const bool starts_from_base = lora_ && !lora_->holds_base_model();
+    base_ =
+        open_base(options, source, (passes_through || starts_from_base) && !contents_.is_adapter);
     contents_.base_folder = base_.folder;
     contents_.side_files = choose_side_files(options, source, base_);
     config_ = read_config(contents_.side_files, "config.json");
@@ -80,6 +83,12 @@ class ContentsBuilder {
 
  private:
   [[nodiscard]] std::string aligned(const std::string& name) const {
+    if (lora_ && !lora_->holds_base_model() &&
+        facts_of(setting<std::string>(config_, "model_type", "")).is_multimodal) {
+      for (const std::string& stored : names_in_files(name)) {
+        if (base_.weights.find(stored) != nullptr) return stored;
+      }
+    }
     return name.substr(alignment_.drop_from_checkpoint.size());
   }
 
@@ -93,7 +102,7 @@ class ContentsBuilder {
 
   void align_with_base() {
     std::vector<std::string> names = target_weights();
-    std::ranges::copy(names_of(weights_), std::back_inserter(names));
+    for (const StoredTensor& tensor : weights_) names.push_back(aligned(tensor.name));
     alignment_ = align_names(names, base_.weights);
     for (StoredTensor& tensor : weights_) tensor.name = aligned(tensor.name);
     Catalog renamed;
@@ -114,8 +123,8 @@ class ContentsBuilder {
   void add_outputs(const std::vector<StoredTensor>& tensors) {
     const std::optional<DType> chosen = chosen_dtype(options_);
     for (const StoredTensor& tensor : tensors) {
-      const auto recorded = source_.export_dtypes.find(tensor.name);
-      const DType usual = recorded == source_.export_dtypes.end() ? tensor.dtype : recorded->second;
+      const auto recorded = dtypes_.find(tensor.name);
+      const DType usual = recorded == dtypes_.end() ? tensor.dtype : recorded->second;
       const DType dtype = is_convertible(tensor.dtype) ? chosen.value_or(usual) : tensor.dtype;
       contents_.tensors.push_back({tensor, dtype});
     }
@@ -138,8 +147,10 @@ class ContentsBuilder {
     add_outputs(adapter_tensors(*lora_, config));
     warn_of_weights_outside_adapter();
     // With a config.json beside it, transformers would take the adapter for a whole model.
-    std::erase_if(contents_.side_files,
-                  [](const auto& file) { return !is_tokenizer_file(file.first); });
+    std::erase_if(contents_.side_files, [&](const auto& file) {
+      return !is_tokenizer_file(file.first) &&
+             !(source_.run && file.first == "generation_config.json");
+    });
     contents_.side_files["adapter_config.json"] = dump_config(config);
   }
 
@@ -215,9 +226,14 @@ class ContentsBuilder {
     }
     std::vector<StoredTensor> trained = std::exchange(weights_, base_.weights.tensors());
     std::erase_if(weights_, is_obsolete_buffer);
+    if (std::ranges::any_of(weights_,
+                            [](const auto& tensor) { return tensor.quantized != nullptr; }))
+      config_.erase("quantization_config");
     untie_if_changed(weights_, changed, config_);
     for (StoredTensor& tensor : trained) {
       const auto old = std::ranges::find(weights_, tensor.name, &StoredTensor::name);
+      if (source_.run)
+        dtypes_[tensor.name] = (old == weights_.end() ? weights_.front() : *old).dtype;
       (old == weights_.end() ? weights_.emplace_back() : *old) = std::move(tensor);
     }
   }
@@ -293,9 +309,38 @@ class ContentsBuilder {
       }
       output->second->update = lora_update(*lora_, module, output->second->source, config, config_);
     }
+    for (const auto& [table, values] : lora_->trained_rows)
+      attach_rows(table, {values, trained_tokens(config, table, values.shape)});
     check_lora_config(
         config, lora_->holds_base_model() ? LoraUse::kMergeIntoOwnWeights : LoraUse::kMergeIntoBase,
         "adapter_config.json");
+  }
+
+  // A stored copy of a tied table gets them too.
+  void attach_rows(const std::string& table, const TrainedRows& rows) {
+    const std::string name = aligned(table + ".weight");
+    const auto own = std::ranges::find(weights_, name, &StoredTensor::name);
+    const int64_t stored = own != weights_.end() && own->shape.size() == 2 ? own->shape[0] : 0;
+    const int64_t added =
+        std::ranges::count_if(rows.tokens, [&](int64_t token) { return token >= stored; });
+    if (stored == 0 || own->shape[1] != rows.values.shape[1] ||
+        std::ranges::max(rows.tokens) >= stored + added) {
+      throw InputError(
+          "the adapter has trained rows of {} that don't fit that table in {}; check --model",
+          table, base_.name);
+    }
+    const bool is_tied =
+        lora_->trained_rows.size() == 1 && setting(config_, "tie_word_embeddings", false);
+    for (OutputTensor& output : contents_.tensors) {
+      if (output.source.name != name &&
+          !(is_tied && output.source.name.ends_with("lm_head.weight")))
+        continue;
+      output.rows = rows;
+      output.shape[0] += added;
+    }
+    if (added > 0)
+      (config_.contains("text_config") ? config_["text_config"] : config_)["vocab_size"] =
+          stored + added;
   }
 
   const GatherOptions& options_;
@@ -303,6 +348,7 @@ class ContentsBuilder {
   std::vector<StoredTensor> weights_;  // Under the names to write.
   std::optional<LoraCheckpoint> lora_;
   Base base_;
+  std::map<std::string, DType> dtypes_ = source_.export_dtypes;
   Alignment alignment_;
   Json config_;
   Contents contents_;

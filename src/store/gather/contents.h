@@ -10,13 +10,21 @@
 
 namespace riata {
 
+// Rows that take the place of a table's, or add to them.
+struct TrainedRows {
+  StoredTensor values;
+  std::vector<int64_t> tokens;
+};
+
 struct OutputTensor {
   StoredTensor source;  // Under the name to write.
   DType dtype = DType::kF32;
   std::optional<LoraUpdate> update;
+  std::optional<TrainedRows> rows;
+  Shape shape = source.shape;
 
   [[nodiscard]] int64_t bytes() const {
-    return source.count() * static_cast<int64_t>(size_of(dtype));
+    return element_count(shape) * static_cast<int64_t>(size_of(dtype));
   }
 };
 

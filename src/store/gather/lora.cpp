@@ -11,11 +11,10 @@
 #include "model/facts.h"
 #include "store/gather/config.h"
 #include "store/gather/names.h"
+#include "store/lora_config.h"
 
 namespace riata {
 namespace {
-
-constexpr std::string_view kPeftPrefix = "base_model.model.";
 
 bool is_lora_part(std::string_view part) {
   return part == "lora_A" || part == "lora_B" || part == "lora_embedding_A" ||
@@ -70,9 +69,13 @@ void add_tensor(LoraCheckpoint& lora, const PeftName& name, StoredTensor tensor)
   if (!is_magnitude) parts.insert(parts.end(), name.rest.begin(), name.rest.end());
   tensor.name = join_name(parts);
 
-  if (!is_lora_part(name.role)) {
+  if (tensor.name.ends_with(kTrainedRowsSuffix)) {
+    const std::string table = tensor.name.substr(0, tensor.name.size() - kTrainedRowsSuffix.size());
+    lora.trained_rows[table] = std::move(tensor);
+  } else if (!is_lora_part(name.role)) {
     const std::string key = tensor.name;
     std::erase(parts, "base_layer");
+    std::erase(parts, "token_adapter");
     tensor.name = join_name(parts);
     lora.weights.push_back({std::move(tensor), key, name.role == "modules_to_save"});
   } else if (is_magnitude || parts.back() == "bias") {
@@ -198,7 +201,8 @@ std::optional<LoraCheckpoint> find_lora(const std::vector<StoredTensor>& tensors
   const bool has_lora =
       std::ranges::any_of(names, [](const PeftName& name) { return name.role.ends_with('A'); });
   for (const StoredTensor& tensor : tensors) {
-    if (tensor.name.find(has_lora ? "trainable_tokens" : ".base_layer.") == std::string::npos) {
+    if (tensor.name.find(has_lora ? "trainable_tokens" : ".base_layer.") == std::string::npos ||
+        tensor.name.ends_with(kTrainedRowsSuffix)) {
       continue;
     }
     throw InputError("{} comes from a PEFT method other than LoRA, which isn't supported",
@@ -258,6 +262,7 @@ std::vector<StoredTensor> adapter_tensors(const LoraCheckpoint& lora, const Json
     tensors.push_back(*target.a);
     tensors.push_back(*target.b);
   }
+  for (const auto& [table, rows] : lora.trained_rows) tensors.push_back(rows);
   const bool adapter_only = !lora.holds_base_model();
   const auto biases = setting<std::string>(config, "bias", "none");
   for (const auto& [tensor, key, trained] : lora.weights) {

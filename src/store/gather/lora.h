@@ -27,6 +27,7 @@ struct LoraCheckpoint {
   std::map<std::string, Target> targets;  // By module.
   std::vector<StoredTensor> extras;       // DoRA's magnitudes, and LoRA's own biases.
   std::vector<Weight> weights;
+  std::map<std::string, StoredTensor> trained_rows;  // By their table's module.
 
   // False if only the adapter was saved.
   [[nodiscard]] bool holds_base_model() const;

@@ -77,14 +77,16 @@ void untie_if_changed(std::vector<StoredTensor>& weights, const std::vector<std:
       changed, [](const std::string& name) { return name.ends_with(kHead) || is_embedding(name); });
   const auto embedding = std::ranges::find_if(weights, is_embedding, &StoredTensor::name);
   if (!touched || embedding == weights.end()) return;
-  const auto head = std::ranges::find(weights, kHead, &StoredTensor::name);
+  const auto head = std::ranges::find_if(
+      weights, [](const std::string& name) { return name.ends_with(kHead); }, &StoredTensor::name);
   const bool has_head = head != weights.end();
   if (!setting(config, "tie_word_embeddings", !has_head || same_values(*embedding, *head))) return;
 
   const auto classes = setting<std::vector<std::string>>(config, "architectures", {""});
   const bool is_decoder = classes.empty() || classes[0].empty() ||
                           classes[0].ends_with("ForCausalLM") ||
-                          classes[0].ends_with("LMHeadModel");
+                          classes[0].ends_with("LMHeadModel") ||
+                          facts_of(setting<std::string>(config, "model_type", "")).is_multimodal;
   if (!is_decoder || setting(config, "is_encoder_decoder", false)) {
     throw InputError(
         "the adapter changes an embedding that this model ties to other layers, which --merge "
@@ -92,6 +94,7 @@ void untie_if_changed(std::vector<StoredTensor>& weights, const std::vector<std:
   }
   log::info("the adapter changes the embedding or the output layer, so they are no longer tied");
   config["tie_word_embeddings"] = false;
+  if (config.contains("text_config")) config["text_config"]["tie_word_embeddings"] = false;
   if (has_head) return;
   StoredTensor copy = *embedding;
   copy.name = kHead;

@@ -61,6 +61,16 @@ void stream_merged(const OutputTensor& output, PieceReader& reader, const PieceR
   reader.stream(output.source, 0, output.source.count(), DType::kF32, merge);
 }
 
+void stream_rows(const OutputTensor& output, const TrainedRows& rows, PieceReader& reader,
+                 const PieceReader::Sink& sink) {
+  const int64_t width = output.shape[1];
+  std::vector<std::byte> row(width * size_of(output.dtype));
+  for (int64_t i = 0; const int64_t token : rows.tokens) {
+    reader.read(rows.values, width * i++, width, output.dtype, row.data());
+    sink(token * width, row);
+  }
+}
+
 }  // namespace
 
 std::vector<OutputFile> split_into_files(const Contents& contents, int64_t max_bytes) {
@@ -100,7 +110,7 @@ void write_weights(const fs::path& folder, const OutputFile& file, Files& source
                    Written& written) {
   std::vector<SafetensorsWriter::Entry> entries;
   for (const OutputTensor& output : file.tensors) {
-    entries.push_back({output.source.name, output.source.shape, output.dtype});
+    entries.push_back({output.source.name, output.shape, output.dtype});
   }
   SafetensorsWriter writer(folder / file.name, entries);
   PieceReader reader;
@@ -118,6 +128,7 @@ void write_weights(const fs::path& folder, const OutputFile& file, Files& source
     } else {
       reader.stream(output.source, 0, output.source.count(), output.dtype, sink);
     }
+    if (output.rows) stream_rows(output, *output.rows, reader, sink);
     if (overflows) written.overflowed.push_back(output.source.name);
   }
   // While the disk catches up. Other ranks may still be waiting for this one's pieces.

@@ -1,151 +1,154 @@
 #include "text/templates/chat_template.h"
 
 #include <algorithm>
-#include <map>
-
-#include "text/utf8.h"
 
 namespace riata {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
-
-Datum default_template(const fs::path& config) {
-  try {
-    Datum given = from_json(read_file(config))["chat_template"];
-    for (const Datum& entry : given.items()) {
-      if (entry["name"].as_string() == "default") return entry["template"];
-    }
-    return given;
-  } catch (const BadRecord& fault) {
-    throw InputError("{}: {}; download it again", config.string(), fault.what());
-  }
-}
-
-jinja::Template load_template(const fs::path& folder) {
-  if (const fs::path file = folder / "chat_template.jinja"; fs::exists(file)) {
-    return {read_file(file), file.string()};
-  }
-  const fs::path config = folder / "tokenizer_config.json";
-  if (const Datum source = fs::exists(config) ? default_template(config) : Datum();
-      source.is_string()) {
-    return {source.as_string(), "the chat template in " + config.string()};
-  }
+jinja::Template default_template(const TokenizerFiles& files) {
+  const auto found = files.chat_templates().find("default");
+  if (found != files.chat_templates().end()) return {found->second.source, found->second.place};
   throw InputError(
-      "the records are chats, but {} has no chat template; choose an instruction-tuned model, put "
-      "a "
-      "chat_template.jinja beside its tokenizer, or give --source-template and --target-template",
-      folder.string());
+      "the records are chats, but {} has no chat template; give --chat-template a file, or an "
+      "instruction-tuned model to borrow one from",
+      files.folder().string());
 }
 
-size_t common_prefix(std::string_view a, std::string_view b) {
-  size_t size = std::ranges::mismatch(a, b).in1 - a.begin();
-  while (size > 0 && size < a.size() && is_utf8_continuation(a[size])) --size;
-  return size;
-}
-
-// OpenAI's format marks a turn that is not to be learnt with a weight of 0.
-bool is_answer(const Datum& message) {
-  return message["role"].as_string() == "assistant" && message["weight"] != Datum::integer(0);
-}
-
-}  // namespace
-
-bool has_chat_template(const fs::path& folder) {
-  const fs::path config = folder / "tokenizer_config.json";
-  return fs::exists(folder / "chat_template.jinja") ||
-         (fs::exists(config) && default_template(config).is_string());
-}
-
-ChatTemplate::ChatTemplate(const fs::path& folder, const Tokenizer& tokenizer)
-    : template_(load_template(folder)) {
+Datum named_tokens(const TokenizerFiles& files, const Tokenizer& tokenizer) {
+  Datum tokens = Datum::object({}, {});
+  if (const std::string* json = files.find("tokenizer_config.json")) {
+    const Datum config =
+        from_json(*json, [](std::string_view key) { return key.ends_with("_token"); });
+    for (const std::string& key : config.keys()) {
+      const Datum& token = config[key].is_object() ? config[key]["content"] : config[key];
+      if (token.is_string()) tokens = with_member(tokens, key, token);
+    }
+  }
   const SpecialIds& ids = tokenizer.special_ids();
   for (const auto& [name, id] :
        {std::pair("bos_token", ids.bos), std::pair("eos_token", ids.eos),
         std::pair("pad_token", ids.pad), std::pair("unk_token", ids.unk)}) {
-    if (!id) continue;
-    token_names_.emplace_back(name);
-    token_texts_.push_back(Datum::string(std::string(tokenizer.token(*id))));
+    if (id) tokens = with_member(tokens, name, Datum::string(std::string(tokenizer.token(*id))));
   }
-  answer_header_ = find_answer_header();
+  return tokens;
 }
 
-jinja::Output ChatTemplate::run(const Datum& messages, const Datum& tools,
-                                bool add_generation_prompt) const {
-  std::vector<std::string> names = token_names_;
-  std::vector<Datum> values = token_texts_;
+// How often a null or a list of parts has been printed as Python prints it, or as JSON.
+size_t count_leaks(std::string_view text) {
+  size_t count = 0;
+  for (const std::string_view leak : {"None", "'type': '", R"("type": "text")"}) {
+    for (size_t at = text.find(leak); at != std::string_view::npos; at = text.find(leak, at + 1))
+      ++count;
+  }
+  return count;
+}
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(const TokenizerFiles& files, const Tokenizer& tokenizer)
+    : default_(default_template(files)), tokens_(named_tokens(files, tokenizer)) {
+  if (const auto found = files.chat_templates().find("tool_use");
+      found != files.chat_templates().end()) {
+    with_tools_.emplace(found->second.source, found->second.place);
+  }
+}
+
+const jinja::Template& ChatTemplate::template_for(const Chat& chat) const {
+  return with_tools_ && chat.tools.is_list() ? *with_tools_ : default_;
+}
+
+jinja::Output ChatTemplate::run(const Chat& chat, bool add_generation_prompt) const {
+  std::vector<std::string> names;
+  std::vector<Datum> values;
+  for (const Datum& object : {tokens_, chat.variables}) {
+    names.insert(names.end(), object.keys().begin(), object.keys().end());
+    values.insert(values.end(), object.items().begin(), object.items().end());
+  }
+  const auto list_or_null = [](const Datum& value) {
+    return value.is_list() ? value : Datum::null();
+  };
   names.insert(names.end(), {"messages", "tools", "documents", "add_generation_prompt"});
-  values.insert(values.end(), {messages, tools.is_list() ? tools : Datum::null(), Datum::null(),
-                               Datum::boolean(add_generation_prompt)});
-  return template_.render(Datum::object(std::move(names), std::move(values)));
+  values.insert(values.end(),
+                {chat.messages, list_or_null(chat.tools), list_or_null(chat.documents),
+                 Datum::boolean(add_generation_prompt)});
+  return template_for(chat).render(Datum::object(std::move(names), std::move(values)));
 }
 
-std::string ChatTemplate::prompt(const Datum& messages) const {
-  return run(messages, {}, true).text;
-}
-
-// What the template adds to prompt an answer, such as "<|im_start|>assistant\n".
-std::string ChatTemplate::find_answer_header() const {
-  const auto message = [](const char* role) {
-    return Datum::object({"role", "content"}, {Datum::string(role), Datum::string("Hello")});
-  };
-  const auto header_after = [&](const Datum& chat) {
-    const std::string plain = run(chat, {}, false).text;
-    const jinja::Output prompted = run(chat, {}, true);
-    // Some templates always prompt, and some end a chat that isn't prompted with EOS.
-    const bool extends =
-        prompted.passes.empty() || (prompted.text.starts_with(plain) && prompted.text != plain);
-    return prompted.text.substr(extends ? common_prefix(prompted.text, plain)
-                                        : prompted.passes.back().bytes.end);
-  };
-  try {
-    return header_after(Datum::list({message("user")}));
-  } catch (const BadRecord&) {
+// The contents stay as they are given, unless the template fails on them or does better with plain
+// text. Arguments are objects unless it fails on those.
+ChatTemplate::Attempt ChatTemplate::run_as_suits(const Chat& chat,
+                                                 bool add_generation_prompt) const {
+  Chat usual = chat;
+  usual.messages = with_arguments_as_objects(chat.messages);
+  std::optional<BadRecord> first_fault;
+  const auto attempt = [&](const Datum& messages) -> std::optional<Attempt> {
+    Attempt made{chat};
+    made.chat.messages = messages;
     try {
-      return header_after(Datum::list({message("system"), message("user")}));
+      made.output = run(made.chat, add_generation_prompt);
     } catch (const BadRecord& fault) {
-      throw InputError("even for a chat of one greeting, {}", fault.what());
+      if (!first_fault) first_fault = fault;
+      return std::nullopt;
     }
+    made.lost = parts_missing_from(made.output.text, usual);
+    return made;
+  };
+  const auto attempt_contents = [&](const Datum& given) {
+    const auto other = [&](const Datum& form) {
+      return form.identity() != given.identity() ? attempt(form) : std::nullopt;
+    };
+    std::optional<Attempt> as_given = attempt(given);
+    std::optional<Attempt> plain = other(with_plain_contents(given));
+    if (!as_given) return plain ? plain : other(with_contents_in_parts(given));
+    const bool is_better =
+        plain && (plain->lost.count() < as_given->lost.count() ||
+                  count_leaks(plain->output.text) < count_leaks(as_given->output.text));
+    return is_better ? plain : as_given;
+  };
+  std::optional<Attempt> found = attempt_contents(usual.messages);
+  if (!found) {
+    const Datum as_text = with_arguments_as_text(chat.messages);
+    if (as_text.identity() != usual.messages.identity()) found = attempt_contents(as_text);
   }
+  if (!found) throw BadRecord(first_fault.value());
+  return std::move(*found);
 }
 
-// An answer is what the template wrote in its pass over an assistant's message. Comparing the
-// renderings of ever longer chats would be quadratic, and wrong for templates such as Mistral's,
-// which moves the system prompt to the last question.
-RenderedChat ChatTemplate::render(const Datum& messages, const Datum& tools) const {
-  jinja::Output output = run(messages, tools, false);
-  std::map<const void*, Datum> contents;
-  for (const Datum& message : messages.items()) {
-    if (is_answer(message)) contents[message.identity()] = message["content"];
+std::string ChatTemplate::prompt(const Chat& chat) const {
+  return run_as_suits(chat, true).output.text;
+}
+
+const TurnFrame& ChatTemplate::frame_for(const Chat& chat) {
+  constexpr size_t kMostFrames = 256;
+  const std::pair key(chat.tools.is_list(), to_text(chat.variables));
+  if (!frames_.contains(key) && frames_.size() == kMostFrames) frames_.clear();
+  if (const auto known = frames_.find(key); known != frames_.end()) return known->second;
+  return frames_[key] = find_turn_frame([&](const Datum& messages, bool add_generation_prompt) {
+           Chat probe = chat;
+           probe.messages = messages;
+           return run_as_suits(probe, add_generation_prompt).output;
+         });
+}
+
+RenderedChat ChatTemplate::render(const Chat& chat, bool finds_answers) {
+  Attempt made = run_as_suits(chat, false);
+  RenderedChat rendered{.is_marked = !made.output.generations.empty(), .lost = made.lost};
+  for (const std::string& name : chat.variables.keys()) {
+    if (!template_for(chat).mentions(name))
+      rendered.lost.set(static_cast<size_t>(ChatPart::kVariables));
   }
-  RenderedChat chat{.text = std::move(output.text)};
-  size_t next_generation = 0;
-  for (const jinja::Pass& pass : output.passes) {
-    const auto found = contents.find(pass.item);
-    if (found == contents.end()) continue;
-    if (output.generations.empty()) {
-      const auto turn = std::string_view(chat.text).substr(pass.bytes.begin, pass.bytes.size());
-      // The first pass may write a preamble too.
-      const size_t header = &pass == output.passes.data() ? turn.find(answer_header_) : kNone;
-      const size_t start =
-          header != kNone ? header + answer_header_.size() : common_prefix(turn, answer_header_);
-      chat.answers.push_back({{pass.bytes.begin + start, pass.bytes.end}, found->second});
-    }
-    // A template that marks the answers itself is taken at its word.
-    for (; next_generation < output.generations.size(); ++next_generation) {
-      const Range marked = output.generations[next_generation];
-      if (marked.end > pass.bytes.end) break;
-      if (marked.begin >= pass.bytes.begin) chat.answers.push_back({marked, found->second});
-    }
+  const auto render_other = [&](const Datum& messages, bool add_generation_prompt) {
+    Chat other = chat;
+    other.messages = messages;
+    return run(other, add_generation_prompt);
+  };
+  if (finds_answers) {
+    rendered.answers = rendered.is_marked
+                           ? marked_answers(made.chat, made.output)
+                           : find_answers(made.chat, made.output, frame_for(chat), render_other);
   }
-  if (chat.answers.empty() && !contents.empty()) {
-    for (const Range marked : output.generations) chat.answers.push_back({marked, {}});
-    if (!chat.answers.empty()) return chat;
-    throw BadRecord(
-        "the chat template doesn't write the assistant's turns in a loop over the "
-        "messages, so they can't be found; put {{% generation %}} tags round them");
-  }
-  return chat;
+  rendered.text = std::move(made.output.text);
+  return rendered;
 }
 
 }  // namespace riata

@@ -1,47 +1,44 @@
 // A model's own chat template: the text of transformers' apply_chat_template, and who says what.
 #pragma once
 
-#include <string>
-#include <vector>
+#include <map>
+#include <optional>
 
-#include "base/files.h"
-#include "text/templates/jinja.h"
+#include "text/templates/chat_answers.h"
 #include "text/tokenizer.h"
 
 namespace riata {
 
-struct ChatAnswer {
-  Range bytes;    // the assistant's turn, without the header that prompts it
-  Datum content;  // the message's own text, where known
-};
-
-struct RenderedChat {
-  std::string text;
-  std::vector<ChatAnswer> answers;
-};
-
-bool has_chat_template(const fs::path& folder);
-
 class ChatTemplate {
  public:
-  // From chat_template.jinja, or else tokenizer_config.json. Throws InputError if there is none.
-  ChatTemplate(const fs::path& folder, const Tokenizer& tokenizer);
+  // Throws InputError if the files have none.
+  ChatTemplate(const TokenizerFiles& files, const Tokenizer& tokenizer);
 
-  // `messages` is a list of objects with a role and a content; `tools` is a list, or anything else
-  // for none. Throws BadRecord if the template rejects them.
-  [[nodiscard]] RenderedChat render(const Datum& messages, const Datum& tools) const;
+  // Throws BadRecord if the template rejects the chat in each of its forms.
+  [[nodiscard]] RenderedChat render(const Chat& chat, bool finds_answers);
   // The chat with the header that asks for the next answer.
-  [[nodiscard]] std::string prompt(const Datum& messages) const;
+  [[nodiscard]] std::string prompt(const Chat& chat) const;
+  // What it writes after the text of a chat's last answer.
+  [[nodiscard]] const std::string& closing(const Chat& chat) { return frame_for(chat).closing; }
 
  private:
-  [[nodiscard]] jinja::Output run(const Datum& messages, const Datum& tools,
-                                  bool add_generation_prompt) const;
-  [[nodiscard]] std::string find_answer_header() const;
+  // A chat in one of its forms.
+  struct Attempt {
+    Chat chat;
+    jinja::Output output;
+    ChatParts lost;
+  };
 
-  jinja::Template template_;
-  std::vector<std::string> token_names_;
-  std::vector<Datum> token_texts_;
-  std::string answer_header_;
+  [[nodiscard]] const jinja::Template& template_for(const Chat& chat) const;
+  [[nodiscard]] jinja::Output run(const Chat& chat, bool add_generation_prompt) const;
+  [[nodiscard]] Attempt run_as_suits(const Chat& chat, bool add_generation_prompt) const;
+  const TurnFrame& frame_for(const Chat& chat);
+
+  jinja::Template default_;
+  std::optional<jinja::Template> with_tools_;
+  Datum tokens_;  // bos_token and the like
+  std::map<std::pair<bool, std::string>, TurnFrame>
+      frames_;  // by the tools' presence and the variables
 };
 
 }  // namespace riata

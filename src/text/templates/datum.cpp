@@ -1,10 +1,14 @@
 #include "text/templates/datum.h"
 
 #include <fmt/format.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <numeric>
+
+#include "text/utf8.h"
 
 namespace riata {
 
@@ -19,10 +23,8 @@ namespace {
 
 const Datum kUndefined;
 
-bool is_number(const Datum& value) {
-  return value.is_integer() || value.kind() == Datum::Kind::kBool ||
-         value.kind() == Datum::Kind::kFloat;
-}
+// No UTF-8 holds it.
+constexpr char kNotAString = '\xFF';
 
 std::string float_text(double number) {
   std::string text = fmt::format("{}", number);
@@ -33,9 +35,9 @@ std::string float_text(double number) {
 // Writes a value as JSON, or as Python writes it inside a list.
 class Printer {
  public:
-  enum class Style { kJson, kPython };
-
-  Printer(Style style, std::optional<int> indent) : json_(style == Style::kJson), indent_(indent) {}
+  // Without a style it is Python's.
+  explicit Printer(const std::optional<JsonStyle>& style)
+      : json_(style.has_value()), style_(style.value_or(JsonStyle())) {}
 
   std::string print(const Datum& value) {
     write(value, 0);
@@ -52,57 +54,84 @@ class Printer {
       out_ += value.as_integer() != 0 ? "true" : "false";
     } else if (json_ && value.is_null()) {
       out_ += "null";
-    } else if (json_ && !value.is_defined()) {
-      throw BadRecord("an undefined value cannot be written as JSON");
+    } else if (!value.is_defined()) {
+      if (json_) throw BadRecord("an undefined value cannot be written as JSON");
+      out_ += "Undefined";
     } else {
       out_ += to_text(value);
     }
   }
 
   void write_container(const Datum& value, int level) {
-    const auto items = value.items();
-    out_ += value.is_list() ? '[' : '{';
-    for (size_t i = 0; i < items.size(); ++i) {
-      if (i > 0) out_ += indent_ ? "," : ", ";
+    const bool is_tuple = !json_ && value.flavor() == Datum::Flavor::kTuple;
+    const std::string_view brackets = value.is_object() ? "{}" : is_tuple ? "()" : "[]";
+    std::vector<size_t> order(value.items().size());
+    std::iota(order.begin(), order.end(), 0);
+    if (style_.sorts_keys && value.is_object())
+      std::ranges::sort(order, {}, [&](size_t i) { return value.keys()[i]; });
+    out_ += brackets[0];
+    for (const size_t i : order) {
+      if (i != order.front()) out_ += style_.comma;
       start_line(level + 1);
       if (value.is_object()) {
-        write_string(value.keys()[i]);
-        out_ += ": ";
+        const Datum key = value_of_key(value.keys()[i]);
+        write(json_ && !key.is_string() ? Datum::string(to_json(key)) : key, level);
+        out_ += style_.colon;
       }
-      write(items[i], level + 1);
+      write(value.items()[i], level + 1);
     }
-    if (!items.empty()) start_line(level);
-    out_ += value.is_list() ? ']' : '}';
+    if (is_tuple && order.size() == 1) out_ += ',';
+    if (!order.empty()) start_line(level);
+    out_ += brackets[1];
   }
 
   void start_line(int level) {
-    if (!indent_) return;
+    if (!style_.indent) return;
     out_ += '\n';
-    out_.append(static_cast<size_t>(level) * static_cast<size_t>(*indent_), ' ');
+    for (int i = 0; i < level; ++i) out_ += *style_.indent;
   }
 
   void write_string(std::string_view text) {
     const auto has = [&](char c) { return text.find(c) != std::string_view::npos; };
     const char quote = json_ || (has('\'') && !has('"')) ? '"' : '\'';
     const std::string_view named = json_ ? "\n\r\t\b\f" : "\n\r\t";
+    const bool escapes_more = !json_ || style_.is_ascii;
     out_ += quote;
-    for (const char c : text) {
-      const auto byte = static_cast<unsigned char>(c);
-      if (c == quote || c == '\\') {
-        out_ += {'\\', c};
-      } else if (const size_t which = named.find(c); which != std::string_view::npos) {
-        out_ += {'\\', std::string_view("nrtbf")[which]};
-      } else if (byte < ' ') {
-        out_ += json_ ? fmt::format("\\u{:04x}", byte) : fmt::format("\\x{:02x}", byte);
+    for (size_t at = 0; at < text.size();) {
+      const char c = text[at];
+      if (const size_t which = named.find(c);
+          c == quote || c == '\\' || which != std::string_view::npos) {
+        out_ += {'\\', which != std::string_view::npos ? std::string_view("nrtbf")[which] : c};
+        ++at;
+      } else if (const auto byte = static_cast<unsigned char>(c);
+                 byte < ' ' || (byte > '~' && escapes_more)) {
+        write_unusual(next_code_point(text, at));
       } else {
-        out_ += c;
+        out_ += text[at++];
       }
     }
     out_ += quote;
   }
 
+  void write_unusual(char32_t character) {
+    const auto c = static_cast<uint32_t>(character);
+    const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(c));
+    if (json_ && c > 0xFFFF) {
+      out_ += fmt::format("\\u{:04x}\\u{:04x}", 0xD7C0 + (c >> 10U), 0xDC00 + (c & 0x3FFU));
+    } else if (json_) {
+      out_ += fmt::format("\\u{:04x}", c);
+    } else if (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS) {
+      append_utf8(character, out_);
+    } else {
+      out_ += fmt::format(fmt::runtime(c <= 0xFF     ? "\\x{:02x}"
+                                       : c <= 0xFFFF ? "\\u{:04x}"
+                                                     : "\\U{:08x}"),
+                          c);
+    }
+  }
+
   bool json_;
-  std::optional<int> indent_;
+  JsonStyle style_;
   std::string out_;
 };
 
@@ -112,7 +141,11 @@ Datum Datum::string(std::string value) {
   return {Kind::kString, std::make_shared<const std::string>(std::move(value))};
 }
 
-Datum Datum::list(std::vector<Datum> items) { return contain(Kind::kList, {}, std::move(items)); }
+Datum Datum::list(std::vector<Datum> items, Flavor flavor) {
+  Datum made = contain(Kind::kList, {}, std::move(items));
+  made.flavor_ = flavor;
+  return made;
+}
 
 Datum Datum::object(std::vector<std::string> keys, std::vector<Datum> items) {
   return contain(Kind::kObject, std::move(keys), std::move(items));
@@ -188,8 +221,9 @@ size_t Datum::weight() const {
 
 bool Datum::operator==(const Datum& other) const {
   if (is_integer() && other.is_integer()) return as_integer() == other.as_integer();
-  if (is_number(*this) && is_number(other)) return as_float() == other.as_float();
+  if (is_number() && other.is_number()) return as_float() == other.as_float();
   if (kind_ != other.kind_ || items().size() != other.items().size()) return false;
+  if (kind_ == Kind::kOpaque) return as_integer() == other.as_integer();
   if (is_string()) return as_string() == other.as_string();
   for (size_t i = 0; i < items().size(); ++i) {
     const bool same_place = is_list() || keys()[i] == other.keys()[i];
@@ -198,8 +232,17 @@ bool Datum::operator==(const Datum& other) const {
   return true;
 }
 
-std::string to_json(const Datum& value, std::optional<int> indent) {
-  return Printer(Printer::Style::kJson, indent).print(value);
+std::string key_for(const Datum& value) {
+  if (value.is_string()) return to_text(value);
+  return kNotAString + (value.is_defined() ? to_json(value) : "null");
+}
+
+Datum value_of_key(std::string_view key) {
+  return key.starts_with(kNotAString) ? from_json(key.substr(1)) : Datum::string(std::string(key));
+}
+
+std::string to_json(const Datum& value, const JsonStyle& style) {
+  return Printer(style).print(value);
 }
 
 std::string to_text(const Datum& value) {
@@ -216,8 +259,10 @@ std::string to_text(const Datum& value) {
       return float_text(value.as_float());
     case Datum::Kind::kString:
       return std::string(value.as_string());
+    case Datum::Kind::kOpaque:
+      throw BadRecord("{} is written as text", describe(value));
     default:
-      return Printer(Printer::Style::kPython, {}).print(value);
+      return Printer(std::nullopt).print(value);
   }
 }
 
@@ -235,6 +280,8 @@ std::string_view describe(const Datum& value) {
       return "a list";
     case Datum::Kind::kObject:
       return "an object";
+    case Datum::Kind::kOpaque:
+      return "a function or a namespace";
     default:
       return "a number";
   }

@@ -37,7 +37,9 @@ constexpr int kMaxNesting = 64;
 
 class Datum {
  public:
-  enum class Kind { kUndefined, kNull, kBool, kInteger, kFloat, kString, kList, kObject };
+  enum class Kind { kUndefined, kNull, kBool, kInteger, kFloat, kString, kList, kObject, kOpaque };
+  // What Python would make of a list.
+  enum class Flavor : uint8_t { kList, kTuple, kIterator };
 
   Datum() = default;
   static Datum null() { return {Kind::kNull, {}}; }
@@ -46,13 +48,18 @@ class Datum {
   static Datum floating(double value) { return {Kind::kFloat, value}; }
   static Datum string(std::string value);
   // These two throw BadRecord beyond kMaxNesting.
-  static Datum list(std::vector<Datum> items);
+  static Datum list(std::vector<Datum> items, Flavor flavor = Flavor::kList);
   static Datum object(std::vector<std::string> keys, std::vector<Datum> items);
+  // Something of a template's own, such as a macro, by a number.
+  static Datum opaque(int64_t number) { return {Kind::kOpaque, number}; }
 
+  [[nodiscard]] Flavor flavor() const { return flavor_; }
   [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] bool is_defined() const { return kind_ != Kind::kUndefined; }
   [[nodiscard]] bool is_null() const { return kind_ == Kind::kNull; }
   [[nodiscard]] bool is_integer() const { return kind_ == Kind::kInteger; }
+  [[nodiscard]] bool is_whole() const { return is_integer() || kind_ == Kind::kBool; }
+  [[nodiscard]] bool is_number() const { return is_whole() || kind_ == Kind::kFloat; }
   [[nodiscard]] bool is_string() const { return kind_ == Kind::kString; }
   [[nodiscard]] bool is_list() const { return kind_ == Kind::kList; }
   [[nodiscard]] bool is_object() const { return kind_ == Kind::kObject; }
@@ -87,6 +94,7 @@ class Datum {
   [[nodiscard]] const Container* container() const;
 
   Kind kind_ = Kind::kUndefined;
+  Flavor flavor_ = Flavor::kList;
   Payload payload_;
 };
 
@@ -95,8 +103,19 @@ class Datum {
 using KeyFilter = std::function<bool(std::string_view)>;
 Datum from_json(std::string_view text, const KeyFilter& wanted = {});
 
-// As Python's json.dumps(value, ensure_ascii=False, indent=indent).
-std::string to_json(const Datum& value, std::optional<int> indent = {});
+// A template's dictionary may have keys that aren't strings. These stand for them.
+std::string key_for(const Datum& value);
+Datum value_of_key(std::string_view key);
+
+// The arguments of Python's json.dumps.
+struct JsonStyle {
+  bool is_ascii = false;
+  bool sorts_keys = false;
+  std::optional<std::string> indent;
+  std::string comma = ", ";
+  std::string colon = ": ";
+};
+std::string to_json(const Datum& value, const JsonStyle& style = {});
 // As Python's str(value).
 std::string to_text(const Datum& value);
 // "a string", "a list" and so on, for messages.

@@ -1,8 +1,9 @@
-// The part of Jinja that chat templates use, as transformers sets it up. Anything else is refused
-// by name. A template can only compute text: it reaches no file, clock or program.
+// Jinja, as transformers sets it up for chat templates. The little that is left out is refused by
+// name. A template can only compute text: it reaches no file, clock or program.
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,12 +15,13 @@ namespace riata::jinja {
 
 struct Node;
 
-// What one pass of a loop wrote.
+// What one pass of a loop over messages wrote.
 struct Pass {
-  const void* item = nullptr;  // the identity of the object that it went over
+  const void* item = nullptr;  // the message's identity
   Range bytes;
 };
 
+// The marks are in the order of their starts.
 struct Output {
   std::string text;
   std::vector<Pass> passes;
@@ -34,8 +36,11 @@ class Template {
   // `variables` is an object. Throws BadRecord if the template fails on these values or rejects
   // them, and InputError for a filter, test or function that isn't supported.
   [[nodiscard]] Output render(const Datum& variables) const;
+  // Whether that name stands anywhere in its code.
+  [[nodiscard]] bool mentions(const std::string& name) const { return names_.contains(name); }
 
  private:
+  std::set<std::string> names_;
   std::string name_;
   std::shared_ptr<const Node> root_;
 };

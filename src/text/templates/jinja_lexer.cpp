@@ -23,12 +23,7 @@ class Lexer {
       const size_t size = find_tag();
       const bool is_block = size != kNone && rest_[size + 1] != '{';
       const std::string_view sign = size != kNone ? rest_.substr(size + 2, 1) : "";
-      std::string_view text = take(size);
-      if (sign == "-") {
-        text = strip(text, Ends::kRight);
-      } else if (is_block && sign != "+") {
-        text = without_indent(text);
-      }
+      const std::string_view text = before_tag(take(size), sign, is_block);
       if (!text.empty()) add(Token::Type::kText, std::string(text));
       if (size == kNone) break;
       const std::string_view opener = take(2);
@@ -38,6 +33,8 @@ class Lexer {
       } else {
         add(Token::Type::kSymbol, std::string(opener));
         split_tag(is_block ? "%}" : "}}");
+        if (is_block && tokens_.end()[-2].text == "raw" && tokens_.end()[-3].text == "{%")
+          take_raw();
       }
     }
     add(Token::Type::kEnd, "the end");
@@ -87,6 +84,28 @@ class Lexer {
     }
   }
 
+  // Puts the text up to {% endraw %} in the place of both tags.
+  void take_raw() {
+    tokens_.resize(tokens_.size() - 3);
+    for (size_t at = rest_.find("{%"); at != kNone; at = rest_.find("{%", at + 1)) {
+      const std::string_view sign = rest_.substr(at + 2, 1);
+      const size_t opener = sign == "-" || sign == "+" ? 3 : 2;
+      if (!strip(rest_.substr(at + opener), Ends::kLeft).starts_with("endraw")) continue;
+      add(Token::Type::kText, std::string(before_tag(take(at), sign, /*is_block=*/true)));
+      take(opener);
+      const size_t count = tokens_.size();
+      split_tag("%}");
+      return tokens_.resize(count);
+    }
+    fail("{% endraw %} is missing");
+  }
+
+  [[nodiscard]] std::string_view before_tag(std::string_view text, std::string_view sign,
+                                            bool is_block) const {
+    if (sign == "-") return strip(text, Ends::kRight);
+    return is_block && sign != "+" ? without_indent(text) : text;
+  }
+
   void skip_comment() {
     const size_t end = rest_.find("#}");
     if (end == kNone) fail("a comment is never closed");
@@ -128,7 +147,8 @@ class Lexer {
 
   std::string take_number() {
     const auto take_digits = [&] {
-      return take(std::ranges::find_if_not(rest_, is_digit) - rest_.begin());
+      return take(std::ranges::find_if_not(rest_, [](char c) { return is_digit(c) || c == '_'; }) -
+                  rest_.begin());
     };
     std::string text(take_digits());
     // In "messages.0.1" each number is an index.
@@ -136,6 +156,12 @@ class Lexer {
       text += take(1);
       text += take_digits();
     }
+    const size_t exponent = rest_.substr(0, 3).find_first_of("0123456789");
+    if (exponent != kNone && exponent > 0 && (rest_[0] == 'e' || rest_[0] == 'E')) {
+      text += take(exponent);
+      text += take_digits();
+    }
+    std::erase(text, '_');
     return text;
   }
 
@@ -167,8 +193,12 @@ class Lexer {
         fail("a string has an escape that is no character");
       }
       append_utf8(code, text);
-    } else if (is_digit(rest_.front()) || rest_.front() == 'N') {
-      fail("octal and named escapes are not supported");
+    } else if (const size_t octal =
+                   std::min<size_t>(rest_.substr(0, 3).find_first_not_of("01234567"), 3);
+               octal > 0) {
+      append_utf8(std::stoi(std::string(take(octal)), nullptr, 8), text);
+    } else if (rest_.front() == 'N') {
+      fail("named escapes are not supported");
     } else {
       text += '\\';
     }

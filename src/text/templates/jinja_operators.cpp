@@ -1,6 +1,7 @@
 // What Python's own syntax does with values.
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "text/templates/jinja_builtins.h"
 #include "text/templates/jinja_syntax.h"
@@ -9,36 +10,17 @@
 namespace riata::jinja {
 namespace {
 
-bool is_whole(const Datum& value) {
-  return value.is_integer() || value.kind() == Datum::Kind::kBool;
-}
-bool is_number(const Datum& value) {
-  return is_whole(value) || value.kind() == Datum::Kind::kFloat;
-}
-
 [[noreturn]] void refuse_operands(std::string_view symbol, const Datum& left, const Datum& right) {
   throw BadRecord("\"{}\" can't take {} and {}", symbol, describe(left), describe(right));
-}
-
-bool is_python_space(char32_t c) {
-  return (c >= 0x09 && c <= 0x0D) || (c >= 0x1C && c <= 0x20) || c == 0x85 || c == 0xA0 ||
-         c == 0x1680 || (c >= 0x2000 && c <= 0x200A) || c == 0x2028 || c == 0x2029 || c == 0x202F ||
-         c == 0x205F || c == 0x3000;
 }
 
 bool contains(const Datum& whole, const Datum& part) {
   if (whole.is_string() && part.is_string()) {
     return whole.as_string().find(part.as_string()) != std::string_view::npos;
   }
-  if (whole.is_object()) return part.is_string() && whole[part.as_string()].is_defined();
+  if (whole.is_object()) return whole[key_for(part)].is_defined();
   if (!whole.is_list() && whole.is_defined()) refuse_operands("in", part, whole);
   return std::ranges::count(whole.items(), part) > 0;
-}
-
-bool is_less(const Datum& left, const Datum& right) {
-  if (left.is_string() && right.is_string()) return left.as_string() < right.as_string();
-  if (!is_number(left) || !is_number(right)) refuse_operands("<", left, right);
-  return left.as_float() < right.as_float();
 }
 
 Datum join_texts(std::string left, std::string_view right) {
@@ -47,17 +29,38 @@ Datum join_texts(std::string left, std::string_view right) {
   return Datum::string(std::move(left));
 }
 
-Datum calculate(std::string_view symbol, int64_t a, int64_t b) {
-  constexpr int64_t kLargest = int64_t{1} << 31;
-  if (std::max(a, b) > kLargest || std::min(a, b) < -kLargest) {
+Datum calculate(std::string_view symbol, const Datum& left, const Datum& right) {
+  const double a = left.as_float();
+  const double b = right.as_float();
+  if (b == 0 && (symbol == "/" || symbol == "//" || symbol == "%"))
+    throw BadRecord("it divides by zero");
+  double result = a / b;
+  if (symbol == "+") result = a + b;
+  if (symbol == "-") result = a - b;
+  if (symbol == "*") result = a * b;
+  if (symbol == "**") result = std::pow(a, b);
+  if (symbol == "//") result = std::floor(a / b);
+  if (symbol == "%") result = a - b * std::floor(a / b);
+  if (!left.is_whole() || !right.is_whole() || symbol == "/" || (symbol == "**" && b < 0))
+    return Datum::floating(result);
+  // Up to here, a double holds every whole number.
+  if (std::max({std::abs(a), std::abs(b), std::abs(result)}) >= 0x1p52)
     throw BadRecord("a number is too large to calculate with");
+  return Datum::integer(std::llround(result));
+}
+
+Datum repeat(const Datum& value, int64_t times) {
+  times = is_true(value) ? std::max<int64_t>(times, 0) : 0;
+  check_size(static_cast<double>(times) *
+             static_cast<double>(value.weight() * (value.is_list() ? sizeof(Datum) : 1)));
+  std::string text;
+  std::vector<Datum> items;
+  for (int64_t i = 0; i < times; ++i) {
+    text += value.as_string();
+    items.insert(items.end(), value.items().begin(), value.items().end());
   }
-  if (symbol == "+") return Datum::integer(a + b);
-  if (symbol == "-") return Datum::integer(a - b);
-  if (symbol == "*") return Datum::integer(a * b);
-  if (b == 0) throw BadRecord("it divides by zero");
-  const int64_t remainder = (a % b + b) % b;
-  return Datum::integer(symbol == "%" ? remainder : (a - remainder) / b);
+  return value.is_string() ? Datum::string(std::move(text))
+                           : Datum::list(std::move(items), value.flavor());
 }
 
 // The offset of each character, and the size.
@@ -76,25 +79,48 @@ void check_size(double bytes) {
   if (bytes > kLargest) throw BadRecord("it makes more than 256 MiB of text");
 }
 
-std::string_view strip(std::string_view text, Ends ends, const Datum& only) {
-  const auto is_stripped = [&](size_t at) {
-    if (!only.is_string()) return is_python_space(next_code_point(text, at));
-    return only.as_string().find(text.substr(at, utf8_length(text[at]))) != std::string_view::npos;
-  };
-  while (ends != Ends::kRight && !text.empty() && is_stripped(0)) {
-    text.remove_prefix(utf8_length(text.front()));
-  }
-  while (ends != Ends::kLeft && !text.empty()) {
-    size_t last = text.size();
-    previous_code_point(text, last);
-    if (!is_stripped(last)) break;
-    text = text.substr(0, last);
-  }
-  return text;
+bool is_true(const Datum& value) {
+  return value.as_float() != 0 || !value.as_string().empty() || !value.items().empty() ||
+         value.kind() == Datum::Kind::kOpaque || value.flavor() == Datum::Flavor::kIterator;
 }
 
-bool is_true(const Datum& value) {
-  return value.as_float() != 0 || !value.as_string().empty() || !value.items().empty();
+bool is_less(const Datum& left, const Datum& right) {
+  if (left.is_string() && right.is_string()) return left.as_string() < right.as_string();
+  if (left.is_list() && right.is_list()) {
+    const auto [a, b] = std::ranges::mismatch(left.items(), right.items());
+    return b != right.items().end() && (a == left.items().end() || is_less(*a, *b));
+  }
+  if (!left.is_number() || !right.is_number()) refuse_operands("<", left, right);
+  return left.as_float() < right.as_float();
+}
+
+int64_t length(const Datum& value) {
+  if (value.is_list() || value.is_object()) return std::ssize(value.items());
+  if (value.is_defined() && !value.is_string())
+    throw BadRecord("{} has no length", describe(value));
+  const std::string_view text = value.as_string();
+  return std::ssize(text) - std::ranges::count_if(text, is_utf8_continuation);
+}
+
+std::vector<Datum> pairs(const Datum& object) {
+  if (object.is_defined() && !object.is_object())
+    throw BadRecord("{} has no items", describe(object));
+  std::vector<Datum> found = elements(object);
+  for (size_t i = 0; i < found.size(); ++i)
+    found[i] = Datum::list({found[i], object.items()[i]}, Datum::Flavor::kTuple);
+  return found;
+}
+
+Datum dictionary(std::span<const Datum> keys_and_values) {
+  std::map<std::string, size_t> places;
+  std::vector<std::string> keys;
+  std::vector<Datum> items;
+  for (size_t i = 0; i + 1 < keys_and_values.size(); i += 2) {
+    const auto [place, is_new] = places.emplace(key_for(keys_and_values[i]), keys.size());
+    if (is_new) keys.push_back(place->first);
+    (is_new ? items.emplace_back() : items[place->second]) = keys_and_values[i + 1];
+  }
+  return Datum::object(std::move(keys), std::move(items));
 }
 
 std::vector<Datum> elements(const Datum& value) {
@@ -103,7 +129,7 @@ std::vector<Datum> elements(const Datum& value) {
     throw BadRecord("it can't go through {}", describe(value));
   }
   std::vector<Datum> found;
-  for (const std::string& key : value.keys()) found.push_back(Datum::string(key));
+  for (const std::string& key : value.keys()) found.push_back(value_of_key(key));
   const std::string_view text = value.as_string();
   check_size(static_cast<double>(text.size() * sizeof(std::string)));
   for (size_t at = 0; at < text.size(); at += utf8_length(text[at])) {
@@ -116,7 +142,8 @@ Datum member(const Datum& object, const Datum& key) {
   if (!object.is_defined())
     throw BadRecord("it looks up {:.40} in an undefined value", to_text(key));
   if (key.is_string()) return object[key.as_string()];
-  if (!is_whole(key) || object.is_object()) return {};
+  if (object.is_object()) return object[key_for(key)];
+  if (!key.is_whole()) return {};
   const int64_t index = key.as_integer();
   if (object.is_string()) {
     if (std::cmp_greater(index, object.as_string().size())) return {};
@@ -130,16 +157,18 @@ Datum member(const Datum& object, const Datum& key) {
 }
 
 Datum slice(const Datum& object, const Datum& start, const Datum& stop, const Datum& step) {
-  const int64_t stride = step.is_null() ? 1 : step.as_integer();
-  if ((!object.is_string() && !object.is_list()) || (stride != 1 && stride != -1)) {
+  const int64_t stride =
+      step.is_null() ? 1 : std::clamp<int64_t>(step.as_integer(), -(1 << 30), 1 << 30);
+  if ((!object.is_string() && !object.is_list()) || stride == 0) {
     throw BadRecord("it can't slice {} in steps of {}", describe(object), stride);
   }
+  if (start.is_null() && stop.is_null() && stride == 1) return object;
   const std::vector<size_t> offsets = character_offsets(object.as_string());
   const int64_t size = object.is_list() ? std::ssize(object.items()) : std::ssize(offsets) - 1;
   const int64_t low = stride > 0 ? 0 : -1;
   const auto bound = [&](const Datum& given, int64_t otherwise) {
     if (given.is_null()) return otherwise;
-    if (!is_whole(given)) throw BadRecord("a slice can't end at {}", describe(given));
+    if (!given.is_whole()) throw BadRecord("a slice can't end at {}", describe(given));
     return std::clamp(given.as_integer() + (given.as_integer() < 0 ? size : 0), low, size + low);
   };
   const int64_t end = bound(stop, stride > 0 ? size : -1);
@@ -152,7 +181,8 @@ Datum slice(const Datum& object, const Datum& start, const Datum& stop, const Da
       text += object.as_string().substr(offsets[i], offsets[i + 1] - offsets[i]);
     }
   }
-  return object.is_list() ? Datum::list(std::move(items)) : Datum::string(std::move(text));
+  return object.is_list() ? Datum::list(std::move(items), object.flavor())
+                          : Datum::string(std::move(text));
 }
 
 Datum apply_operator(std::string_view symbol, const Datum& left, const Datum& right) {
@@ -171,27 +201,53 @@ Datum apply_operator(std::string_view symbol, const Datum& left, const Datum& ri
     check_size(static_cast<double>((left.items().size() + right.items().size()) * sizeof(Datum)));
     std::vector<Datum> items = elements(left);
     items.insert(items.end(), right.items().begin(), right.items().end());
-    return Datum::list(std::move(items));
+    return Datum::list(std::move(items), left.flavor());
   }
-  if (!is_whole(left) || !is_whole(right)) refuse_operands(symbol, left, right);
-  return calculate(symbol, left.as_integer(), right.as_integer());
+  if (symbol == "%" && left.is_string())
+    return Datum::string(format_with_percent(left.as_string(), right));
+  if (symbol == "*" && left.is_number() != right.is_number()) {
+    const auto& [times, value] = left.is_number() ? std::pair(left, right) : std::pair(right, left);
+    if (times.is_whole() && (value.is_string() || value.is_list()))
+      return repeat(value, times.as_integer());
+  }
+  if (!left.is_number() || !right.is_number()) refuse_operands(symbol, left, right);
+  return calculate(symbol, left, right);
 }
 
 bool apply_test(std::string_view name, const Datum& subject, const Arguments& arguments) {
+  using enum Datum::Kind;
+  static const std::map<std::string_view, Datum::Kind> kKinds{
+      {"undefined", kUndefined}, {"none", kNull},     {"boolean", kBool},  {"integer", kInteger},
+      {"float", kFloat},         {"string", kString}, {"mapping", kObject}};
+  static const std::map<std::string_view, std::string_view> kComparisons{
+      {"==", "=="},         {"eq", "=="}, {"equalto", "=="}, {"!=", "!="},
+      {"ne", "!="},         {"<", "<"},   {"lt", "<"},       {"lessthan", "<"},
+      {"<=", "<="},         {"le", "<="}, {">", ">"},        {"gt", ">"},
+      {"greaterthan", ">"}, {">=", ">="}, {"ge", ">="},      {"in", "in"}};
   arguments.allow(name, {"other"});
-  const bool is_bool = subject.kind() == Datum::Kind::kBool;
+  const Datum other = arguments.get(0);
+  const Datum::Kind kind = subject.kind();
+  if (kKinds.contains(name)) return kind == kKinds.at(name);
+  if (kComparisons.contains(name))
+    return is_true(apply_operator(kComparisons.at(name), subject, other));
   if (name == "defined") return subject.is_defined();
-  if (name == "undefined") return !subject.is_defined();
-  if (name == "none") return subject.is_null();
-  if (name == "string") return subject.is_string();
-  if (name == "mapping") return subject.is_object();
-  if (name == "number") return is_number(subject);
-  if (name == "boolean") return is_bool;
-  if (name == "true" || name == "false") return is_bool && is_true(subject) == (name == "true");
-  if (name == "iterable" || name == "sequence") return !subject.is_null() && !is_number(subject);
-  if (name == "equalto" || name == "eq" || name == "==") return subject == arguments.get(0);
-  if (name == "ne" || name == "!=") return subject != arguments.get(0);
-  if (name == "in") return contains(arguments.get(0), subject);
+  if (name == "number") return subject.is_number();
+  if (name == "callable") return kind == kOpaque || kind == kUndefined;
+  if (name == "true" || name == "false")
+    return kind == kBool && is_true(subject) == (name == "true");
+  if (name == "sameas")
+    return kind == other.kind() && subject.identity() == other.identity() && subject == other;
+  if (name == "iterable" || name == "sequence") {
+    return kind != kNull && kind != kOpaque && !subject.is_number() &&
+           (name == "iterable" || subject.flavor() != Datum::Flavor::kIterator);
+  }
+  if (name == "odd" || name == "even" || name == "divisibleby") {
+    return apply_operator("%", subject, name == "divisibleby" ? other : Datum::integer(2)) ==
+           Datum::integer(name == "odd" ? 1 : 0);
+  }
+  if (name == "lower" || name == "upper") {
+    return is_true(apply_method(fmt::format("is{}", name), Datum::string(to_text(subject)), {}));
+  }
   throw TemplateFault("the test \"{:.40}\" is not supported", name);
 }
 

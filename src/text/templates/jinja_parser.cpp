@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <charconv>
+#include <optional>
 #include <utility>
 
 #include "text/templates/jinja_syntax.h"
@@ -85,7 +86,7 @@ class Parser {
       if (peek().type == Token::Type::kText) {
         adopt(node, make(Type::kPrint, "", constant(Datum::string(take()))));
       } else if (accept("{{")) {
-        adopt(node, make(Type::kPrint, "", expression()));
+        adopt(node, make(Type::kPrint, "", tuple_or(&Parser::expression)));
         expect("}}");
       } else {
         expect("{%");
@@ -103,22 +104,101 @@ class Parser {
     return block(ends);
   }
 
+  // The body of a statement, with its closing word.
+  Node scope(std::string_view end) {
+    Node node = make(Type::kScope, "", body({end}));
+    take();
+    return node;
+  }
+
   Node statement() {
     if (accept("if")) return if_statement();
     if (accept("for")) return for_statement();
-    if (accept("set")) {
-      Node target = postfix();
-      if (target.type != Type::kVariable && target.type != Type::kMember) fail_expecting("a name");
-      if (sees({"%}"})) fail("{% set %} with a body is not supported");
-      expect("=");
-      return make(Type::kSet, "", std::move(target), expression());
+    if (accept("set")) return set_statement();
+    if (accept("with")) return with_statement();
+    if (accept("break")) return make(Type::kBreak, "");
+    if (accept("continue")) return make(Type::kContinue, "");
+    if (accept("generation")) return make(Type::kGeneration, "", scope("endgeneration"));
+    if (accept("filter"))
+      return make(Type::kPrint, "", filtered_body(/*has_filter=*/true, "endfilter"));
+    if (accept("macro")) {
+      Node name = make(Type::kVariable, take_name());
+      Node signature = parameters();
+      return make(Type::kSet, "", std::move(name),
+                  make(Type::kMacro, "", std::move(signature), scope("endmacro")));
     }
-    if (accept("generation")) {
-      Node node = make(Type::kGeneration, "", body({"endgeneration"}));
-      take();
-      return node;
+    if (accept("call")) {
+      Node signature = sees({"("}) ? parameters() : make(Type::kList, "");
+      Node callee = primary();
+      if (callee.type != Type::kFunction) fail_expecting("a call");
+      adopt(callee, make(Type::kKeyword, "caller",
+                         make(Type::kMacro, "", std::move(signature), scope("endcall"))));
+      return make(Type::kPrint, "", std::move(callee));
     }
     fail(fmt::format("the statement \"{:.40}\" is not supported here", peek().text));
+  }
+
+  Node parameters() {
+    Node list = make(Type::kList, "");
+    expect("(");
+    separated(")", [&] {
+      std::string name = take_name();
+      adopt(list, make(Type::kKeyword, std::move(name), accept("=") ? expression() : constant({})));
+    });
+    return list;
+  }
+
+  // The filters stand before the body that they take.
+  Node filtered_body(bool has_filter, std::string_view end) {
+    std::vector<Node> filters;
+    for (; has_filter; has_filter = accept("|")) filters.push_back(filter(constant({})));
+    Node node = scope(end);
+    for (const Node& each : filters) {
+      node = make(Type::kFilter, each.name, std::move(node));
+      for (size_t i = 1; i < each.children.size(); ++i) adopt(node, each.children[i]);
+    }
+    return node;
+  }
+
+  Node target() {
+    const Level level(*this);
+    if (accept("(")) {
+      Node node = tuple_or(&Parser::target);
+      expect(")");
+      return node;
+    }
+    Node node = make(Type::kVariable, take_name());
+    return accept(".")
+               ? make(Type::kAttribute, "", std::move(node), constant(Datum::string(take_name())))
+               : node;
+  }
+
+  Node set_statement() {
+    Node names = tuple_or(&Parser::target);
+    return make(Type::kSet, "", std::move(names),
+                accept("=") ? tuple_or(&Parser::expression) : filtered_body(accept("|"), "endset"));
+  }
+
+  Node with_statement() {
+    Node names = make(Type::kTuple, "");
+    Node values = make(Type::kTuple, "");
+    while (!sees({"%}"})) {
+      adopt(names, target());
+      expect("=");
+      adopt(values, expression());
+      if (!accept(",")) break;
+    }
+    Node start = make(Type::kSet, "", std::move(names), std::move(values));
+    return make(Type::kScope, "", make(Type::kBlock, "", std::move(start), scope("endwith")));
+  }
+
+  // One item, or several with commas between.
+  Node tuple_or(Node (Parser::*item)()) {
+    Node first = (this->*item)();
+    if (!sees({","})) return first;
+    Node node = make(Type::kTuple, "", std::move(first));
+    while (accept(",") && !sees({")", "%}", "}}", "in", "="})) adopt(node, (this->*item)());
+    return node;
   }
 
   Node if_statement() {
@@ -133,13 +213,11 @@ class Parser {
   }
 
   Node for_statement() {
-    Node targets = make(Type::kList, "");
-    do {
-      adopt(targets, make(Type::kVariable, take_name()));
-    } while (accept(","));
+    Node names = tuple_or(&Parser::target);
     expect("in");
-    Node node = make(Type::kFor, "", std::move(targets), disjunction());
+    Node node = make(Type::kFor, "", std::move(names), tuple_or(&Parser::disjunction));
     adopt(node, accept("if") ? expression() : constant(Datum::boolean(true)));
+    if (sees({"recursive"})) node.name = take();
     adopt(node, body({"endfor", "else"}));
     adopt(node, accept("else") ? body({"endfor"}) : make(Type::kBlock, ""));
     expect("endfor");
@@ -172,40 +250,65 @@ class Parser {
     const Level level(*this);
     return make(Type::kOperator, "not", negation());
   }
+  // "a < b < c" is "a < b and b < c".
   Node comparison() {
-    const Words symbols{"==", "!=", "<", "<=", ">", ">=", "in"};
+    constexpr int kLongestChain = 3;  // each link copies an operand
     Node left = sum();
-    const bool is_negated = sees({"in"}, 1) && accept("not");
-    if (!sees(symbols)) return left;
-    std::string symbol = take();
-    Node node = make(Type::kOperator, std::move(symbol), std::move(left), sum());
-    if (sees(symbols)) fail("chained comparisons are not supported");
-    return is_negated ? make(Type::kOperator, "not", std::move(node)) : node;
+    std::optional<Node> all;
+    for (int links = 0;
+         sees({"==", "!=", "<", "<=", ">", ">=", "in"}) || (sees({"not"}) && sees({"in"}, 1));
+         ++links) {
+      if (links == kLongestChain || (links > 0 && left.height > 8))
+        fail("a chain of comparisons is too long");
+      const bool is_negated = accept("not");
+      std::string symbol = take();
+      Node right = sum();
+      Node link = make(Type::kOperator, std::move(symbol), std::move(left), right);
+      if (is_negated) link = make(Type::kOperator, "not", std::move(link));
+      all = all ? make(Type::kOperator, "and", std::move(*all), std::move(link)) : std::move(link);
+      left = std::move(right);
+    }
+    return all ? std::move(*all) : std::move(left);
   }
   Node sum() { return chain({"+", "-"}, &Parser::concatenation); }
   Node concatenation() { return chain({"~"}, &Parser::product); }
-  Node product() { return chain({"*", "//", "%"}, &Parser::filtered); }
+  Node product() { return chain({"*", "/", "//", "%"}, &Parser::power); }
+  Node power() { return chain({"**"}, &Parser::filtered); }
+
+  Node signed_value() {
+    if (!sees({"-", "+"})) return postfix();
+    const Level level(*this);
+    std::string sign = take();
+    return make(Type::kOperator, std::move(sign), constant(Datum::integer(0)), signed_value());
+  }
+
+  Node filter(Node subject) {
+    Node node = make(Type::kFilter, take_name(), std::move(subject));
+    if (accept("(")) arguments(node);
+    return node;
+  }
+
+  Node test(Node subject) {
+    const bool is_negated = accept("not");
+    Node node = make(Type::kTest, take_name(), std::move(subject));
+    if (accept("(")) {
+      arguments(node);
+    } else if (sees_test_argument()) {
+      adopt(node, postfix());
+    }
+    return is_negated ? make(Type::kOperator, "not", std::move(node)) : node;
+  }
 
   Node filtered() {
-    Node node = accept("-") ? make(Type::kOperator, "-", constant(Datum::integer(0)), postfix())
-                            : postfix();
-    while (sees({"|", "is"})) {
-      const bool is_test = take() == "is";
-      const bool is_negated = is_test && accept("not");
-      node = make(is_test ? Type::kTest : Type::kFilter, take_name(), std::move(node));
-      if (accept("(")) {
-        arguments(node);
-      } else if (is_test && sees_test_argument()) {
-        adopt(node, postfix());
-      }
-      if (is_negated) node = make(Type::kOperator, "not", std::move(node));
-    }
+    Node node = signed_value();
+    while (sees({"|", "is"}))
+      node = take() == "is" ? test(std::move(node)) : filter(std::move(node));
     return node;
   }
 
   [[nodiscard]] bool sees_test_argument() const {
     const Token::Type type = peek().type;
-    return type == Token::Type::kString || type == Token::Type::kNumber || sees({"["}) ||
+    return type == Token::Type::kString || type == Token::Type::kNumber || sees({"[", "{"}) ||
            (type == Token::Type::kName && !sees({"and", "or", "if", "else", "is"}));
   }
 
@@ -221,7 +324,7 @@ class Parser {
         expect("(");
         arguments(node);
       } else {
-        node = make(Type::kMember, "", std::move(node), constant(Datum::string(take_name())));
+        node = make(Type::kAttribute, "", std::move(node), constant(Datum::string(take_name())));
       }
     }
     return node;
@@ -251,9 +354,10 @@ class Parser {
 
   void arguments(Node& call) {
     separated(")", [&] {
-      if (peek().type != Token::Type::kName || !sees({"="}, 1)) return adopt(call, expression());
+      const bool is_named = peek().type == Token::Type::kName && sees({"="}, 1);
+      if (!is_named && !sees({"*", "**"})) return adopt(call, expression());
       std::string name = take();
-      take();
+      if (is_named) take();
       adopt(call, make(Type::kKeyword, std::move(name), expression()));
     });
   }
@@ -290,11 +394,8 @@ class Parser {
         adopt(node, expression());
       });
     } else if (accept("(")) {
-      Node first = expression();
-      if (accept(")")) return first;
-      expect(",");
-      adopt(node, std::move(first));
-      separated(")", [&] { adopt(node, expression()); });
+      node = sees({")"}) ? make(Type::kTuple, "") : tuple_or(&Parser::expression);
+      expect(")");
     } else {
       fail_expecting("a value");
     }
@@ -303,7 +404,8 @@ class Parser {
 
   Node number() {
     const std::string text = take();
-    if (text.find('.') != std::string::npos) return constant(Datum::floating(read<double>(text)));
+    if (text.find_first_of(".eE") != std::string::npos)
+      return constant(Datum::floating(read<double>(text)));
     return constant(Datum::integer(read<int64_t>(text)));
   }
 

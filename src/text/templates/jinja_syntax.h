@@ -34,18 +34,24 @@ struct Node {
     kBlock,       // statements
     kPrint,       // expression
     kIf,          // condition, block, condition, block ..., perhaps a last block
-    kFor,         // targets, items, condition, block, block for no items
+    kFor,         // perhaps "recursive": target, items, condition, block, block for no items
     kSet,         // target, value
     kGeneration,  // block
+    kScope,       // block, with variables of its own; as an expression, its text
+    kBreak,
+    kContinue,
+    kMacro,  // a list of keywords with their defaults, scope
     kConstant,
     kVariable,     // name
     kList,         // items
+    kTuple,        // items
     kDictionary,   // key, value, key, value ...
     kMember,       // object, key
+    kAttribute,    // object, key; with a dot
     kSlice,        // object, start, stop, step
     kOperator,     // symbol: one or two operands
     kConditional,  // value, condition, other value
-    kKeyword,      // name: value
+    kKeyword,      // name, "*" or "**": value
     kFunction,     // name: arguments
     kMethod,       // name: subject, arguments
     kFilter,       // name: subject, arguments

@@ -8,6 +8,16 @@
 
 namespace riata::tokenization {
 
+Tokenizer::Added read_added_token(const Spec& entry) {
+  const bool special = entry["special"].flag_or(false);
+  return {.content = std::string(entry["content"].text()),
+          .special = special,
+          .normalized = entry["normalized"].flag_or(!special),
+          .single_word = entry["single_word"].flag_or(false),
+          .lstrip = entry["lstrip"].flag_or(false),
+          .rstrip = entry["rstrip"].flag_or(false)};
+}
+
 void AddedTokens::add(std::string_view content, AddedToken token) {
   if (content.empty() || trie_.longest_prefix(content).length == content.size()) return;
   trie_.add(content, static_cast<int32_t>(tokens_.size()));

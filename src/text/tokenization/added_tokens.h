@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "text/tokenization/pattern.h"
+#include "text/tokenization/spec.h"
 #include "text/tokenization/tables.h"
+#include "text/tokenizer.h"
 
 namespace riata::tokenization {
 
@@ -16,6 +18,9 @@ struct AddedToken {
   bool lstrip = false;       // takes the spaces before it
   bool rstrip = false;       // takes the spaces after it
 };
+
+// From an entry of tokenizer.json or of tokenizer_config.json. Its id is left out.
+Tokenizer::Added read_added_token(const Spec& entry);
 
 class AddedTokens {
  public:

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ops/attention_kernels.h"
+#include "ops/key_value_cache.h"
 #include "ops/operator_test.h"
 #include "ops/positions.h"
 
@@ -14,12 +15,15 @@ namespace {
 using Attending = OperatorTest;
 
 // Over [..., length, head size].
-at::Tensor plain_attention(const AttentionTensors& in, double scale, bool causal) {
+at::Tensor plain_attention(const AttentionTensors& in, double scale, bool causal,
+                           int64_t window = 0, double cap = 0) {
   at::Tensor scores = in.queries.matmul(in.keys.mT()).mul(scale);
   if (in.bias.defined()) scores = scores.add(in.bias);
+  if (cap > 0) scores = scores.div(cap).tanh().mul(cap);
   if (causal) {
     const at::Tensor future = at::ones({scores.size(-2), scores.size(-1)}, at::kBool).triu(1);
     scores = scores.masked_fill(future, -INFINITY);
+    if (window > 0) scores = scores.masked_fill(future.logical_not().tril(-window), -INFINITY);
   }
   return scores.softmax(-1).matmul(in.values);
 }
@@ -37,7 +41,9 @@ at::Tensor reference(const at::Tensor& projected, const at::Tensor& bias, const 
     const AttentionTensors in{parts[0], parts[1].repeat_interleave(group, 0),
                               parts[2].repeat_interleave(group, 0),
                               bias.defined() ? bias.slice(1, 0, length).slice(2, 0, length) : bias};
-    outputs.push_back(plain_attention(in, shape.scale, shape.causal).transpose(0, 1).flatten(1));
+    outputs.push_back(plain_attention(in, shape.scale, shape.causal, shape.window, shape.soft_cap)
+                          .transpose(0, 1)
+                          .flatten(1));
   }
   return at::cat(outputs);
 }
@@ -64,6 +70,43 @@ TEST_P(Attending, MatchesEachExampleAttendedAlone) {
   }
 }
 
+TEST_P(Attending, SeesOnlyItsWindowAndCapsItsScores) {
+  const std::vector<int64_t> lengths{5, 600, 1, 71};
+  for (const auto& [window, cap, head_size] :
+       {std::tuple(70, 0.0, 64), std::tuple(2, 0.0, 16), std::tuple(70, 0.0, 256),
+        std::tuple(0, 2.0, 16), std::tuple(33, 50.0, 64)}) {
+    SCOPED_TRACE(testing::Message() << window << " " << cap << " " << head_size);
+    const Attention shape{4, 2, head_size, 1 / std::sqrt(head_size), true, window, cap};
+    const at::Tensor x = random({677, 8 * shape.head_size});
+    const at::Tensor expected = reference(x, {}, shape, lengths);
+    const Value projected = value(x);
+    compare_and_run_backward(self_attention(context_, projected, shape, sequences(lengths), {}),
+                             expected);
+    expect_close(projected.grad.take(), x.grad());
+  }
+}
+
+TEST_P(Attending, GivesFromTheCacheWhatItGivesAtOnce) {
+  const at::Tensor x = random({2, 60, 128}).detach();
+  for (const auto& [window, cap] : {std::pair(0, 0.0), std::pair(7, 0.0), std::pair(30, 2.0)}) {
+    const Attention shape{4, 2, 16, 0.25, true, window, cap};
+    const at::Tensor expected = reference(x.flatten(0, 1), {}, shape, {60, 60}).view({2, 60, -1});
+    KeyValueCache cache;
+    const Context context(nullptr, 0, &cache);
+    self_attention(context, {place(at::cat({x[0].slice(0, 0, 12), x[1].slice(0, 0, 3)}))}, shape,
+                   sequences({12, 3}), {});
+    for (int64_t step = 0; step < 48; ++step) {
+      const auto rows = [&](const at::Tensor& all) {
+        return at::cat({all[0].narrow(0, 12 + step, 1), all[1].narrow(0, 3 + step, 1)});
+      };
+      cache.advance({}, host_tensor<int64_t>({12 + step, 3 + step}, at::kCPU).to(device()),
+                    13 + step);
+      expect_close(self_attention(context, {place(rows(x))}, shape, sequences({1, 1}), {}).data,
+                   rows(expected));
+    }
+  }
+}
+
 TEST_P(Attending, LeavesOneExampleUnchangedWhenAnotherChanges) {
   const at::Tensor x = random({50, 96}).detach();
   const auto second_example = [&] {
@@ -80,8 +123,8 @@ TEST_P(Attending, RotatesByExactAnglesAtLargePositions) {
   const Sequences rows = sequences({1500});
   const at::Tensor x = random({1500, 3, 2, 2}).detach();
   const at::Tensor turned = place(x).flatten(1).clone();
-  const at::Tensor cos_sin = rotary_cos_sin(rows.position, {1.0F, 0.25F});
-  rotate(turned, 2, cos_sin, /*backward=*/false);
+  const at::Tensor cos_sin = rotation_of({{1.0F, 0.25F}}, rows, rows.position).cos_sin;
+  rotate(turned, 2, 4, cos_sin, /*backward=*/false);
 
   const at::Tensor positions = rows.position.to(at::kCPU, at::kDouble).view({-1, 1, 1});
   const at::Tensor angles = at::cat({positions, positions.div(4)}, 2);
@@ -91,7 +134,7 @@ TEST_P(Attending, RotatesByExactAnglesAtLargePositions) {
                                        second.mul(angles.cos()).add(first.mul(angles.sin()))},
                                       2);
   expect_close(turned, at::cat({expected.flatten(1).slice(1, 0, 8), x.flatten(1).slice(1, 8)}, 1));
-  rotate(turned, 2, cos_sin, /*backward=*/true);
+  rotate(turned, 2, 4, cos_sin, /*backward=*/true);
   expect_close(turned, x.flatten(1));
 }
 
@@ -99,7 +142,7 @@ TEST_P(Attending, RotatesHeadsThatSuitPacks) {
   const at::Tensor x = random({9, 70, 2, 40}).detach();
   const at::Tensor cos_sin = random({9, 1, 2, 40}).detach();
   const at::Tensor turned = place(x).flatten(1).clone();
-  rotate(turned, 67, cos_sin.flatten(1).to(device(), at::kFloat), /*backward=*/false);
+  rotate(turned, 67, 80, cos_sin.flatten(1).to(device(), at::kFloat), /*backward=*/false);
   const auto [a, b] = std::pair(x.select(2, 0), x.select(2, 1));
   const auto [cosine, sine] = std::pair(cos_sin.select(2, 0), cos_sin.select(2, 1));
   const at::Tensor all =
@@ -194,6 +237,30 @@ TEST(PaddedAttention, GivesWhatUnpaddedAttentionGives) {
       const AttentionCall call = uneven_call(causal, biased);
       expect_as_unpadded(padded_attention(call, dense_by_autograd), call);
     }
+  }
+}
+
+TEST(TiledAttention, GivesWhatBlockedAttentionGives) {
+  for (const auto& [window, cap] : {std::pair(0, 1.5), std::pair(40, 0.0), std::pair(550, 3.0)}) {
+    const Sequences rows = make_sequences({3, 2 * kQueriesInTile + 9, 45}, {0, 1, 2}, at::kCPU);
+    const auto heads = [&](int64_t count) { return at::randn({rows.rows(), count, 12}); };
+    const AttentionCall call{
+        {heads(6), heads(2), heads(2)}, rows, rows, 0.3, true, {}, false, window, cap};
+    expect_as_unpadded(tiled_attention(call), call);
+  }
+}
+
+// The output is linear in the values, so their gradient must give its product with any other.
+TEST(WindowedAttention, DrawsTheSameDropoutInBothPasses) {
+  const Sequences rows = make_sequences({kQueriesInTile + 70, 9}, {0, 1}, at::kCPU);
+  const auto heads = [&] { return at::randn({rows.rows(), 2, 8}); };
+  const AttentionCall call{{heads(), heads(), heads()}, rows,  rows, 0.3, true,
+                           {0.5, 1, rows.token_keys},   false, 20};
+  for (const auto kernel : {tiled_attention, blocked_attention}) {
+    const AttentionResult result = kernel(call);
+    const auto square = result.out.square().sum().item<double>();
+    EXPECT_NEAR(result.backward(result.out).values.mul(call.inputs.values).sum().item<double>(),
+                square, 1e-4 * square);
   }
 }
 

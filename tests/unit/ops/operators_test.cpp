@@ -168,8 +168,10 @@ TEST_P(Operators, DropoutDependsOnTheExampleAndSiteButNotOnTheBatch) {
 
 TEST_P(Operators, HeadLossIsTheSameInOneChunkOrSeveral) {
   constexpr int64_t kVocabulary = 9003;
-  for (const auto& [padding, chunk_bytes] :
-       {std::pair<int64_t, int64_t>(0, 0), {21, 0}, {21, kVocabulary * 4 * 8}}) {
+  for (const auto& [padding, chunk_bytes, cap] : {std::tuple<int64_t, int64_t, double>(0, 0, 0),
+                                                  {21, 0, 0},
+                                                  {21, kVocabulary * 4 * 8, 0},
+                                                  {21, 0, 1.5}}) {
     const at::Tensor x = random({kRows, 24});
     const at::Tensor weight = random({kVocabulary, 24}, 0.2);
     const at::Tensor bias = random({kVocabulary});
@@ -182,11 +184,13 @@ TEST_P(Operators, HeadLossIsTheSameInOneChunkOrSeveral) {
     const Value input = value(x);
     const at::Tensor weights = random(labels.sizes()).detach().abs();
     const at::Tensor loss =
-        head_loss(context_, input, head, {labels.to(device()), weights.to(device(), at::kFloat)}, 3,
-                  chunk_bytes);
+        head_loss(context_, input, {head, cap},
+                  {labels.to(device()), weights.to(device(), at::kFloat)}, 3, chunk_bytes);
 
+    const at::Tensor logits = at::linear(x, weight, bias);
     const at::Tensor expected =
-        at::cross_entropy_loss(at::linear(x, weight, bias), labels, {}, at::Reduction::None)
+        at::cross_entropy_loss(cap > 0 ? logits.div(cap).tanh().mul(cap) : logits, labels, {},
+                               at::Reduction::None)
             .mul(weights)
             .sum();
     expected.mul(3).backward();
@@ -196,6 +200,26 @@ TEST_P(Operators, HeadLossIsTheSameInOneChunkOrSeveral) {
     expect_close(head.bias->grad, padded(bias.grad()));
     EXPECT_FALSE(head.weight->grad.slice(0, kVocabulary).any().item<bool>());
   }
+}
+
+TEST_P(Operators, NormalizesEachHeadOrAllOfThemWithAnOffset) {
+  const at::Tensor x = random({kRows, 96});
+  const at::Tensor of_head = random({16});
+  const at::Tensor of_all = random({32});
+  const std::vector<NormedColumns> spans{{{parameter(of_head), nullptr, 1e-2, 1}, 48},
+                                         {{parameter(of_all), nullptr, 1e-2}, 32}};
+  const auto normed = [](const at::Tensor& rows, const at::Tensor& gain) {
+    const at::Tensor runs = rows.unflatten(1, {-1, gain.numel()});
+    return runs.mul(runs.square().mean(2, true).add(1e-2).rsqrt()).mul(gain).flatten(1);
+  };
+  const Value input = value(x);
+  compare_and_run_backward(normalize_columns(context_, input, spans),
+                           at::cat({normed(x.slice(1, 0, 48), of_head.add(1)),
+                                    normed(x.slice(1, 48, 80), of_all), x.slice(1, 80)},
+                                   1));
+  expect_close(input.grad.take(), x.grad());
+  expect_close(spans[0].norm.weight->grad, of_head.grad());
+  expect_close(spans[1].norm.weight->grad, of_all.grad());
 }
 
 TEST_P(Operators, AdamWKeepsAMasterCopyAndDecaysOnlyTheFirstElements) {

@@ -80,11 +80,11 @@ TEST(TokenizerFolder, TheTokenizersConfigOutranksTheModels) {
 TEST(TokenizerFolder, TheFingerprintFollowsOnlyTheTokenizersFiles) {
   TemporaryFolder folder;
   folder.write("tokenizer.json", tiny_tokenizer());
-  const std::string first = tokenizer_fingerprint(folder.path());
+  const std::string first = TokenizerFiles({folder.path()}).fingerprint();
   folder.write("config.json", "{}");
-  EXPECT_EQ(tokenizer_fingerprint(folder.path()), first);
+  EXPECT_EQ(TokenizerFiles({folder.path()}).fingerprint(), first);
   folder.write("chat_template.jinja", "x");
-  EXPECT_NE(tokenizer_fingerprint(folder.path()), first);
+  EXPECT_NE(TokenizerFiles({folder.path()}).fingerprint(), first);
 }
 
 TEST(Utf8, EveryCharacterSurvivesBothDirections) {

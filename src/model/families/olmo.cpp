@@ -1,0 +1,34 @@
+#include "model/decoder.h"
+#include "model/families.h"
+
+namespace riata {
+namespace {
+
+constexpr std::string_view kDefaults =
+    R"({"vocab_size": 50304, "rms_norm_eps": 1e-5, "pad_token_id": 1, "sliding_window": 4096})";
+
+Decoder olmo(const ModelConfig& config) {
+  const bool has_bias = config.flag("attention_bias", false);
+  return {.input_bias = has_bias,
+          .output_bias = has_bias,
+          .query_key_norms = Decoder::QueryKeyNorms::kAllHeads,
+          .branch_norms = Decoder::BranchNorms::kOutput};
+}
+
+}  // namespace
+
+void build_olmo2(ModelBuilder& builder, const ModelConfig& given) {
+  build_decoder(builder, given.with_defaults(kDefaults), olmo(given));
+}
+
+void build_olmo3(ModelBuilder& builder, const ModelConfig& given) {
+  const ModelConfig config = given.with_defaults(kDefaults);
+  Decoder family = olmo(config);
+  family.layers = layers_by_type(config, [](int64_t i) { return (i + 1) % 4 != 0; });
+  // OLMo 3 was trained with YaRN on its full layers alone, which is what rope_scaling means in
+  // transformers 4. In transformers 5, one set of rope_parameters serves every layer.
+  if (config.has("rope_scaling")) family.sliding_rope_theta = config.real("rope_theta", 1e4);
+  build_decoder(builder, config, family);
+}
+
+}  // namespace riata

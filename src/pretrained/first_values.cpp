@@ -1,0 +1,85 @@
+#include "pretrained/first_values.h"
+
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/hash.h"
+#include "base/random.h"
+#include "cluster/progress.h"
+
+namespace riata {
+
+void initialize(const Part& part, uint64_t seed, int64_t first, int64_t count, float* out) {
+  const uint64_t stream = random_key(seed, hash_text(part.name));
+  const Initializer& start = part.initializer;
+  at::parallel_for(0, count, 1 << 16, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      // The Box-Muller transform, of the two halves of one key.
+      const uint64_t key = scramble(stream + first + i);
+      const float radius = std::sqrt(-2 * std::log(static_cast<float>((key >> 32) + 1) * 0x1p-32F));
+      const float turn = static_cast<float>(key & 0xffffffff) * 0x1p-32F;
+      const float normal = radius * std::cos(2 * std::numbers::pi_v<float> * turn);
+      out[i] =
+          static_cast<float>(start.mean + start.deviation * normal + start.bound * (2 * turn - 1));
+    }
+  });
+  const auto place = [&](int64_t row) {
+    return std::clamp<int64_t>(row * part.shape.back() - first, 0, count);
+  };
+  if (start.zero_row >= 0)
+    std::fill(out + place(start.zero_row), out + place(start.zero_row + 1), 0.0F);
+}
+
+void FirstValues::read(const Part& part, int64_t first, int64_t count, float* out) {
+  if (!part.tokens.empty()) return read_rows(part, first, count, out);
+  const auto found = tensors.find(&part);
+  if (found == tensors.end()) return initialize(part, seed_, first, count, out);
+  const StoredTensor& tensor = *found->second;
+  const int64_t known = std::clamp<int64_t>(tensor.count() - first, 0, count);
+  if (known > 0) reader_.read(tensor, first, known, DType::kF32, out);
+  if (known == count) return;
+  // A table has grown. A random row could have by far the largest logit, and the mean never has.
+  const std::vector<float>& mean = mean_row(tensor);
+  for (int64_t i = known; i < count; ++i) out[i] = mean[(first + i) % std::ssize(mean)];
+}
+
+void FirstValues::read_rows(const Part& part, int64_t first, int64_t count, float* out) {
+  const int64_t width = part.shape[1];
+  const std::vector<int64_t>& stored = stored_tokens[&part];
+  for (int64_t at = first, run = 0; at < first + count; at += run) {
+    const int64_t token = part.tokens[at / width];
+    run = std::min(width - at % width, first + count - at);
+    if (const int64_t row = std::ranges::find(stored, token) - stored.begin();
+        row < std::ssize(stored)) {
+      reader_.read(*tensors.at(&part), row * width + at % width, run, DType::kF32,
+                   out + (at - first));
+    } else {
+      read(*part.origin, token * width + at % width, run, out + (at - first));
+    }
+  }
+}
+
+const std::vector<float>& FirstValues::mean_row(const StoredTensor& table) {
+  std::vector<float>& mean = means_[&table];
+  if (!mean.empty()) return mean;
+  constexpr int64_t kRowsAtOnce = 256;
+  const int64_t rows = table.shape[0];
+  const int64_t width = table.count() / rows;
+  std::vector<double> sums(width);
+  std::vector<float> values(kRowsAtOnce * width);
+  for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
+    const int64_t count = std::min(kRowsAtOnce, rows - first);
+    reader_.read(table, first * width, count * width, DType::kF32, values.data());
+    for (int64_t row = 0; row < count; ++row) {
+      for (int64_t i = 0; i < width; ++i) sums[i] += values[row * width + i];
+    }
+    note_progress();
+  }
+  for (const double sum : sums) mean.push_back(static_cast<float>(sum / static_cast<double>(rows)));
+  return mean;
+}
+
+}  // namespace riata

@@ -1,0 +1,92 @@
+#include "store/dequantize.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "store/gather/config.h"
+#include "store/model_folder.h"
+
+namespace riata {
+namespace {
+
+bool is_fp8(const StoredTensor& tensor) {
+  return tensor.dtype == DType::kF8E4M3 || tensor.dtype == DType::kF8E5M2;
+}
+
+bool is_scale(std::string_view name) {
+  constexpr std::array kEnds{".weight_scale_inv", ".weight_scale", ".input_scale",
+                             ".activation_scale", ".k_scale",      ".v_scale",
+                             ".kv_scale"};
+  return std::ranges::any_of(kEnds, [&](const char* end) { return name.ends_with(end); });
+}
+
+// Empty unless the config gives one.
+Shape block_of(const Json& config) {
+  const Json quantization = setting(config, "quantization_config", Json::object());
+  for (const Json& group : setting(quantization, "config_groups", Json::object())) {
+    const Shape block =
+        setting(setting(group, "weights", Json::object()), "block_structure", Shape());
+    if (!block.empty()) return block;
+  }
+  return setting(quantization, "weight_block_size", Shape());
+}
+
+Quantized pair_up(const StoredTensor& values, const StoredTensor& scales, const Shape& block) {
+  const auto refuse = [&] {
+    return InputError(
+        "{} has the shape {}, which its scales, {} {}, don't fit; download the model again, or use "
+        "its unquantised release",
+        values.name, values.shape, name_of(scales.dtype), scales.shape);
+  };
+  Shape grid = scales.shape;
+  if (values.shape.size() != 2 || grid.size() > 2 || scales.count() == 0 ||
+      !is_convertible(scales.dtype))
+    throw refuse();
+  grid.resize(2, 1);
+  const auto along = [&](size_t axis) {
+    const int64_t size = values.shape[axis];
+    if (block.size() == 2 && block[axis] > 0 && divide_up(size, block[axis]) == grid[axis])
+      return block[axis];
+    if (size % grid[axis] != 0) throw refuse();
+    return size / grid[axis];
+  };
+  return {values, scales, along(0), along(1)};
+}
+
+}  // namespace
+
+Catalog list_dequantized(const fs::path& folder) try {
+  Catalog stored = list_model(folder);
+  if (std::ranges::none_of(stored.tensors(), is_fp8)) return stored;
+  const Json config =
+      read_config({{"config.json", read_file(folder / "config.json")}}, "config.json");
+  const auto named =
+      dtype_from_torch(setting(config, "dtype", setting<std::string>(config, "torch_dtype", "")));
+  const DType plain = named && is_convertible(*named) ? *named : DType::kBF16;
+  Catalog catalog;
+  for (const StoredTensor& tensor : stored.tensors()) {
+    // Both names stand for a factor.
+    const StoredTensor* scales = stored.find(tensor.name + "_scale_inv");
+    if (scales == nullptr) scales = stored.find(tensor.name + "_scale");
+    if (is_fp8(tensor) && scales != nullptr) {
+      catalog.add({tensor.name,
+                   tensor.shape,
+                   plain,
+                   tensor.files,
+                   {},
+                   std::make_shared<const Quantized>(pair_up(tensor, *scales, block_of(config)))});
+    } else if (!is_scale(tensor.name)) {
+      catalog.add(tensor);
+    }
+  }
+  return catalog;
+} catch (const Json::exception& error) {
+  throw InputError("{}: quantization_config has a value of the wrong type: {}",
+                   (folder / "config.json").string(), error.what());
+}
+
+}  // namespace riata

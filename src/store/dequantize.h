@@ -1,0 +1,19 @@
+// Weights that are stored in eight bits, with a scale for each block.
+#pragma once
+
+#include "store/catalog.h"
+
+namespace riata {
+
+struct Quantized {
+  StoredTensor values;  // a matrix
+  StoredTensor scales;  // one for each block, row by row
+  int64_t block_rows = 1;
+  int64_t block_columns = 1;
+};
+
+// As list_model, but such a weight reads as its values times their scales, and has the type that
+// the config names. The scales aren't listed, nor are those of activations.
+Catalog list_dequantized(const fs::path& folder);
+
+}  // namespace riata
