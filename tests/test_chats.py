@@ -75,27 +75,50 @@ EXPRESSIONS = [
     "{% for m in messages %}{{ loop.index }}/{{ loop.length }}{{ m | length }}{% endfor %}",
     "{{ messages.0.content }} {{ messages[0].nothing is undefined }} {{ tools is none }}",
     "{ {{ '}}' }} {{ 'é😀' | length }} {{ 1 is string }} {{ 2 - 3 }}",
-    "{{ 7 / 2 }} {{ 2 ** 3 ** 2 }} {{ -2.5 % 2 }} {{ 1e3 }} {{ 1_000 }} {{ 'ab' * 2 }} {{ [0] * 2 }}",
-    "{{ 1 < 2 < 3 }} {{ 3 > 2 > 2 }} {{ [1, 2] < [1, 3] }} {{ 'abcdef'[::2] }} {{ (1,) }} {{ 1, 'a' }}",
-    "{% macro f(a, b=a ~ '!') %}{{ a }}{{ b }}{{ varargs }}{{ kwargs }}{% endmacro %}{{ f(1) }}{{ f(1, 2, 3, c=4) | upper }}{{ f(*[5], **{'b': 6}) }}",
+    "{{ 7 / 2 }} {{ 2 ** 3 ** 2 }} {{ -2.5 % 2 }} {{ 1e3 }} {{ 1_000 }} {{ 'ab' * 2 }}"
+    " {{ [0] * 2 }}",
+    "{{ 1 < 2 < 3 }} {{ 3 > 2 > 2 }} {{ [1, 2] < [1, 3] }} {{ 'abcdef'[::2] }} {{ (1,) }}"
+    " {{ 1, 'a' }}",
+    "{% macro f(a, b=a ~ '!') %}{{ a }}{{ b }}{{ varargs }}{{ kwargs }}{% endmacro %}{{ f(1) }}"
+    "{{ f(1, 2, 3, c=4) | upper }}{{ f(*[5], **{'b': 6}) }}",
     "{% macro down(n) %}{{ n }}{% if n %}{{ down(n - 1) }}{% endif %}{% endmacro %}{{ down(9) }}",
-    "{% macro sees() %}[{{ inner }}{{ outer }}]{% endmacro %}{% set outer = 1 %}{% for inner in 'a' %}{{ sees() }}{% endfor %}",
-    "{% macro twice() %}{{ caller(1) }}{{ caller(2) }}{% endmacro %}{% call(n) twice() %}<{{ n }}>{% endcall %}",
-    "{% for i in range(9, 0, -2) %}{% if i == 7 %}{% continue %}{% elif i < 3 %}{% break %}{% endif %}{{ i }}{{ loop.cycle('a', 'b') }}{% endfor %}",
-    "{% for x in [1, [2, [3]]] recursive %}{{ loop(x) if x is iterable else x ~ ':' ~ loop.depth }}{% endfor %}",
-    "{% set a, (b, c) = 1, 'xy' %}{% set d | trim | upper %} {{ a }}{{ c }} {% endset %}{{ d }}{% with a = 5, e = a %}{{ a }}{{ e }}{% endwith %}{{ a }}",
-    "{% filter replace('a', 'b') %}aa{% endfilter %} {%- raw %} {{ x }} {% if %}{% endraw %}{% set comma = joiner() %}{{ comma() }}a{{ comma() }}",
-    "{% set ns = namespace({'a': 1}, b=[]) %}{% for i in 'xy' %}{% set ns.b = ns.b + [i] %}{% endfor %}{{ ns.b }}{{ ns is mapping }}{{ dict(a=1) }}",
-    "{% for k, v in {512: 'b', 0: 'a'} | dictsort %}{{ k + 1 }}{{ v }}{% endfor %}{{ {1: 2}[1] }}{{ {1: 2} }}{{ {1: 2} | tojson }}{{ {'a': 1, 'a': 2} }}",
-    "{{ {'b': 'é😀', 'a': [1]} | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }} {{ ['a\u00a0\u200b\x7fé'] }}",
-    "{{ messages | map(attribute='role') | unique | sort(reverse=true) | map('first') | join }} {{ [3, 1] | max }}{{ ['b', 'A'] | min }}{{ [1, 2] | sum }}",
-    "{{ 'y' if [] | select else 'n' }} {{ [1, 2, 3] | reject('odd') | list }} {{ [{'a': {'b': 2}}] | selectattr('a.b', 'gt', 1) | list }} {{ 'abc' | batch(2) | list }}",
-    "{{ 'a\n\nb' | indent(2, true) }}|{{ \"it's a-b\" | title }}{{ \"it's\".title() }}{{ 'éA' | capitalize }}|{{ '<&' | e }}{{ 'one two three four' | truncate(9) }}",
-    "{{ '4.7' | int }}{{ 'x' | int(3) }}{{ '2' | float }}{{ -3 | abs }}{{ 2.675 | round(2) }}{{ 2.5 | round }}{{ 'abc' | reverse }}{{ 'a' | center(4) }}",
-    "{{ ' a  b c '.split() }}{{ ' a  b c '.split(none, 1) }}{{ 'a.b.c'.rsplit('.', 1) }}{{ 'a\r\nb\n'.splitlines() }}{{ 'a=b'.partition('=') }}{{ 'a'.rpartition('=') }}",
-    "{{ 'héllo'.find('l') }}{{ 'héllo'.rfind('l') }}{{ 'héllo'.find('l', 3) }}{{ 'aXa'.count('a') }}{{ 'abc'.endswith(('x', 'c')) }}{{ '-'.join('ab') }}{{ 'aaa'.replace('a', 'b', 2) }}",
-    "{{ '%s=%d %05.1f%%' % ('a', 3, 2.25) }}{{ '%(k)r' | format(k='v') }}{{ '{} {x:>3} {{}}'.format(1.0, x='a') }}{{ '7'.zfill(3) }}{{ '12'.isdigit() }}{{ 'a1'.islower() }}",
-    "{{ 4 is divisibleby 2 }}{{ 1 is integer }}{{ 1.0 is float }}{{ false is sameas false }}{{ 1 is sameas true }}{{ range is callable }}{{ {'items': 0}.items is defined }}{{ {'a': 1}.values() | list }}",
+    "{% macro sees() %}[{{ inner }}{{ outer }}]{% endmacro %}{% set outer = 1 %}"
+    "{% for inner in 'a' %}{{ sees() }}{% endfor %}",
+    "{% macro twice() %}{{ caller(1) }}{{ caller(2) }}{% endmacro %}{% call(n) twice() %}<{{ n }}"
+    ">{% endcall %}",
+    "{% for i in range(9, 0, -2) %}{% if i == 7 %}{% continue %}{% elif i < 3 %}{% break %}"
+    "{% endif %}{{ i }}{{ loop.cycle('a', 'b') }}{% endfor %}",
+    "{% for x in [1, [2, [3]]] recursive %}"
+    "{{ loop(x) if x is iterable else x ~ ':' ~ loop.depth }}{% endfor %}",
+    "{% set a, (b, c) = 1, 'xy' %}{% set d | trim | upper %} {{ a }}{{ c }} {% endset %}{{ d }}"
+    "{% with a = 5, e = a %}{{ a }}{{ e }}{% endwith %}{{ a }}",
+    "{% filter replace('a', 'b') %}aa{% endfilter %} {%- raw %} {{ x }} {% if %}{% endraw %}"
+    "{% set comma = joiner() %}{{ comma() }}a{{ comma() }}",
+    "{% set ns = namespace({'a': 1}, b=[]) %}{% for i in 'xy' %}{% set ns.b = ns.b + [i] %}"
+    "{% endfor %}{{ ns.b }}{{ ns is mapping }}{{ dict(a=1) }}",
+    "{% for k, v in {512: 'b', 0: 'a'} | dictsort %}{{ k + 1 }}{{ v }}{% endfor %}{{ {1: 2}[1] }}"
+    "{{ {1: 2} }}{{ {1: 2} | tojson }}{{ {'a': 1, 'a': 2} }}",
+    "{{ {'b': 'é😀', 'a': [1]} | tojson(true, sort_keys=true, separators=(',', ':')) }}"
+    " {{ ['a\u00a0\u200b\x7fé'] }}",
+    "{{ messages | map(attribute='role') | unique | sort(reverse=true) | map('first') | join }}"
+    " {{ [3, 1] | max }}{{ ['b', 'A'] | min }}{{ [1, 2] | sum }}",
+    "{{ 'y' if [] | select else 'n' }} {{ [1, 2, 3] | reject('odd') | list }} {{ [{'a': {'b': 2}}"
+    "] | selectattr('a.b', 'gt', 1) | list }} {{ 'abc' | batch(2) | list }}",
+    "{{ 'a\n\nb' | indent(2, true) }}|{{ \"it's a-b\" | title }}{{ \"it's\".title() }}"
+    "{{ 'éA' | capitalize }}|{{ '<&' | e }}{{ 'one two three four' | truncate(9) }}",
+    "{{ '4.7' | int }}{{ 'x' | int(3) }}{{ '2' | float }}{{ -3 | abs }}{{ 2.675 | round(2) }}"
+    "{{ 2.5 | round }}{{ 'abc' | reverse }}{{ 'a' | center(4) }}",
+    "{{ ' a  b c '.split() }}{{ ' a  b c '.split(none, 1) }}{{ 'a.b.c'.rsplit('.', 1) }}"
+    "{{ 'a\r\nb\n'.splitlines() }}{{ 'a=b'.partition('=') }}{{ 'a'.rpartition('=') }}",
+    "{{ 'héllo'.find('l') }}{{ 'héllo'.rfind('l') }}{{ 'héllo'.find('l', 3) }}"
+    "{{ 'aXa'.count('a') }}{{ 'abc'.endswith(('x', 'c')) }}{{ '-'.join('ab') }}"
+    "{{ 'aaa'.replace('a', 'b', 2) }}",
+    "{{ '%s=%d %05.1f%%' % ('a', 3, 2.25) }}{{ '%(k)r' | format(k='v') }}{{ '{} {x:>3} {{}}"
+    "'.format(1.0, x='a') }}{{ '7'.zfill(3) }}{{ '12'.isdigit() }}{{ 'a1'.islower() }}",
+    "{{ '<' + '<' | safe + '\"' }}{{ '<' ~ '<' | safe }}{% raw %}\n{% endraw %}\n.",
+    "{{ 4 is divisibleby 2 }}{{ 1 is integer }}{{ 1.0 is float }}{{ false is sameas false }}"
+    "{{ 1 is sameas true }}{{ range is callable }}{{ {'items': 0}.items is defined }}"
+    "{{ {'a': 1}.values() | list }}",
 ]
 
 
@@ -189,12 +212,13 @@ def test_sharegpt_and_parquet_with_tool_calls(tmp_path, save_model):
     tools = [{"name": "weather", "parameters": {"z": "place", "a": "day"}}]
     call = {"function": {"name": "weather", "arguments": {"z": "Köln", "a": 2}}}
     chat = [{"role": "user", "content": "Rain?"}, {"role": "assistant", "tool_calls": [call]}]
-    pa.parquet.write_table(
-        pa.Table.from_pylist([{"messages": chat, "tools": tools}]), tmp_path / "a.parquet"
-    )
-    for path in (chat_file(tmp_path, [chat], tools=tools), tmp_path / "a.parquet"):
+    other = {"function": {"name": "tide", "arguments": {"port": "Brest"}}}
+    chats = [chat, [chat[0], {"role": "assistant", "tool_calls": [other]}]]
+    records = [{"messages": messages, "tools": tools} for messages in chats]
+    pa.parquet.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")
+    for path in (write(tmp_path / "a.jsonl", records), tmp_path / "a.parquet"):
         made = make_dataset(tmp_path, model=folder, train_file=path)
-        assert made.train.tokens == [apply_template(folder, chat, tools=tools)["input_ids"]]
+        assert made.train.tokens == apply_template(folder, chats, tools=tools)["input_ids"]
 
 
 def test_expressions_and_white_space_are_jinjas(tmp_path, save_model):
@@ -222,14 +246,17 @@ def test_generation_tags_and_a_pinned_date(tmp_path, save_model):
 
 TURN = "{{ '[' ~ m.role ~ ']\\n' ~ m.content | trim ~ eos_token }}"
 MARKED_TURN = (
-    "[{{ m.role }}]\n{% if m.role == 'assistant' %}{% generation %}{{ m.content | trim }}{{ eos_token }}"
+    "[{{ m.role }}]\n{% if m.role == 'assistant' %}{% generation %}{{ m.content | trim }}"
+    "{{ eos_token }}"
     "{% endgeneration %}{% else %}{{ m.content }}{% endif %}"
 )
 PROMPT = "{{ '[assistant]\\n' if add_generation_prompt }}"
 SHAPES = {
-    "in a macro": "{% macro all() %}{% for m in messages %}TURN{% endfor %}{% endmacro %}{{ all() }}",
+    "in a macro": "{% macro all() %}{% for m in messages %}TURN{% endfor %}{% endmacro %}"
+    "{{ all() }}",
     "by index": "{% for i in range(messages | length) %}{% set m = messages[i] %}TURN{% endfor %}",
-    "in a namespace": "{% set ns = namespace(text='') %}{% for m in messages %}{% set turn %}TURN{% endset %}"
+    "in a namespace": "{% set ns = namespace(text='') %}{% for m in messages %}{% set turn %}"
+    "TURN{% endset %}"
     "{% set ns.text = ns.text ~ turn %}{% endfor %}{{ ns.text }}",
 }
 
@@ -245,8 +272,10 @@ def test_answers_are_found_however_a_template_is_written(tmp_path, save_model, s
 
 def test_marks_are_transformers_mask(tmp_path, save_model):
     template = (
-        "{% for m in messages %}{{ m.role }}:{% if m.role == 'assistant' %} {% generation %}{{ m.content }} an"
-        "{% endgeneration %}d{% endif %}{% endfor %}{% generation %}{{ eos_token }}{% endgeneration %}"
+        "{% for m in messages %}{{ m.role }}:{% if m.role == 'assistant' %} {% generation %}"
+        "{{ m.content }} an"
+        "{% endgeneration %}d{% endif %}{% endfor %}{% generation %}{{ eos_token }}"
+        "{% endgeneration %}"
     )
     folder = save_model(tmp_path, template)
     chats = [chat for chat in CHATS if all(turn["content"].isascii() for turn in chat)]
@@ -259,9 +288,11 @@ def test_marks_are_transformers_mask(tmp_path, save_model):
 THINKING = """{{- 'Think. ' if think is not false }}
 {%- for m in messages %}
   {{- '[' + m.role + ']\\n' }}
-  {%- if m.role == 'assistant' and loop.last %}{{ '<think>' ~ m.reasoning_content ~ '</think>' }}{% endif %}
+  {%- if m.role == 'assistant' and loop.last %}<think>{{ m.reasoning_content }}</think>{% endif %}
   {{- m.content }}
-  {%- for call in m.tool_calls %}{{ call.function.name }}{{ call.function.arguments | tojson }}{% endfor %}
+  {%- for call in m.tool_calls %}
+    {{- call.function.name }}{{ call.function.arguments | tojson }}
+  {%- endfor %}
   {{- eos_token }}
 {%- endfor %}
 {{- '[assistant]\\n<think>' if add_generation_prompt }}"""
@@ -320,6 +351,31 @@ def test_every_form_of_a_chat_gives_the_same_example(tmp_path, save_model):
         made.train.is_target,
     )
     assert list(labelled) == [turns] * 6 + [turns[1:]]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        # The prompt closes the question.
+        "{% for m in messages %}[{{ m.role }}]{{ m.content }}"
+        "{{ m.tool_calls[0].function.name if m.tool_calls }}"
+        "{{ eos_token if m.role == 'assistant' else "
+        "'\\n' if add_generation_prompt or not loop.last }}"
+        "{% endfor %}{{ '[assistant]' if add_generation_prompt }}",
+        # A tool's result stands inside the turn, and no header follows it.
+        "{% for m in messages if m.role != 'tool' %}{{ '[' ~ m.role ~ ']' if loop.index < 3 }}"
+        "{{ m.content }}"
+        "{% if m.tool_calls %}{{ m.tool_calls[0].function.name }}{{ eos_token }}"
+        "{{ messages[2].content if messages[2] }}{% else %}{{ eos_token }}{% endif %}"
+        "{% endfor %}{{ '[assistant]' if add_generation_prompt and messages[-1].role == 'user' }}",
+    ],
+    ids=["closed late", "nested results"],
+)
+def test_neither_headers_nor_results_are_labelled(tmp_path, save_model, template):
+    folder = save_model(tmp_path, template)
+    made = make_dataset(tmp_path, model=folder, train_file=chat_file(tmp_path, [TOOL_CHAT]))
+    runs = labelled_runs(library_tokenizer(folder), made.train.tokens[0], made.train.is_target[0])
+    assert runs == ["tide<|endoftext|>", "<b>At 06:10.<|endoftext|>"]
 
 
 def test_what_a_template_leaves_out_is_counted(tmp_path, save_model):

@@ -124,6 +124,45 @@ def test_llama_on_lonestar6(plan):
     assert re.fullmatch(r"sbatch -p gpu-a100 -N 1 .* --offload \w+", text.stdout.splitlines()[-1])
 
 
+def test_parameters_are_counted_as_transformers_counts_them(plan):
+    import torch
+    import transformers
+
+    for kind in ("qwen3", "gemma2", "gemma3_text", "phi3", "olmo3", "smollm3", "ministral3"):
+        with torch.device("meta"):
+            model = transformers.AutoModelForCausalLM.from_config(
+                transformers.AutoConfig.for_model(kind)
+            )
+        forecast = plan({"model_type": kind}, gpus=8, gpu_memory="80G", json=True)
+        assert forecast["parameters"] == model.num_parameters(), kind
+    text = LLAMA_8B | {"intermediate_size": 12288, "num_hidden_layers": 36, "vocab_size": 151936}
+    config = {"model_type": "qwen3_vl", "text_config": text | {"model_type": "qwen3_vl_text"}}
+    assert (
+        "8,190,735,360 parameters in its text model"
+        in plan(config, gpus=8, gpu_memory="80G").stdout
+    )
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp32"])
+def test_a_window_saves_time_on_long_examples(plan, precision):
+    options = {
+        "gpus": 8,
+        "gpu_memory": "400G",
+        "max_length": 65536,
+        "precision": precision,
+        "json": True,
+    }
+    config = LLAMA_8B | {"model_type": "mistral"}
+    whole, windowed = (
+        plan(config | changes, zero=3, recompute="all", **options)["layout"]["step_seconds"]
+        for changes in (
+            {"sliding_window": None},
+            {"sliding_window": 1024, "attention_dropout": 0.1},
+        )
+    )
+    assert windowed < whole / 2
+
+
 def test_the_nodes_that_are_advised_are_the_fewest_that_fit(plan):
     small = {"gpus": 2, "gpu_memory": "16G", "host_memory": "32G", "max_length": 512}
     refused = plan(LLAMA_8B, expect=2, **small)

@@ -10,8 +10,8 @@
 namespace riata {
 
 struct CheckOptions : Options {
-  CommOptions comm{*this};
-  LayoutOptions layout{*this};
+  CommOptions comm{command()};
+  LayoutOptions layout{command()};
   std::optional<fs::path> local_dir = if_given("local_dir");
 };
 

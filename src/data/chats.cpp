@@ -50,7 +50,7 @@ Datum usual_message(const Datum& message, size_t number) {
     const Datum& item = message.items()[i];
     const bool is_role = same_name(key, role_key) && item.is_string();
     const bool is_content = same_name(key, content_key);
-    // Parquet and Arrow give every message the fields that any of them has, as nulls.
+    // A file that was once a table gives every message the fields that any of them has, as nulls.
     if (item.is_null() && !is_content) continue;
     keys.push_back(is_role                  ? "role"
                    : is_content             ? "content"
@@ -84,8 +84,14 @@ Datum usual_message(const Datum& message, size_t number) {
 // A table's cell holds it as JSON, and may be empty.
 Datum setting_of(const Datum& record, const char* name, Datum::Kind kind) {
   Datum value = record.field(name);
-  if (value.is_string())
-    value = trim(value.as_string()).empty() ? Datum() : from_json(value.as_string());
+  try {
+    if (value.is_string())
+      value = trim(value.as_string()).empty() ? Datum() : from_json(value.as_string());
+  } catch (const BadRecord& fault) {
+    throw BadRecord("\"{}\" is text that isn't JSON ({}); write it with json.dumps", name,
+                    fault.what());
+  }
+  if (kind == Datum::Kind::kList && value.is_object()) return Datum::list({value});
   if (value.kind() == kind) return value;
   if (!value.is_defined() || value.is_null()) return {};
   throw BadRecord("\"{}\" is {}, but must be {}", name, describe(value),

@@ -29,6 +29,24 @@ Datum side_of(const Record& record, std::string_view name) {
   return messages_or_text(record.fields.field(name));
 }
 
+// A message's content may be null by right.
+Datum without_nulls(const Datum& value) {
+  if (!value.is_list() && !value.is_object()) return value;
+  std::vector<std::string> keys;
+  std::vector<Datum> items;
+  for (size_t i = 0; i < value.items().size(); ++i) {
+    if (value.is_object()) {
+      if (value.items()[i].is_null() &&
+          !(value.keys()[i] == "content" && value["role"].is_defined()))
+        continue;
+      keys.push_back(value.keys()[i]);
+    }
+    items.push_back(without_nulls(value.items()[i]));
+  }
+  return value.is_list() ? Datum::list(std::move(items))
+                         : Datum::object(std::move(keys), std::move(items));
+}
+
 bool is_yes_or_no(const Datum& value) {
   const std::string word = lower_case(trim(to_text(value)));
   return word == "true" || word == "false" || word == "0" || word == "1" || word == "0.0" ||
@@ -154,10 +172,10 @@ void RecordLayout::fill_target(const Record& record, FilledText& out) const {
 }
 
 Chat RecordLayout::chat(const Record& record) const {
-  const Datum& fields = record.fields;
-  if (!text_field_.empty()) return read_chat(fields, side_of(record, text_field_));
-  if (!has_messages(record))
-    return read_chat(fields, side_of(record, "prompt"), side_of(record, "completion"));
+  const Datum fields = record.is_padded_with_nulls ? without_nulls(record.fields) : record.fields;
+  const auto side = [&](std::string_view name) { return messages_or_text(fields.field(name)); };
+  if (!text_field_.empty()) return read_chat(fields, side(text_field_));
+  if (!has_messages(record)) return read_chat(fields, side("prompt"), side("completion"));
   return read_chat(fields,
                    list_field(fields, has(record, "messages") ? "messages" : "conversations"));
 }

@@ -22,6 +22,8 @@ struct Record {
   // Whether a passage has more of its file before it, and after it.
   bool continues = false;
   bool is_continued = false;
+  // In Parquet and Arrow, an object has the members that any other in its place has, as nulls.
+  bool is_padded_with_nulls = false;
 };
 
 // A record that shows the whole input to be of another kind, so it is never skipped.

@@ -38,12 +38,9 @@ void warn_of_losses(const Tally& tally, std::string_view option, const ExampleRu
   warn(tally.empty, "were dropped, since they are empty or have no answer");
   warn(tally.judged, "have a label, chosen or rejected column, which no task reads");
   for (size_t part = 0; part < tally.lost.size(); ++part) {
+    const auto& [name, cause] = kChatPartNames.at(part);
     warn(tally.lost.at(part),
-         fmt::format("have {} that the chat template leaves out{}", kChatPartNames.at(part),
-                     part == static_cast<size_t>(ChatPart::kReasoning)
-                         ? "; most keep only that of the last turn, and only under their own key, "
-                           "such as reasoning_content or thinking"
-                         : ""));
+         fmt::format("have {} that the chat template leaves out{}", name, cause));
   }
   warn(tally.unclosed,
        "end with an answer that no special token closes, so the model won't learn to stop there; "

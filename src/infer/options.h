@@ -9,11 +9,11 @@
 namespace riata {
 
 struct InferOptions : Options {
-  DataOptions data{*this};
-  ModelOptions source{*this};
-  TaskOptions task{*this};
-  CommOptions comm{*this};
-  LayoutOptions layout{*this};
+  DataOptions data{command()};
+  ModelOptions source{command()};
+  TaskOptions task{command()};
+  CommOptions comm{command()};
+  LayoutOptions layout{command()};
   bool overwrite = flag("overwrite");
   bool loss_only = flag("loss_only");
   int64_t eval_batch_size = integer("eval_batch_size");

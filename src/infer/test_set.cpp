@@ -46,7 +46,7 @@ void inherit(Options& options, Settings settings) {
 
 TestSet::TestSet(const InferOptions& given, const ModelChoice& model, const World& world) {
   std::optional<Options> located;
-  world.together([&] { located = with_dataset_of_run(given); });
+  world.together([&] { located = with_dataset_of_run(given.command()); });
   const DataOptions options{located.value()};
   const fs::path path = options.dataset_path();
   if (options.eval_file.empty()) {

@@ -26,6 +26,9 @@ class Options {
   // Refuses a flag that none of `accepted` reads. A recipe may hold keys for any step.
   explicit Options(const std::vector<std::string>& arguments, Steps accepted = kEveryStep);
 
+  // Without the fields of a derived struct, to fill another from.
+  [[nodiscard]] const Options& command() const { return *this; }
+
   // Whether the user set it.
   [[nodiscard]] bool given(std::string_view name) const { return given_.contains(name); }
 
@@ -71,7 +74,10 @@ class Options {
   [[nodiscard]] std::vector<std::string> list(std::string_view name) const {
     return if_given<std::vector<std::string>>(name).value_or(std::vector<std::string>());
   }
-  template <typename T = std::string>
+  [[nodiscard]] std::optional<std::string> if_given(std::string_view name) const {
+    return if_given<std::string>(name);
+  }
+  template <typename T>
   [[nodiscard]] std::optional<T> if_given(std::string_view name) const {
     return given(name) ? std::optional(std::get<T>(value(name))) : std::nullopt;
   }

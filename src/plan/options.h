@@ -6,7 +6,7 @@
 namespace riata {
 
 struct PlanOptions : TrainOptions {
-  InferOptions infer{*this};
+  InferOptions infer{command()};
   std::optional<std::string> site = if_given("site");
   std::optional<std::string> partition = if_given("partition");
   std::optional<int64_t> nodes = if_given<int64_t>("nodes");

@@ -20,13 +20,13 @@ std::vector<std::string> split_at_commas(const std::vector<std::string>& items) 
 
 bool holds_run_of_earlier_release(const fs::path& run_dir) {
   if (const auto record = RunRecord::read(run_dir)) {
-    return !record->settings.contains(kVocabularySetting) && holds_run(run_dir);
+    return !record->settings.contains(kVocabularySetting);
   }
   for (const CheckpointFolder& folder : list_checkpoints(run_dir / "checkpoints")) {
     if (folder.has_manifest)
       return read_file(folder.path / kManifestName).find(kVocabularySetting) == std::string::npos;
   }
-  return false;
+  return fs::exists(run_dir / "metrics.jsonl");  // Its checkpoints may lie on the nodes.
 }
 
 }  // namespace

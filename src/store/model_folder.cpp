@@ -157,7 +157,10 @@ bool is_tokenizer_file(std::string_view name) {
 }
 
 SideFiles read_side_files(const fs::path& model, const fs::path& tokenizer) {
-  SideFiles contents = read_files(*open_folder(model), "", is_config_file);
+  SideFiles contents = read_files(*open_folder(model), "", [](std::string_view name) {
+    return is_config_file(name) ||
+           (is_tokenizer_file(name) && name.ends_with("processor_config.json"));
+  });
   contents.merge(read_files(*open_folder(tokenizer, 1), "", is_tokenizer_file));
   return contents;
 }

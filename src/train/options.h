@@ -11,12 +11,12 @@
 namespace riata {
 
 struct TrainOptions : Options {
-  DataOptions data{*this};
-  ModelOptions source{*this};
-  TaskOptions task{*this};
-  CommOptions comm{*this};
-  LayoutOptions layout{*this};
-  CheckpointOptions checkpoints{*this};
+  DataOptions data{command()};
+  ModelOptions source{command()};
+  TaskOptions task{command()};
+  CommOptions comm{command()};
+  LayoutOptions layout{command()};
+  CheckpointOptions checkpoints{command()};
   bool overwrite = flag("overwrite");
   uint64_t seed = integer("seed");
   int64_t batch_size = integer("batch_size");

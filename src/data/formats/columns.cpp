@@ -165,6 +165,7 @@ class BatchRecords : public FileRecords {
       if (arrays_[i]) values[i] = to_value(*arrays_[i], row);
     }
     record.fields = Datum::object(names_, std::move(values));
+    record.is_padded_with_nulls = true;
     return true;
   }
 

@@ -25,30 +25,29 @@ struct CrossEntropy {
 
   template <typename Team>
   RIATA_KERNEL void run(int64_t row, const Team& team) const {
-    if (soft_cap > 0) return apply(row, team, [cap = soft_cap](float x) { return capped(x, cap); });
-    apply(row, team, [](float x) { return Point{x, 1}; });
-  }
-
-  template <typename Team, typename Function>
-  RIATA_KERNEL void apply(int64_t row, const Team& team, Function f) const {
     T* x = logits + row * width;
     const auto label = static_cast<int>(labels[row]);
-    const float chosen = f(static_cast<float>(x[label])).value;
-    const auto real = [f, n = vocabulary](int i, float logit) {
-      return i < n ? f(logit).value : -INFINITY;
+    const auto chosen = static_cast<float>(x[label]);
+    const float weight = weights[row];
+    const auto apply = [&](auto f) {
+      const auto real = [f, n = vocabulary](int i, float logit) {
+        return i < n ? f(logit).value : -INFINITY;
+      };
+      const Exponentials all = team.exponentials(width, real, x);
+      team.once([&] { losses[row] = weight * (logf(all.total) + (all.top - f(chosen).value)); });
+      if (grad_scale == 0) return;
+      const float scale = grad_scale * weight;
+      const float share = scale / all.total;
+      team.each(
+          width,
+          [&](int i, float& logit) {
+            logit = (exponential(real(i, logit) - all.top) * share - (i == label ? scale : 0.0F)) *
+                    f(logit).slope;
+          },
+          inout(x));
     };
-    const Exponentials all = team.exponentials(width, real, x);
-    team.once([&] { losses[row] = weights[row] * (logf(all.total) + (all.top - chosen)); });
-    if (grad_scale == 0) return;
-    const float scale = grad_scale * weights[row];
-    const float share = scale / all.total;
-    team.each(
-        width,
-        [&](int i, float& logit) {
-          logit = (exponential(real(i, logit) - all.top) * share - (i == label ? scale : 0.0F)) *
-                  f(logit).slope;
-        },
-        inout(x));
+    if (soft_cap > 0) return apply([cap = soft_cap](float logit) { return capped(logit, cap); });
+    apply([](float logit) { return Point{logit, 1}; });
   }
 };
 

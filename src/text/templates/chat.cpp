@@ -93,10 +93,11 @@ Datum with_contents_in_parts(const Datum& messages) {
 
 Datum with_arguments_as_objects(const Datum& messages) {
   return with_each_arguments(messages, [](const Datum& arguments) {
-    if (!arguments.is_string()) return Datum();
+    const std::string_view text = trim(arguments.as_string());
+    // Some tools take plain text, such as code.
+    if (!arguments.is_string() || !(text.empty() || text.starts_with('{'))) return Datum();
     try {
-      return trim(arguments.as_string()).empty() ? Datum::object({}, {})
-                                                 : from_json(arguments.as_string());
+      return from_json(text.empty() ? "{}" : text);
     } catch (const BadRecord& fault) {
       throw BadRecord("a tool call's arguments must be an object, or JSON for one: {}",
                       fault.what());

@@ -22,13 +22,16 @@ struct Chat {
 
 // What of a chat may fail to reach its text.
 enum class ChatPart : uint8_t { kText, kReasoning, kToolCalls, kTools, kMedia, kVariables };
-inline constexpr std::array<std::string_view, 6> kChatPartNames{
-    "a message's text",
-    "reasoning",
-    "a tool call",
-    "a tool's or a document's description",
-    "a picture or another part that isn't text",
-    "a key of chat_template_kwargs"};
+// For messages: each one's name, and the usual cause.
+inline constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kChatPartNames{
+    {{"a message's text", "; it may not know that role, or take a content only as a list of parts"},
+     {"reasoning",
+      "; most keep only the last turn's, and only under their own key, such as reasoning_content "
+      "or thinking"},
+     {"a tool call", ""},
+     {"a tool's or a document's description", ""},
+     {"a picture or another part that isn't text", ""},
+     {"a key of chat_template_kwargs", ""}}};
 using ChatParts = std::bitset<kChatPartNames.size()>;
 
 struct ChatAnswer {

@@ -12,12 +12,19 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kMostMessagesCompared = 1000;
+constexpr size_t kShortestHeader = 3;
 constexpr std::string_view kProbe = "Quince";
 
 size_t common_prefix(std::string_view a, std::string_view b) {
   size_t size = std::ranges::mismatch(a, b).in1 - a.begin();
   while (size > 0 && size < a.size() && is_utf8_continuation(a[size])) --size;
   return size;
+}
+
+// The longest end of `a` that begins `b`.
+size_t overlap(std::string_view a, std::string_view b) {
+  while (!b.starts_with(a)) a.remove_prefix(1);
+  return a.size();
 }
 
 Datum message(const char* role, std::string_view text) {
@@ -30,19 +37,31 @@ TurnFrame frame_after(std::vector<Datum> messages, const RenderMessages& render)
   // Some templates always prompt, and some end a chat that isn't prompted with EOS.
   const bool extends =
       prompted.passes.empty() || (prompted.text.starts_with(plain) && prompted.text != plain);
-  const size_t start =
-      extends ? common_prefix(prompted.text, plain) : prompted.passes.back().bytes.end;
+  size_t start = extends ? common_prefix(prompted.text, plain) : prompted.passes.back().bytes.end;
   TurnFrame frame{.header = prompted.text.substr(start)};
-  frame.stem = frame.header;
   messages.push_back(message("assistant", kProbe));
-  const std::string answered = render(Datum::list(messages), false).text;
-  if (const size_t at = answered.rfind(kProbe); at != kNone)
-    frame.closing = answered.substr(at + kProbe.size());
+  const jinja::Output last = render(Datum::list(messages), false);
+  if (const size_t at = last.text.rfind(kProbe); at != kNone)
+    frame.closing = last.text.substr(at + kProbe.size());
+  const void* answer = messages.back().identity();
   messages.insert(messages.end(), {message("user", "Hello"), message("assistant", "Hello")});
-  for (const std::string& text : {answered, render(Datum::list(messages), false).text}) {
-    if (text.starts_with(prompted.text.substr(0, start)))
-      frame.stem.resize(common_prefix(frame.stem, text.substr(start)));
+  std::vector<std::string> turns;
+  for (const jinja::Output& output : {last, render(Datum::list(messages), false)}) {
+    if (start != kNone && output.text.starts_with(prompted.text.substr(0, start)))
+      turns.push_back(output.text.substr(start));
+    // The prompt may first close the question's turn, which the pass over that does otherwise.
+    const auto pass = std::ranges::find(output.passes, answer, &jinja::Pass::item);
+    if (pass == output.passes.end()) continue;
+    const std::string turn = output.text.substr(pass->bytes.begin, pass->bytes.size());
+    if (const size_t shared = overlap(frame.header, turn);
+        shared > kShortestHeader && turn.find(frame.header) == kNone) {
+      frame.header.erase(0, frame.header.size() - shared);
+      turns.assign({turn});
+      start = kNone;
+    }
   }
+  frame.stem = frame.header;
+  for (const std::string& turn : turns) frame.stem.resize(common_prefix(frame.stem, turn));
   return frame;
 }
 
@@ -150,29 +169,39 @@ std::vector<ChatAnswer> marked_answers(const Chat& chat, const jinja::Output& ou
 // it rewrites earlier turns, or moves the system prompt to the last question.
 std::vector<ChatAnswer> find_answers(const Chat& chat, const jinja::Output& output,
                                      const TurnFrame& frame, const RenderMessages& render) {
+  const std::span<const Datum> messages = chat.messages.items();
   std::multimap<const void*, Range> passes;
   for (const jinja::Pass& pass : output.passes) passes.emplace(pass.item, pass.bytes);
+  const auto is_result = [&](size_t i) {
+    return i < std::min(messages.size(), kMostMessagesCompared) &&
+           messages[i]["role"].as_string() == "tool";
+  };
   std::vector<ChatAnswer> answers;
-  for (size_t i = 0; i < chat.messages.items().size(); ++i) {
-    if (!chat.is_answer(i)) continue;
-    const auto add = [&](Range turn) {
-      ChatAnswer& answer = answers.emplace_back(answer_at(turn, chat, i));
-      answer.bytes = after_header(output.text, turn, frame, answer.content);
-      // After a tool's result, some templates have a header of another kind.
-      if (answer.bytes.begin > turn.begin || i == 0 || i >= kMostMessagesCompared ||
-          chat.messages.items()[i - 1]["role"].as_string() != "tool")
-        return;
+  const auto add = [&](size_t i, Range turn) {
+    ChatAnswer& answer = answers.emplace_back(answer_at(turn, chat, i));
+    Range& bytes = answer.bytes = after_header(output.text, turn, frame, answer.content);
+    // After a tool's result, some templates have a header of another kind.
+    if (bytes.begin == turn.begin && is_result(i - 1)) {
       const std::string prompt = text_up_to(i, true, chat, render);
       if (output.text.starts_with(prompt))
-        answer.bytes.begin = std::clamp(prompt.size(), turn.begin, turn.end);
-    };
-    const auto [first, last] = passes.equal_range(chat.messages.items()[i].identity());
-    std::for_each(first, last, [&](const auto& pass) { add(pass.second); });
+        bytes.begin = std::clamp(prompt.size(), turn.begin, turn.end);
+    }
+    // Others write the result inside the turn that asks for it.
+    if (!is_result(i + 1)) return;
+    const auto own = passes.find(messages[i + 1].identity());
+    if (own != passes.end() && own->second.begin >= turn.end) return;
+    const size_t asked = common_prefix(output.text, text_up_to(i + 1, false, chat, render));
+    if (asked > bytes.begin) bytes.end = std::min(bytes.end, asked);
+  };
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (!chat.is_answer(i)) continue;
+    const auto [first, last] = passes.equal_range(messages[i].identity());
+    std::for_each(first, last, [&](const auto& pass) { add(i, pass.second); });
     if (first != last) continue;
     if (const auto turn = turn_by_comparing(chat, i, output.text, frame, render)) {
-      add(*turn);
+      add(i, *turn);
     } else if (passes.empty() ||
-               output.text.find(jinja::strip(answer_at({}, chat, i).content)) != kNone) {
+               output.text.find(jinja::strip(text_of(messages[i]["content"]))) != kNone) {
       throw BadRecord(
           "the assistant's turn in message {} can't be told from the rest of the chat template's "
           "text; put {{% generation %}} tags round it",

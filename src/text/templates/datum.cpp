@@ -137,8 +137,10 @@ class Printer {
 
 }  // namespace
 
-Datum Datum::string(std::string value) {
-  return {Kind::kString, std::make_shared<const std::string>(std::move(value))};
+Datum Datum::string(std::string value, Flavor flavor) {
+  Datum made{Kind::kString, std::make_shared<const std::string>(std::move(value))};
+  made.flavor_ = flavor;
+  return made;
 }
 
 Datum Datum::list(std::vector<Datum> items, Flavor flavor) {

@@ -38,17 +38,17 @@ constexpr int kMaxNesting = 64;
 class Datum {
  public:
   enum class Kind { kUndefined, kNull, kBool, kInteger, kFloat, kString, kList, kObject, kOpaque };
-  // What Python would make of a list.
-  enum class Flavor : uint8_t { kList, kTuple, kIterator };
+  // What a list or a string would be in Python. Markup escapes what is added to it as HTML.
+  enum class Flavor : uint8_t { kPlain, kTuple, kIterator, kMarkup };
 
   Datum() = default;
   static Datum null() { return {Kind::kNull, {}}; }
   static Datum boolean(bool value) { return {Kind::kBool, int64_t{value ? 1 : 0}}; }
   static Datum integer(int64_t value) { return {Kind::kInteger, value}; }
   static Datum floating(double value) { return {Kind::kFloat, value}; }
-  static Datum string(std::string value);
+  static Datum string(std::string value, Flavor flavor = Flavor::kPlain);
   // These two throw BadRecord beyond kMaxNesting.
-  static Datum list(std::vector<Datum> items, Flavor flavor = Flavor::kList);
+  static Datum list(std::vector<Datum> items, Flavor flavor = Flavor::kPlain);
   static Datum object(std::vector<std::string> keys, std::vector<Datum> items);
   // Something of a template's own, such as a macro, by a number.
   static Datum opaque(int64_t number) { return {Kind::kOpaque, number}; }
@@ -94,7 +94,7 @@ class Datum {
   [[nodiscard]] const Container* container() const;
 
   Kind kind_ = Kind::kUndefined;
-  Flavor flavor_ = Flavor::kList;
+  Flavor flavor_ = Flavor::kPlain;
   Payload payload_;
 };
 

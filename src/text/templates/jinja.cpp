@@ -286,8 +286,8 @@ class Renderer {
   Datum call(const Macro& macro, const Arguments& arguments) {
     const Node& node = *macro.node;
     spend(50);
-    if ((call_depth_ += node.height + 4) > kMaxCallDepth)
-      throw BadRecord("its macros call each other too deep");
+    call_depth_ += node.height + 4;
+    if (call_depth_ > kMaxCallDepth) throw BadRecord("its macros call each other too deep");
     // A macro that has outlived its scope still sees the outermost.
     Datum text = in_scope({.parent = macro.scope < scopes_.size() ? macro.scope : 0}, [&] {
       if (node.type == Type::kFor) return run_again(node, arguments.get(0));

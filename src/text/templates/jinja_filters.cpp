@@ -133,7 +133,11 @@ std::vector<Datum> attributes(const Use& use, size_t position) {
 
 Datum sum(const Use& use) {
   Datum total = use.arguments.get(1, "start", Datum::integer(0));
-  for (const Datum& item : attributes(use, 0)) total = apply_operator("+", total, item);
+  double copied = 0;
+  for (const Datum& item : attributes(use, 0)) {
+    total = apply_operator("+", total, item);
+    check_size(copied += static_cast<double>(total.weight()));
+  }
   return total;
 }
 
@@ -191,7 +195,7 @@ Datum title(const Use& use) {
 }
 
 Datum truncate(const Use& use) {
-  const Datum text = use.text();
+  Datum text = use.text();
   const Datum end = use.arguments.get(2, "end", text_value("..."));
   const int64_t longest = use.arguments.integer(0, "length", 255);
   if (length(text) <= longest + use.arguments.integer(3, "leeway", 5)) return text;
@@ -202,12 +206,13 @@ Datum truncate(const Use& use) {
 }
 
 Datum escape(const Use& use) {
+  if (use.subject.flavor() == Flavor::kMarkup && use.name != "forceescape") return use.subject;
   static const std::map<char, std::string_view> kEntities{
       {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&#34;"}, {'\'', "&#39;"}};
   std::string out;
   for (const char& c : to_text(use.subject))
     out += kEntities.contains(c) ? kEntities.at(c) : std::string_view(&c, 1);
-  return Datum::string(std::move(out));
+  return Datum::string(std::move(out), Flavor::kMarkup);
 }
 
 Datum to_number(const Use& use) {
@@ -323,7 +328,7 @@ Datum apply_filter(std::string_view name, const Datum& subject, const Arguments&
       {"replace", replace},
       {"reverse", reverse},
       {"round", round},
-      {"safe", as_text},
+      {"safe", [](const Use& use) { return Datum::string(to_text(use.subject), Flavor::kMarkup); }},
       {"select", select},
       {"selectattr", select},
       {"sort", sort},

@@ -33,8 +33,7 @@ class Lexer {
       } else {
         add(Token::Type::kSymbol, std::string(opener));
         split_tag(is_block ? "%}" : "}}");
-        if (is_block && tokens_.end()[-2].text == "raw" && tokens_.end()[-3].text == "{%")
-          take_raw();
+        if (opens_raw()) take_raw();
       }
     }
     add(Token::Type::kEnd, "the end");
@@ -84,6 +83,11 @@ class Lexer {
     }
   }
 
+  // Of the tag that has just ended.
+  [[nodiscard]] bool opens_raw() const {
+    return tokens_.size() >= 3 && tokens_.end()[-3].text == "{%" && tokens_.end()[-2].text == "raw";
+  }
+
   // Puts the text up to {% endraw %} in the place of both tags.
   void take_raw() {
     tokens_.resize(tokens_.size() - 3);
@@ -121,7 +125,7 @@ class Lexer {
       const size_t sign = first == '-' || first == '+' ? 1 : 0;
       if (braces == 0 && rest_.substr(sign).starts_with(closer)) {
         add(Token::Type::kSymbol, std::string(take(sign + 2).substr(sign)));
-        end_tag(first, closer == "%}");
+        end_tag(first, closer == "%}" && !opens_raw());
         return;
       }
       if (first == '"' || first == '\'') {

@@ -195,7 +195,12 @@ Datum apply_operator(std::string_view symbol, const Datum& left, const Datum& ri
   if (symbol == "in") return Datum::boolean(contains(right, left));
   if (symbol == "~") return join_texts(to_text(left), to_text(right));
   if (symbol == "+" && left.is_string() && right.is_string()) {
-    return join_texts(to_text(left), right.as_string());
+    constexpr Datum::Flavor kMarkup = Datum::Flavor::kMarkup;
+    if (left.flavor() != kMarkup && right.flavor() != kMarkup)
+      return join_texts(to_text(left), right.as_string());
+    const Datum sum = join_texts(to_text(apply_filter("escape", left, {})),
+                                 apply_filter("escape", right, {}).as_string());
+    return Datum::string(to_text(sum), kMarkup);
   }
   if (symbol == "+" && left.is_list() && right.is_list()) {
     check_size(static_cast<double>((left.items().size() + right.items().size()) * sizeof(Datum)));
