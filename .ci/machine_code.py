@@ -27,6 +27,8 @@ HOT = {
 ONLY_REDUCE = {"LargestMagnitudes", "SumSquares"}
 # Beside the packs, as for a row's statistics or its loss.
 MOST_SINGLE_FLOATS = 2
+# Cross-entropy in fp32 reads three for each row: its label, that logit, and its weight.
+MOST_SINGLE_LOADS = {"CrossEntropy": 3}
 
 
 def kernels(cuobjdump: str, path: str, architecture: str) -> Iterator[tuple[str, str]]:
@@ -47,7 +49,11 @@ def faults_of(kind: str, code: str) -> Iterator[str]:
     if not widths["LD", "128"] or not (stores or kind in ONLY_REDUCE):
         yield f"moves no packs: {dict(widths)}"
     narrow = sum(count for (_, bits), count in widths.items() if bits in ("8", "16"))
-    if narrow > HOT[kind] or max(widths["LD", "32"], widths["ST", "32"]) > MOST_SINGLE_FLOATS:
+    if (
+        narrow > HOT[kind]
+        or widths["LD", "32"] > MOST_SINGLE_LOADS.get(kind, MOST_SINGLE_FLOATS)
+        or widths["ST", "32"] > MOST_SINGLE_FLOATS
+    ):
         yield f"moves single elements: {dict(widths)}"
 
 

@@ -27,14 +27,15 @@ struct CrossEntropy {
   RIATA_KERNEL void run(int64_t row, const Team& team) const {
     T* x = logits + row * width;
     const auto label = static_cast<int>(labels[row]);
-    const auto chosen = static_cast<float>(x[label]);
+    const auto plain = static_cast<float>(x[label]);
+    const float chosen = soft_cap > 0 ? capped(plain, soft_cap).value : plain;
     const float weight = weights[row];
     const auto apply = [&](auto f) {
       const auto real = [f, n = vocabulary](int i, float logit) {
         return i < n ? f(logit).value : -INFINITY;
       };
       const Exponentials all = team.exponentials(width, real, x);
-      team.once([&] { losses[row] = weight * (logf(all.total) + (all.top - f(chosen).value)); });
+      team.once([&] { losses[row] = weight * (logf(all.total) + (all.top - chosen)); });
       if (grad_scale == 0) return;
       const float scale = grad_scale * weight;
       const float share = scale / all.total;
