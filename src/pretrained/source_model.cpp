@@ -290,7 +290,7 @@ Settings SourceModel::fingerprint() const {
   Settings settings{{"the model's config", to_hex(hash_text(config_.dump()))},
                     {kWeightsSetting, stored_ ? fingerprint_weights(*stored_) : "random"},
                     {"the adapter", "unset"}};
-  if (!choice_.has_earlier_rules) settings[kVocabularySetting] = "2";
+  if (!choice_.has_earlier_rules) settings.emplace(kVocabularySetting, "2");
   if (adapter_ && adapter_->stored() != nullptr) {
     settings["the adapter"] = fingerprint_weights(*adapter_->stored());
   }
