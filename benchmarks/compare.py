@@ -41,6 +41,11 @@ ROWS = {
     **recipe_row("t5", "flan-t5-small on SciTLDR, 8 examples a rank"),
     **recipe_row("lora", "SmolLM2-135M with LoRA on Self-Instruct, 4 examples a rank"),
     **recipe_row("masked", "roberta-base on WikiText-2, 8 examples a rank"),
+    "experts": Row(
+        "Qwen3-MoE 395M, 4 of 32 experts, 2 blocks of 512 a rank",
+        train.experts,
+        train.show_training,
+    ),
     "ring": Row("Allreduce as a blocking call", ring.run, ring.show),
     "overlap": Row("Communication hidden behind compute", overlap.run, overlap.show),
     "startup": Row("Launch to the start of step 1, GPT-2 124M", train.startup, train.show_startup),

@@ -38,6 +38,19 @@ def qwen2(layers: int, width: int, inner: int, heads: int, vocabulary: int = 151
     }
 
 
+def qwen3_moe(layers: int, width: int, vocabulary: int) -> Config:
+    """With 32 experts, of which a token takes 4. As a qwen3 it is dense, and as much work."""
+    return qwen2(layers, width, 2 * width, width // 64, vocabulary) | {
+        "model_type": "qwen3_moe",
+        "architectures": ["Qwen3MoeForCausalLM"],
+        "head_dim": 64,
+        "num_experts": 32,
+        "num_experts_per_tok": 4,
+        "moe_intermediate_size": width // 2,
+        "norm_topk_prob": True,
+    }
+
+
 def write_model(folder: Path, config: Config) -> None:
     """Writes a config, and a tokenizer whose tokens are a text's bytes."""
     from tokenizers import Tokenizer, models, pre_tokenizers

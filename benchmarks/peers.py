@@ -94,7 +94,8 @@ def pytorch_step(job: Job) -> Step:
         from torch.distributed.fsdp import fully_shard
 
         mesh = dist.init_device_mesh(job.device, (job.ranks,))
-        for module in (*model.transformer.h, model):
+        blocks = model.transformer.h if model.config.model_type == "gpt2" else model.model.layers
+        for module in (*blocks, model):
             fully_shard(module, mesh=mesh)
     optimizer = adamw(job, model)
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import ctypes.util
+import dataclasses
 import functools
 import os
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import workloads
 from harness import GIB, Record, Save, print_table, spread
-from inputs import GPT2_124M, TINY_GPT2
+from inputs import GPT2_124M, TINY_GPT2, qwen3_moe
 from turns import Contestant, contestant, riata_command
 from workloads import WARMUP, Workload
 
@@ -19,6 +20,7 @@ LABELS = {
     "riata": "Riata",
     "riata0": "Riata, stage 0",
     "riata3": "Riata, stage 3",
+    "dense": "Riata, the dense model",
     "matmuls": "matmuls alone",
     "ddp": "DDP",
     "fsdp2": "FSDP2",
@@ -38,6 +40,7 @@ GPT2_HEATS: Heats = {
     "fsdp2-tuned": ["riata3"],
     "deepspeed-tuned": ["riata3"],
 }
+EXPERTS_HEATS: Heats = {"fsdp2": ["riata", "dense"], "fsdp2-tuned": ["riata", "dense"]}
 TRAINER_HEATS: Heats = {f"trainer{level}": ["riata"] for level in ("", "-tuned", "-compiled")}
 GPU_PEERS = ["transformers", "transformers-liger", "transformers-compiled"]
 PEERS = [*GPT2_HEATS, *TRAINER_HEATS, *GPU_PEERS]
@@ -60,6 +63,8 @@ def peer_command(name: str, workload: Workload) -> list[object]:
 
 
 def launched(name: str, workload: Workload) -> contextlib.AbstractContextManager[Contestant]:
+    if name == "dense":
+        return contestant(riata_command(*workload.dense_flags), workload.ranks)
     if not name.startswith("riata"):
         return contestant(peer_command(name, workload), workload.ranks)
     stage, _, precision = name.removeprefix("riata").partition("-")
@@ -102,6 +107,14 @@ def run_heats(
 def gpt2(folder: Path, args: argparse.Namespace, save: Save) -> None:
     workload = workloads.blocks(folder, TINY_GPT2 if args.tiny else GPT2_124M, length=256, batch=2)
     run_heats(GPT2_HEATS, workload, args.steps or 1, args, save)
+
+
+def experts(folder: Path, args: argparse.Namespace, save: Save) -> None:
+    config = qwen3_moe(2, 128, 300) if args.tiny else qwen3_moe(12, 768, 50304)
+    dense = workloads.blocks(folder / "dense", config | {"model_type": "qwen3"}, 512, batch=2)
+    workload = workloads.blocks(folder, config, length=512, batch=2)
+    workload = dataclasses.replace(workload, dense_flags=dense.flags)
+    run_heats(EXPERTS_HEATS, workload, args.steps or 1, args, save)
 
 
 def recipe(name: str, folder: Path, args: argparse.Namespace, save: Save) -> None:

@@ -3,7 +3,7 @@
 import argparse
 import json
 import runpy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ class Workload:
     ranks: int
     device: str
     precision: str
+    dense_flags: list[object] = field(default_factory=list)  # for a twin without experts
 
 
 def make_workload(folder: Path, flags: list[object], **settings: Any) -> Workload:

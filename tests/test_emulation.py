@@ -84,8 +84,9 @@ def test_the_check_prints_one_block(tmp_path):
     output = riata("check", run_dir=tmp_path, ranks=2, env=emulated()).stdout
     _, block, after = output.split("```\n")
     assert after == "the check passed\n"
-    assert block.count("fast paths: packed kernels") == block.count("ten steps at stage 3") == 3
-    assert len(re.findall(r"\d+ operators: off by", block)) == 3
+    assert block.count("fast paths: packed kernels") == block.count("ten steps at stage 3") == 5
+    assert len(re.findall(r"\d+ operators: off by", block)) == 5
+    assert block.count("with experts divided") == 2
     assert re.search(r"tokens/s a rank, MFU from", block)
 
 
@@ -110,3 +111,11 @@ def test_the_real_gpt2_follows_the_cpus_losses_in_a_job(cluster, tmp_path):
     for key, close in {"loss": 1e-2, "eval_loss": 1e-2, "grad_norm": 5e-2}.items():
         expected = column(tmp_path / "cpu", key)
         assert column(tmp_path / "cuda", key) == pytest.approx(expected, rel=close)
+
+
+def test_tokens_reach_their_experts_over_nccl(family, tmp_path):
+    workload = family("gpt-oss")
+    layout = {"ranks": 4, "zero": 3, "expert_parallel": 2}
+    options = TEN_STEPS | {"max_steps": 3, "batch_size": 3}
+    workload.train(tmp_path, env=emulated(), **layout, **options)
+    assert_same_training(tmp_path, workload.reference(options))

@@ -328,3 +328,34 @@ def test_the_advice_on_disks_can_be_followed(plan, site, keep):
     assert re.findall(r"lower --keep to (\d+)", warnings) == ([] if keep == 1 else ["1"])
     for nodes in re.findall(r"use (\d+) nodes", warnings):
         assert plan(LLAMA_8B, keep=keep, **options | {"nodes": nodes})["local_disk"]["fits"]
+
+
+QWEN3_30B = {
+    "model_type": "qwen3_moe",
+    "num_hidden_layers": 48,
+    "head_dim": 128,
+    "max_position_embeddings": 40960,
+}
+
+
+@pytest.mark.parametrize(
+    "config", [QWEN3_30B, {"model_type": "mixtral"}, {"model_type": "gpt_oss"}], ids=str
+)
+def test_a_mixture_counts_all_its_parameters(plan, tmp_path, config):
+    import torch
+    import transformers
+
+    forecast = plan(config, site="vista", nodes=64, lora_r=8, json=True)
+    with torch.device("meta"):
+        shape = transformers.AutoConfig.from_pretrained(tmp_path)
+        model = transformers.AutoModelForCausalLM.from_config(shape)
+    assert forecast["parameters"] - forecast["trained_parameters"] == model.num_parameters()
+    experts = sum(each.numel() for name, each in model.named_parameters() if ".experts." in name)
+    idle = experts - experts * shape.num_experts_per_tok // shape.num_experts
+    assert forecast["active_parameters"] == forecast["parameters"] - idle
+
+
+def test_experts_are_divided_unasked(plan):
+    said = plan(QWEN3_30B, nodes=2, gpus_per_node=8, gpu_memory="80GiB", batch_size=64).stdout
+    assert re.search(r"\* zero \d, ep (8|16) ", said)
+    assert "each may get 1.25 times its share of tokens" in said

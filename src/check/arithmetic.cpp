@@ -19,6 +19,7 @@ namespace riata {
 namespace {
 
 constexpr int kSteps = 10;
+constexpr int kExperts = 12;
 constexpr double kLossScale = 1024;  // for fp16; it changes nothing else
 
 // A Llama with heads of 64, half as many for keys.
@@ -34,13 +35,30 @@ Model llama(int layers, int width, int vocabulary) {
 }
 Model tiny_llama() { return llama(2, 128, 331); }
 
+// With sinks, a window, clamped experts and a balancing loss. Each token takes every expert, or
+// rounding would change its choice.
+Model tiny_mixture() {
+  return build_model(ModelConfig::of({{"model_type", "gpt_oss"},
+                                      {"num_hidden_layers", 2},
+                                      {"hidden_size", 128},
+                                      {"intermediate_size", 64},
+                                      {"num_attention_heads", 2},
+                                      {"num_key_value_heads", 1},
+                                      {"num_experts", kExperts},
+                                      {"num_experts_per_tok", kExperts},
+                                      {"sliding_window", 24},
+                                      {"output_router_logits", true},
+                                      {"vocab_size", 331}}),
+                     std::nullopt);
+}
+
 // A new model that learns to count in steps of three, from one batch.
 class Exercise {
  public:
   Exercise(Model model, const Layout& layout, Mesh mesh, const std::vector<int64_t>& lengths)
       : model_(std::move(model)),
         tokens_(static_cast<double>(std::reduce(lengths.begin(), lengths.end()))) {
-    const auto shares = split_batch(lengths, mesh.shape().ranks(), layout.micro_batch_tokens);
+    const auto shares = split_batch(lengths, mesh.shape.ranks, layout.micro_batch_tokens);
     const auto count = [&](int64_t length, Example& example) { example = counting(length); };
     for (const MicroBatch& items : shares[mesh[MeshAxis::kShard].rank()]) {
       micro_batches_.push_back(
@@ -56,7 +74,7 @@ class Exercise {
 
   // Returns the loss and the gradient's norm.
   std::array<double, 2> step() {
-    const Engine::Totals totals = engine_->compute_gradients(micro_batches_, kLossScale / tokens());
+    const Engine::Totals totals = engine_->compute_gradients(micro_batches_, tokens(), kLossScale);
     flops_ = totals.flops;
     engine_->update({2e-4, 0.9, 0.999, 1e-5, 0.1, ++steps_, 1 / kLossScale});
     return {totals.loss / tokens(), totals.grad_norm / kLossScale};
@@ -85,8 +103,8 @@ class Exercise {
 
 using Curve = std::vector<std::array<double, 2>>;
 
-Curve ten_steps(const Layout& layout, Mesh mesh) {
-  Exercise exercise(tiny_llama(), layout, std::move(mesh), {131, 3, 40, 17, 64, 9, 29});
+Curve ten_steps(Model model, const Layout& layout, Mesh mesh) {
+  Exercise exercise(std::move(model), layout, std::move(mesh), {131, 3, 40, 17, 64, 9, 29});
   Curve curve(kSteps);
   std::ranges::generate(curve, [&] { return exercise.step(); });
   return curve;
@@ -102,8 +120,8 @@ bool judge(const World& world, const std::string& what, double error, double tol
   return worst <= tolerance;
 }
 
-bool check_operators(const World& world, const Layout& layout) {
-  const std::vector<Trial> trials = trials_of(tiny_llama(), layout.precision, layout.fp8);
+bool check_operators(const World& world, const Layout& layout, const Model& model) {
+  const std::vector<Trial> trials = trials_of(model, layout.precision, layout.fp8);
   const double tolerance = trial_tolerance(layout.precision);
   double worst = 0;
   std::string culprit;
@@ -118,9 +136,10 @@ bool check_operators(const World& world, const Layout& layout) {
 }
 
 bool check_training(const CheckOptions& options, const World& world, const Layout& layout,
-                    const Curve& expected) {
+                    Model model, const Curve& expected) {
   const Curve actual =
-      ten_steps(layout, make_mesh(options.comm, world, layout.device, layout.mesh(world.size())));
+      ten_steps(std::move(model), layout,
+                make_mesh(options.comm, world, layout.device, layout.mesh(world.size())));
   double worst = 0;
   for (int step = 0; step < kSteps; ++step) {
     for (const int i : {0, 1}) {
@@ -129,8 +148,9 @@ bool check_training(const CheckOptions& options, const World& world, const Layou
     }
   }
   return judge(world,
-               fmt::format("ten steps at stage 3, loss {:.4f} to {:.4f}", actual.front()[0],
-                           actual.back()[0]),
+               fmt::format("ten steps at stage 3{}, loss {:.4f} to {:.4f}",
+                           layout.expert_parallel > 1 ? " with experts divided" : "",
+                           actual.front()[0], actual.back()[0]),
                worst, layout.fp8 ? 0.1 : trial_tolerance(layout.precision));
 }
 
@@ -167,16 +187,24 @@ std::vector<Layout> precisions_of(const World& world, at::Device device) {
 }  // namespace
 
 bool check_arithmetic(const CheckOptions& options, const World& world, at::Device device) {
-  const Curve on_cpu = ten_steps({.micro_batch_tokens = 1024}, Mesh());
+  const Curve on_cpu = ten_steps(tiny_llama(), {.micro_batch_tokens = 1024}, Mesh());
+  const int owners = std::gcd(world.size(), kExperts);
+  const Curve mixture_on_cpu = ten_steps(tiny_mixture(), {.micro_batch_tokens = 1024}, Mesh());
   bool agrees = true;
-  for (const Layout& layout : precisions_of(world, device)) {
+  for (Layout layout : precisions_of(world, device)) {
     log::info("{} on the {}, against one CPU rank:", layout.precision_name(),
               device.is_cuda() ? "GPUs" : "CPUs");
     choose_fast_paths(tiny_llama(), layout, options.layout, world);
-    agrees = check_operators(world, layout) && agrees;
-    agrees = check_training(options, world, layout, on_cpu) && agrees;
+    agrees = check_operators(world, layout, tiny_llama()) && agrees;
+    agrees = check_training(options, world, layout, tiny_llama(), on_cpu) && agrees;
     // In the precisions that such a device trains in.
     if ((layout.precision != at::kFloat) == device.is_cuda()) benchmark(world, layout);
+    if (layout.fp8) continue;
+    log::info("likewise, a mixture of experts:");
+    layout.expert_parallel = owners;
+    choose_fast_paths(tiny_mixture(), layout, options.layout, world);
+    agrees = check_operators(world, layout, tiny_mixture()) && agrees;
+    agrees = check_training(options, world, layout, tiny_mixture(), mixture_on_cpu) && agrees;
   }
   return agrees;
 }

@@ -27,7 +27,8 @@ std::string RunState::to_json() const {
               {"zero", zero},
               {"precision", precision},
               {"device", device},
-              {"micro_batch_tokens", micro_batch_tokens}}
+              {"micro_batch_tokens", micro_batch_tokens},
+              {"expert_parallel", expert_parallel}}
       .dump();
 }
 
@@ -54,7 +55,8 @@ RunState RunState::from_json(const std::string& text, const fs::path& checkpoint
         .zero = json.at("zero"),
         .precision = json.at("precision"),
         .device = json.at("device"),
-        .micro_batch_tokens = json.at("micro_batch_tokens")};
+        .micro_batch_tokens = json.at("micro_batch_tokens"),
+        .expert_parallel = json.value("expert_parallel", 1)};
   } catch (const Json::exception& error) {
     throw InputError("{} doesn't describe a run: {}", checkpoint.string(), error.what());
   }

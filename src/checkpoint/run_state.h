@@ -35,6 +35,7 @@ struct RunState {
   std::string precision;
   std::string device;
   int64_t micro_batch_tokens = 0;
+  int expert_parallel = 1;
 
   [[nodiscard]] Settings made_from() const { return with_sizes(settings, batch_size, total_steps); }
   [[nodiscard]] bool finished() const { return step == total_steps; }

@@ -1,6 +1,7 @@
 #include "comm/collectives.h"
 
 #include <cstddef>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -17,6 +18,7 @@ void require(bool holds, const char* rule) {
 
 const char* describe(Collective::Kind kind) {
   if (kind == Collective::Kind::kAllReduce) return "an all-reduce";
+  if (kind == Collective::Kind::kAllToAll) return "an all-to-all";
   return kind == Collective::Kind::kAllGather ? "an all-gather" : "a reduce-scatter";
 }
 
@@ -30,7 +32,7 @@ uintptr_t address(const at::Tensor& tensor) {
 
 // Back ends work on raw pointers, so a slip here would corrupt memory instead of failing.
 void validate(const Collective& collective, int rank, int size) {
-  const auto& [kind, whole, shard] = collective;
+  const auto& [kind, whole, shard, sent, received] = collective;
   require(is_flat(whole), "tensors must be flat and contiguous");
   const at::ScalarType type = whole.scalar_type();
   require(type == at::kDouble || type == at::kFloat || type == at::kBFloat16 || type == at::kHalf,
@@ -40,6 +42,13 @@ void validate(const Collective& collective, int rank, int size) {
   require(is_flat(shard), "tensors must be flat and contiguous");
   require(shard.scalar_type() == type && shard.device() == whole.device(),
           "the shard and the whole must have one dtype and device");
+  if (kind == Collective::Kind::kAllToAll) {
+    return require(std::ssize(sent) == size && std::ssize(received) == size &&
+                       std::reduce(sent.begin(), sent.end()) == whole.numel() &&
+                       std::reduce(received.begin(), received.end()) == shard.numel() &&
+                       sent[rank] == received[rank],
+                   "the counts must cover the tensors, with one for each rank");
+  }
   require(whole.numel() == shard.numel() * size, "the whole must be one shard for each rank");
   const bool own_slice =
       address(shard) == address(whole) + (static_cast<size_t>(rank) * shard.nbytes());
@@ -81,6 +90,12 @@ Transfer Collectives::reduce_scatter(at::Tensor whole, at::Tensor shard) {
 
 Transfer Collectives::all_gather(at::Tensor whole, at::Tensor shard) {
   return issue({Collective::Kind::kAllGather, std::move(whole), std::move(shard)});
+}
+
+Transfer Collectives::all_to_all(at::Tensor input, at::Tensor output, std::vector<int64_t> sent,
+                                 std::vector<int64_t> received) {
+  return issue({Collective::Kind::kAllToAll, std::move(input), std::move(output), std::move(sent),
+                std::move(received)});
 }
 
 Transfer Collectives::issue(Collective collective) {

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <vector>
 
 namespace riata {
 
@@ -30,19 +31,22 @@ class Transfer {
 
 // One call, as a back end sees it.
 struct Collective {
-  enum class Kind : uint8_t { kAllReduce, kReduceScatter, kAllGather };
+  enum class Kind : uint8_t { kAllReduce, kReduceScatter, kAllGather, kAllToAll };
 
   Kind kind;
   at::Tensor whole;
   at::Tensor shard;  // undefined for kAllReduce
+  // For kAllToAll, from `whole` into `shard`: the elements for each rank, and those from each.
+  std::vector<int64_t> sent, received;
 
   [[nodiscard]] const at::Tensor& input() const { return kind == Kind::kAllGather ? shard : whole; }
   [[nodiscard]] const at::Tensor& output() const {
-    return kind == Kind::kReduceScatter ? shard : whole;
+    return kind == Kind::kReduceScatter || kind == Kind::kAllToAll ? shard : whole;
   }
 };
 
-// Asynchronous sums and gathers over all ranks, with the same bits on every rank and in every run.
+// Asynchronous sums, gathers and exchanges over all ranks, with the same bits on every rank and in
+// every run.
 //
 // Tensors are flat and contiguous, in fp64, fp32, bf16 or fp16. All ranks issue the same calls in
 // the same order, each from one thread. A transfer starts after the work already queued on the
@@ -64,6 +68,11 @@ class Collectives {
   // slice of `whole` or separate memory. reduce_scatter leaves the rest of `whole` undefined.
   Transfer reduce_scatter(at::Tensor whole, at::Tensor shard);
   Transfer all_gather(at::Tensor whole, at::Tensor shard);
+
+  // Each rank gets its run of `input`, and what each sends lies in `output`, in the ranks' order.
+  // The two are separate memory.
+  Transfer all_to_all(at::Tensor input, at::Tensor output, std::vector<int64_t> sent,
+                      std::vector<int64_t> received);
 
   Transfer issue(Collective collective);
 

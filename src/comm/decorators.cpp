@@ -34,7 +34,9 @@ class Compressed final : public Decorator {
 
  protected:
   Finish start(const Collective& collective) override {
-    if (collective.kind == Kind::kAllGather || collective.whole.scalar_type() != at::kFloat) {
+    const bool sums =
+        collective.kind == Kind::kAllReduce || collective.kind == Kind::kReduceScatter;
+    if (!sums || collective.whole.scalar_type() != at::kFloat) {
       return [transfer = inner().issue(collective)] { transfer.wait(); };
     }
     Collective narrow{collective.kind, collective.whole.variable_data().to(wire_), {}};

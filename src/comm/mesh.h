@@ -1,30 +1,33 @@
 // The ranks, arranged along named axes.
 #pragma once
 
+#include <algorithm>
 #include <array>
-#include <functional>
-#include <numeric>
 
 #include "comm/collectives.h"
 
 namespace riata {
 
-// Outermost first, so neighbours along the last are the likeliest to share a node.
-enum class MeshAxis : uint8_t { kReplicate, kShard };
-inline constexpr std::array kMeshAxes{MeshAxis::kReplicate, MeshAxis::kShard};
-inline constexpr std::array kMeshAxisNames{"replicate", "shard"};
+// The first two arrange all ranks, for dense weights. The other three arrange them again, for
+// experts. Within each set, neighbours along the last are the likeliest to share a node.
+enum class MeshAxis : uint8_t { kReplicate, kShard, kExpertReplicate, kExpertShard, kExpert };
+inline constexpr std::array kMeshAxes{MeshAxis::kReplicate, MeshAxis::kShard,
+                                      MeshAxis::kExpertReplicate, MeshAxis::kExpertShard,
+                                      MeshAxis::kExpert};
+inline constexpr std::array kMeshAxisNames{"replicate", "shard", "expert_replicate", "expert_shard",
+                                           "expert"};
 
 // A rank's place counts from 0, node by node.
 struct MeshShape {
-  std::array<int, kMeshAxes.size()> sizes{1, 1};
+  int ranks = 1;
+  int shards = 1;
+  int experts = 1;  // the ranks that divide them. This or `shards` is a multiple of the other.
 
-  [[nodiscard]] int size(MeshAxis axis) const { return sizes.at(static_cast<size_t>(axis)); }
-  [[nodiscard]] int ranks() const { return stride(kMeshAxes[0]) * sizes[0]; }
+  bool operator==(const MeshShape&) const = default;
+
   // How far apart the places of neighbours along the axis are.
-  [[nodiscard]] int stride(MeshAxis axis) const {
-    return std::reduce(sizes.begin() + static_cast<int>(axis) + 1, sizes.end(), 1,
-                       std::multiplies());
-  }
+  [[nodiscard]] int stride(MeshAxis axis) const { return bounds(axis).first; }
+  [[nodiscard]] int size(MeshAxis axis) const { return bounds(axis).second / stride(axis); }
   [[nodiscard]] int coordinate(int place, MeshAxis axis) const {
     return place / stride(axis) % size(axis);
   }
@@ -32,14 +35,23 @@ struct MeshShape {
   [[nodiscard]] int group(int place, MeshAxis axis) const {
     return place - coordinate(place, axis) * stride(axis);
   }
+  // The stride, and the places that a group spans. Axes with the same have the same groups.
+  [[nodiscard]] std::pair<int, int> bounds(MeshAxis axis) const {
+    const int one_copy = std::max(shards, experts);
+    const std::array<std::pair<int, int>, kMeshAxes.size()> all{
+        {{shards, ranks}, {1, shards}, {one_copy, ranks}, {experts, one_copy}, {1, experts}}};
+    return all.at(static_cast<size_t>(axis));
+  }
 };
 
 // This rank's collectives along each axis. By default it is alone.
 struct Mesh {
-  std::array<std::unique_ptr<Collectives>, kMeshAxes.size()> groups{make_alone(), make_alone()};
+  Mesh() { groups.fill(make_alone()); }
+
+  MeshShape shape;
+  std::array<std::shared_ptr<Collectives>, kMeshAxes.size()> groups;
 
   Collectives& operator[](MeshAxis axis) const { return *groups.at(static_cast<size_t>(axis)); }
-  [[nodiscard]] MeshShape shape() const { return {{groups[0]->size(), groups[1]->size()}}; }
 };
 
 }  // namespace riata

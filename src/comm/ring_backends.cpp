@@ -39,9 +39,19 @@ AddFunction add_function(at::ScalarType type) {
   return type == at::kHalf ? add<at::Half> : add<at::BFloat16>;
 }
 
+std::vector<std::span<std::byte>> runs_of(const at::Tensor& all,
+                                          const std::vector<int64_t>& counts) {
+  std::vector<std::span<std::byte>> runs;
+  for (auto* next = static_cast<std::byte*>(all.data_ptr()); const int64_t count : counts)
+    next += runs.emplace_back(next, count * all.itemsize()).size();
+  return runs;
+}
+
 RingJob ring_job(const Collective& collective) {
-  const auto& [kind, whole, shard] = collective;
+  const auto& [kind, whole, shard, sent, received] = collective;
   if (!whole.is_cpu()) throw std::invalid_argument("collectives: the ring needs host memory");
+  if (kind == Kind::kAllToAll)
+    return {.sent = runs_of(whole, sent), .received = runs_of(shard, received)};
   return {.reduces = kind != Kind::kAllGather,
           .gathers = kind != Kind::kReduceScatter,
           .whole = static_cast<std::byte*>(whole.data_ptr()),
@@ -81,8 +91,14 @@ class StagedRing final : public Collectives {
   Finish start(const Collective& collective) override {
     const at::Tensor& whole = collective.whole;
     const auto pinned = whole.options().device(at::kCPU).pinned_memory(!device_.is_cpu());
-    Collective host{collective.kind, at::empty({whole.numel()}, pinned), {}};
-    if (collective.shard.defined()) {
+    Collective host{collective.kind,
+                    at::empty({whole.numel()}, pinned),
+                    {},
+                    collective.sent,
+                    collective.received};
+    if (collective.kind == Kind::kAllToAll) {
+      host.shard = at::empty({collective.shard.numel()}, pinned);
+    } else if (collective.shard.defined()) {
       const int64_t length = collective.shard.numel();
       host.shard = host.whole.narrow(0, rank() * length, length);
     }

@@ -23,6 +23,12 @@ int doubling_hops(int size) {
   return std::countr_zero(static_cast<unsigned>(paired)) + (paired < size ? 2 : 0);
 }
 
+// Empty past the end.
+std::span<std::byte> column_of(std::span<std::byte> run, size_t column) {
+  run = run.subspan(std::min(column * RingSchedule::kChunkBytes, run.size()));
+  return run.first(std::min(RingSchedule::kChunkBytes, run.size()));
+}
+
 }  // namespace
 
 RingSchedule::RingSchedule(const RingJob& job, int rank, int size)
@@ -34,9 +40,18 @@ RingSchedule::RingSchedule(const RingJob& job, int rank, int size)
       chunk_bytes_(chunk_bytes_for(segment_bytes_)),
       doubling_(job.reduces && job.gathers && bytes_ <= kShortBytes),
       columns_(doubling_ ? 2 : divide_up(segment_bytes_, chunk_bytes_)),
-      hops_(doubling_ ? doubling_hops(size) : (job.reduces && job.gathers ? 2 : 1) * (size - 1)) {}
+      hops_(doubling_ ? doubling_hops(size) : (job.reduces && job.gathers ? 2 : 1) * (size - 1)) {
+  for (size_t peer = 0; peer < job.sent.size(); ++peer) {
+    const size_t longer = std::max(job.sent[peer].size(), job.received[peer].size());
+    columns_ = std::max(columns_, divide_up(longer, kChunkBytes));
+  }
+}
 
 void RingSchedule::prepare(size_t column) const {
+  if (!job_.sent.empty()) {
+    std::ranges::copy(column_of(job_.sent[rank_], column),
+                      column_of(job_.received[rank_], column).data());
+  }
   if (job_.shard == nullptr) return;
   const std::span<std::byte> own = chunk(rank_, column);
   std::byte* shard = shard_chunk(column);
@@ -49,6 +64,7 @@ void RingSchedule::prepare(size_t column) const {
 }
 
 Hop RingSchedule::hop(size_t column, int index, std::byte* scratch) const {
+  if (!job_.sent.empty()) return direct_hop(column, index);
   return doubling_ ? doubling_hop(column, index, scratch) : ring_hop(column, index, scratch);
 }
 
@@ -84,6 +100,17 @@ Hop RingSchedule::ring_hop(size_t column, int index, std::byte* scratch) const {
     hop.right = scratch;
     hop.received = {scratch, hop.received.size()};
   }
+  return hop;
+}
+
+// Ranks differ in their number of columns, so an empty chunk is no message.
+Hop RingSchedule::direct_hop(size_t column, int index) const {
+  const int to = (rank_ + index + 1) % size_;
+  const int from = (rank_ + size_ - index - 1) % size_;
+  Hop hop{.sent = column_of(job_.sent[to], column),
+          .received = column_of(job_.received[from], column)};
+  if (!hop.sent.empty()) hop.to = to;
+  if (!hop.received.empty()) hop.from = from;
   return hop;
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 namespace riata {
 
@@ -19,6 +20,8 @@ struct RingJob {
   size_t count = 0;  // elements in `whole`
   size_t element_size = 0;
   AddFunction add = nullptr;
+  // An all-to-all has only these, by rank.
+  std::vector<std::span<std::byte>> sent, received;
 };
 
 // One send and one receive. If `sum` is set, left + right is stored there once both are done.
@@ -37,7 +40,8 @@ struct Hop {
 // The buffer is one segment per rank, and column c is chunk c of every segment. Each column goes
 // round the ring on its own, once to be summed and once to be gathered, so a chunk is passed on
 // while it is still in cache, and no message nears MPI's 2 GiB limit. The order of the additions
-// is fixed, and every sum is either made on one rank or made alike on all.
+// is fixed, and every sum is either made on one rank or made alike on all. In an all-to-all, hop
+// i goes straight to the rank i + 1 places on.
 class RingSchedule {
  public:
   static constexpr size_t kChunkBytes = size_t{1} << 20;  // at most
@@ -61,6 +65,7 @@ class RingSchedule {
   std::span<std::byte> chunk(int segment, size_t column) const;
   std::byte* shard_chunk(size_t column) const;
   Hop ring_hop(size_t column, int index, std::byte* scratch) const;
+  Hop direct_hop(size_t column, int index) const;
   Hop doubling_hop(size_t column, int index, std::byte* scratch) const;
 
   RingJob job_;

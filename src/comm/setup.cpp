@@ -5,6 +5,7 @@
 #include <ATen/ops/empty.h>
 
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -59,8 +60,11 @@ at::Tensor sample_results(Collectives& collectives, at::Device device) {
   collectives.all_reduce(summed).wait();
   collectives.reduce_scatter(gathered, shard).wait();
   collectives.all_gather(gathered, shard).wait();
+  const at::Tensor exchanged = at::empty({gathered.numel()}, options);
+  const std::vector<int64_t> counts(collectives.size(), kShard);
+  collectives.all_to_all(gathered, exchanged, counts, counts).wait();
   collectives.synchronize();
-  return at::cat({summed, shard, gathered}).cpu();
+  return at::cat({summed, shard, gathered, exchanged}).cpu();
 }
 
 // A broken GPU link or driver setting can make NCCL return wrong sums without an error.
@@ -132,23 +136,27 @@ std::unique_ptr<Collectives> make_collectives(const CommOptions& options, const 
 
 Mesh make_mesh(const CommOptions& options, const World& world, at::Device device,
                const MeshShape& shape, Mesh earlier) {
-  if (earlier.shape().sizes == shape.sizes && world.size() > 1) return earlier;
-  std::unique_ptr<Collectives> of_all;
-  for (auto& group : earlier.groups) {
-    if (group->size() == world.size() && world.size() > 1) of_all = std::move(group);
-    group.reset();  // so that its memory is free for the next
+  std::map<std::pair<int, int>, std::shared_ptr<Collectives>> made;
+  for (const MeshAxis old : kMeshAxes) {
+    const std::pair bounds = earlier.shape.bounds(old);
+    const bool is_of_use =
+        std::ranges::any_of(kMeshAxes, [&](MeshAxis axis) { return shape.bounds(axis) == bounds; });
+    if (is_of_use && earlier.shape.size(old) > 1)
+      made[bounds] = earlier.groups.at(static_cast<size_t>(old));
   }
+  earlier = {};  // so that the memory of the others is free for the next
   Mesh mesh;
-  if (const auto* only = std::ranges::find(shape.sizes, world.size()); only != shape.sizes.end()) {
-    mesh.groups.at(only - shape.sizes.begin()) =
-        of_all ? std::move(of_all) : make_collectives(options, world, device);
-    return mesh;
-  }
-  // A launcher may deal the ranks out to the nodes in turn.
-  const int place = world.split(0, world.node_leader()).rank();
+  mesh.shape = shape;
   for (const MeshAxis axis : kMeshAxes) {
-    mesh.groups.at(static_cast<size_t>(axis)) =
-        make_collectives(options, world.split(shape.group(place, axis), place), device);
+    // A lone rank gets a back end too, which waits for its GPU and tries NCCL out.
+    if (shape.size(axis) == 1 && !(world.size() == 1 && axis == kMeshAxes[0])) continue;
+    std::shared_ptr<Collectives>& group = made[shape.bounds(axis)];
+    if (!group) {
+      // A launcher may deal the ranks out to the nodes in turn.
+      const int place = world.split(0, world.node_leader()).rank();
+      group = make_collectives(options, world.split(shape.group(place, axis), place), device);
+    }
+    mesh.groups.at(static_cast<size_t>(axis)) = group;
   }
   return mesh;
 }

@@ -23,7 +23,7 @@ at::Device choose_device(const CommOptions& options, const World& world);
 std::unique_ptr<Collectives> make_collectives(const CommOptions& options, const World& world,
                                               at::Device device);
 
-// A communicator over all ranks is taken from `earlier` if that has one.
+// Communicators are taken from `earlier` where it has the same groups.
 Mesh make_mesh(const CommOptions& options, const World& world, at::Device device,
                const MeshShape& shape, Mesh earlier = {});
 

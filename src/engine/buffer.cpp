@@ -26,9 +26,10 @@ void Buffer::hold(Slot slot, const at::Tensor& tensor) {
   held(slot).tensor = tensor;
   if (slot != Slot::kGrads && slot != place_.readable()) return;
   for (int64_t offset = 0; Weight* weight : spec_.members) {
-    const int64_t count = c10::multiply_integers(weight->shape);
+    const std::vector<int64_t> shape = place_.shape_of(*weight);
+    const int64_t count = c10::multiply_integers(shape);
     (slot == Slot::kGrads ? weight->grad : weight->value) =
-        tensor.defined() ? tensor.narrow(0, offset, count).view(weight->shape) : tensor;
+        tensor.defined() ? tensor.narrow(0, offset, count).view(shape) : tensor;
     offset += count;
   }
 }
@@ -61,7 +62,7 @@ void Buffer::run(const Instruction& instruction, const AdamWStep& step) {
           [&] { target.transfer = ranks.all_gather(target.tensor, shard(from)); });
     case Op::kReduceScatter:
       for (Weight* weight : spec_.members) weight->zero_grad_if_fresh();
-      held(from).tensor.slice(0, spec_.elements).zero_();
+      held(from).tensor.slice(0, spec_.elements / owners_).zero_();
       target.transfer = ranks.reduce_scatter(held(from).tensor, shard(to));
       break;
     case Op::kAllReduce:
@@ -81,23 +82,25 @@ void Buffer::run(const Instruction& instruction, const AdamWStep& step) {
       break;
     default:
       adamw({shard(from), shard(place_.master()), shard(Slot::kMean), shard(Slot::kSquare),
-             shard(to), spec_.decayed - shard_start_},
+             shard(to), spec_.decayed / owners_ - shard_start_},
             step);
   }
 }
 
 std::vector<PartSlice> Buffer::slices() const {
   std::vector<PartSlice> slices;
-  int64_t start = -shard_start_ - slice_start_;  // of a part, counted from the slice's
+  const int owner = owners_ > 1 ? mesh_[MeshAxis::kExpert].rank() : 0;
+  int64_t begin = -shard_start_ - slice_start_;  // of a weight, counted from the slice's
   for (const Weight* weight : spec_.members) {
-    for (const Part& part : weight->parts) {
+    const int64_t own = c10::multiply_integers(weight->shape) / owners_;
+    for (int64_t start = begin - owner * own; const Part& part : weight->parts) {
       const int64_t end = start + c10::multiply_integers(part.shape);
-      const int64_t offset = std::max<int64_t>(start, 0);
-      const int64_t count = std::min(end, slice_size_) - offset;
+      const int64_t offset = std::max({start, begin, int64_t{0}});
+      const int64_t count = std::min({end, begin + own, slice_size_}) - offset;
       if (count > 0) slices.push_back({&part, offset - start, count, offset});
       start = end;
     }
-    start += c10::multiply_integers(weight->shape) - weight->parameters();
+    begin += own;
   }
   return slices;
 }

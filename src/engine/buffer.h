@@ -60,6 +60,7 @@ class Buffer {
   const BufferSpec& spec_ = place_.buffers.specs[index_];
   const Mesh& mesh_;
   const HostLink& link_;
+  int owners_ = place_.owners(index_);
   int64_t shard_size_ = place_.shard_size(index_);
   int64_t slice_size_ = place_.slice_size(index_);
   int64_t shard_start_ = mesh_[spec_.role.split].rank() * shard_size_;

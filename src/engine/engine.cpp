@@ -1,34 +1,72 @@
 #include "engine/engine.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
 
 #include <cmath>
-#include <map>
-#include <ranges>
 
 #include "cluster/timeline.h"
 #include "ops/key_value_cache.h"
 
 namespace riata {
+namespace {
+
+// One token that weighs nothing, with which a rank that has no examples joins the all-to-alls.
+Batch filler(at::Device device) {
+  const Sequences rows = make_sequences({1}, {0}, device);
+  const at::Tensor zero = host_tensor<int64_t>({0}, device);
+  return {{rows, zero, rows.position}, {}, zero, {zero, host_tensor<float>({0}, device)}};
+}
+
+// The balancing loss is the sum of each expert's summed probability times this: transformers'
+// product of two means, over all layers and tokens.
+at::Tensor balancing_factors(const at::Tensor& tally, int64_t active) {
+  const at::Tensor counts = tally[0].sum(0);
+  const at::Tensor tokens = counts.sum().div(active).clamp_min(1);
+  return counts.mul(counts.numel()).div(tokens.square());
+}
+
+}  // namespace
 
 Engine::Engine(Model& model, const Layout& layout, Mesh mesh)
-    : map_(model), mesh_(std::move(mesh)), place_{model, map_, layout, mesh_.shape()} {
+    : map_(model), mesh_(std::move(mesh)), place_{model, map_, layout, mesh_.shape} {
   for (size_t i = 0; i < map_.specs.size(); ++i) buffers_.emplace_back(i, place_, mesh_, link_);
+}
+
+void Engine::load(std::map<int, Pass>& passes, int micro_batch, const Operands& operands) {
+  const at::Device device = place_.layout.device;
+  const Batch& batch = operands.micro_batches[micro_batch];
+  const bool only_serves = batch.empty() && mesh_.shape.experts > 1;
+  Pass& pass =
+      passes
+          .try_emplace(micro_batch, model(), (only_serves ? filler(device) : batch).to(device),
+                       place_.layout.fp8, operands.grad_scale, operands.cache)
+          .first->second;
+  pass.routing.ranks = &mesh_[MeshAxis::kExpert];
+  if (operands.tallies.defined() && !batch.empty())
+    pass.routing.tally = operands.tallies[micro_batch];
 }
 
 Engine::Results Engine::run(const Program& program, const Operands& operands) {
   const Timeline* timeline = Timeline::of_this_thread();
   std::map<int, Pass> passes;
   Results results;
+  at::Tensor balancing_grad;
   for (auto next = program.begin(); next != program.end(); ++next) {
     const int micro_batch = next->micro_batch;
     if (next->op == Op::kLoad) {
-      passes.try_emplace(micro_batch, model(),
-                         operands.micro_batches[micro_batch].to(place_.layout.device),
-                         place_.layout.fp8, operands.grad_scale, operands.cache);
+      load(passes, micro_batch, operands);
+    } else if (next->op == Op::kBalance) {
+      const at::Tensor tally = sum_over_ranks(operands.tallies.sum(0));
+      balancing_grad = balancing_factors(tally, model().active_experts)
+                           .mul(operands.balancing_scale)
+                           .to(at::kFloat);
     } else if (next->computes()) {
-      const Flops spent = passes.at(micro_batch).run(*next);
+      Pass& pass = passes.at(micro_batch);
+      if (pass.routing.tally.defined()) pass.routing.balancing_grad = balancing_grad;
+      const Flops spent = pass.run(*next);
       results.flops += spent.done - spent.wasted;
     } else if (next->op == Op::kUnload) {
       const Activations& flow = passes.at(micro_batch).flow;
@@ -49,16 +87,23 @@ Engine::Results Engine::run(const Program& program, const Operands& operands) {
   return results;
 }
 
-Engine::Totals Engine::compute_gradients(std::span<const Batch> micro_batches, double grad_scale) {
+Engine::Totals Engine::compute_gradients(std::span<const Batch> micro_batches, double labels,
+                                         double loss_scale) {
   for (const Buffer& buffer : buffers_) buffer.forget_gradients();
+  Operands operands{.micro_batches = micro_batches,
+                    .grad_scale = loss_scale / labels,
+                    .balancing_scale = loss_scale * model().balancing};
+  if (model().routers > 0) {
+    operands.tallies = at::zeros({std::ssize(micro_batches), 2, model().routers, model().experts},
+                                 at::dtype(at::kDouble).device(place_.layout.device));
+  }
   const Results results =
-      run(build_program(place_, Purpose::kStep, static_cast<int>(micro_batches.size())),
-          {micro_batches, grad_scale});
+      run(build_program(place_, Purpose::kStep, static_cast<int>(micro_batches.size())), operands);
   std::vector<at::Tensor> squares;
   for (const Buffer& buffer : buffers_) {
     if (buffer.trained()) squares.push_back(buffer.square_sum());
   }
-  return sum_over_ranks(results, squares);
+  return totals_of(results, squares, operands.tallies);
 }
 
 void Engine::update(const AdamWStep& step) { run(update_, {.step = step}); }
@@ -66,7 +111,7 @@ void Engine::update(const AdamWStep& step) { run(update_, {.step = step}); }
 double Engine::compute_loss(std::span<const Batch> micro_batches) {
   const Program program =
       build_program(place_, Purpose::kInference, static_cast<int>(micro_batches.size()));
-  return sum_over_ranks(run(program, {micro_batches}), {}).loss;
+  return totals_of(run(program, {micro_batches}), {}).loss;
 }
 
 Activations Engine::predict(const Batch& batch, KeyValueCache* cache) {
@@ -81,20 +126,35 @@ void Engine::publish() {
   run(build_program(place_, Purpose::kPublish), {});
 }
 
-Engine::Totals Engine::sum_over_ranks(const Results& results,
-                                      const std::vector<at::Tensor>& squares) {
+at::Tensor Engine::sum_over_ranks(at::Tensor values) {
+  for (const MeshAxis axis : {MeshAxis::kShard, MeshAxis::kReplicate})
+    mesh_[axis].all_reduce(values.view(-1)).wait();
+  return values;
+}
+
+Engine::Totals Engine::totals_of(const Results& results, const std::vector<at::Tensor>& squares,
+                                 const at::Tensor& tallies) {
   const auto scalar = [&](double value) {
     return at::full({}, value, at::dtype(at::kDouble).device(place_.layout.device));
   };
   const at::Tensor& loss = results.output.loss;
-  const at::Tensor sums = at::stack({loss.defined() ? loss : scalar(0), scalar(results.flops),
-                                     squares.empty() ? scalar(0) : at::stack(squares).sum()});
-  for (const auto& group : mesh_.groups | std::views::reverse) group->all_reduce(sums).wait();
+  at::Tensor sums = at::stack({loss.defined() ? loss : scalar(0), scalar(results.flops),
+                               squares.empty() ? scalar(0) : at::stack(squares).sum()});
+  if (tallies.defined()) sums = at::cat({sums, tallies.sum(0).flatten()});
+  sum_over_ranks(sums);
   // Unlike a copy, this wait watches for peers that have failed.
   for (const auto& group : mesh_.groups) group->synchronize();
   const at::Tensor on_host = sums.cpu();
   const auto* sum = on_host.const_data_ptr<double>();
-  return {sum[0], sum[1], std::sqrt(sum[2])};
+  Totals totals{sum[0], sum[1], std::sqrt(sum[2])};
+  if (!tallies.defined()) return totals;
+  const at::Tensor tally = on_host.slice(0, 3).view(tallies.sizes().slice(1));
+  totals.balancing_loss =
+      balancing_factors(tally, model().active_experts).dot(tally[1].sum(0)).item<double>();
+  const at::Tensor imbalance = tally[0].amax(1).div(tally[0].mean(1));
+  totals.imbalance.assign(imbalance.const_data_ptr<double>(),
+                          imbalance.const_data_ptr<double>() + imbalance.numel());
+  return totals;
 }
 
 }  // namespace riata

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <span>
 
 #include "engine/buffer.h"
@@ -21,11 +22,16 @@ class Engine {
     double loss = 0;   // summed over the labels
     double flops = 0;  // with nothing counted twice
     double grad_norm = 0;
+    // For a mixture of experts: the balancing loss, without its weight, and for each layer the
+    // tokens of its busiest expert over those of the mean one.
+    double balancing_loss = 0;
+    std::vector<double> imbalance;
   };
 
-  // A step as far as its totals: the gradients of `grad_scale` times the summed loss. This is where
-  // it waits for a GPU.
-  Totals compute_gradients(std::span<const Batch> micro_batches, double grad_scale);
+  // A step as far as its totals: the gradients of `loss_scale` times the loss, which is the sum
+  // over the labels divided by `labels`, plus any balancing loss. This is where it waits for a GPU.
+  Totals compute_gradients(std::span<const Batch> micro_batches, double labels,
+                           double loss_scale = 1);
   // The rest of that step.
   void update(const AdamWStep& step);
 
@@ -46,6 +52,8 @@ class Engine {
     double grad_scale = 0;
     KeyValueCache* cache = nullptr;
     AdamWStep step;
+    double balancing_scale = 0;
+    at::Tensor tallies;  // that of each micro-batch, as in Routing
   };
   struct Results {
     Activations output;  // the loss of all micro-batches, or the logits of the last
@@ -54,7 +62,11 @@ class Engine {
 
   // Stops before kTotals, and leaves what follows that in `update_`.
   Results run(const Program& program, const Operands& operands);
-  Totals sum_over_ranks(const Results& results, const std::vector<at::Tensor>& squares);
+  void load(std::map<int, Pass>& passes, int micro_batch, const Operands& operands);
+  // In place.
+  at::Tensor sum_over_ranks(at::Tensor values);
+  Totals totals_of(const Results& results, const std::vector<at::Tensor>& squares,
+                   const at::Tensor& tallies = {});
 
   BufferMap map_;
   Mesh mesh_;

@@ -16,6 +16,7 @@ std::string Layout::flags() const {
                                  recompute == 0 ? "none" : std::to_string(recompute));
   if (offloads_optimizer()) text += offloads_weights() ? " --offload all" : " --offload optimizer";
   if (shard_within != 0) text += fmt::format(" --shard-within {}", shard_within);
+  if (expert_parallel > 1) text += fmt::format(" --expert-parallel {}", expert_parallel);
   if (prefetch > 1) text += fmt::format(" --prefetch {}", prefetch);
   return text;
 }

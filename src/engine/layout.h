@@ -23,10 +23,11 @@ struct Layout {
   Offload offload = Offload::kNone;
   int shard_within = 0;  // the ranks that share one copy of the state; 0 for all
   int prefetch = 1;      // how many units ahead streamed weights are fetched
+  int expert_parallel = 1;
 
   [[nodiscard]] MeshShape mesh(int ranks) const {
     const int shards = zero == 0 ? 1 : (shard_within == 0 ? ranks : shard_within);
-    return {{ranks / shards, shards}};
+    return {ranks, shards, expert_parallel};
   }
   [[nodiscard]] bool shards_gradients() const { return zero >= 2; }
   [[nodiscard]] bool shards_weights() const { return zero >= 3; }

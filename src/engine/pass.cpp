@@ -13,7 +13,7 @@ Flops Pass::run(const Instruction& instruction) {
   const bool trains = instruction.keep != Keep::kNothing;
   // Evaluation never uses FP8, and so scores the model as it is exported.
   Context context(trains ? &kept.tape : nullptr, instruction.subject, cache_,
-                  fp8_ && trains && unit.block != nullptr);
+                  fp8_ && trains && unit.block != nullptr, &routing);
   flops() = {};
   if (instruction.op == Op::kBackward) {
     kept.tape.run_backward();
@@ -27,6 +27,10 @@ Flops Pass::run(const Instruction& instruction) {
     unit.forward(context, batch_, flow);
     kept.tape = {};
     kept.output_grad = flow.hidden.grad;
+  } else if (instruction.keep == Keep::kRouting) {
+    unit.forward(context, batch_, flow);
+    kept.tape = {};
+    flops().wasted = flops().done;
   } else {
     unit.forward(context, batch_, flow);
   }

@@ -23,6 +23,7 @@ class Pass {
   Flops run(const Instruction& instruction);
 
   Activations flow;
+  Routing routing;
 
  private:
   struct Kept {

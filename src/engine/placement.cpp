@@ -14,7 +14,9 @@ BufferMap::BufferMap(const Model& model) : of_unit(model.units.size()) {
   }
   std::map<std::pair<std::vector<size_t>, Role>, size_t> buffer_for;
   for (const auto& weight : model.weights) {
-    const Role role{weight->trained};
+    const Role role = weight->by_expert ? Role{weight->trained, MeshAxis::kExpertShard,
+                                               MeshAxis::kExpertReplicate}
+                                        : Role{weight->trained};
     const auto [entry, is_new] =
         buffer_for.emplace(std::pair(users[weight.get()], role), specs.size());
     if (is_new) specs.push_back({.role = role, .users = users[weight.get()]});
@@ -25,6 +27,7 @@ BufferMap::BufferMap(const Model& model) : of_unit(model.units.size()) {
       of_unit[unit].push_back(buffer);
       spec.name += (spec.name.empty() ? "" : "+") + model.units[unit].name;
     }
+    if (spec.role.by_expert()) spec.name += " experts";
     if (!spec.role.trained) spec.name += " frozen";
     std::ranges::stable_partition(spec.members, &Weight::decays);
     for (const Weight* weight : spec.members) {
@@ -35,11 +38,17 @@ BufferMap::BufferMap(const Model& model) : of_unit(model.units.size()) {
   }
 }
 
+std::vector<int64_t> Placement::shape_of(const Weight& weight) const {
+  std::vector<int64_t> shape = weight.shape;
+  if (weight.by_expert) shape[0] /= mesh.experts;
+  return shape;
+}
+
 int64_t Placement::slice_size(size_t buffer) const {
   constexpr int64_t kAlignment = 64;  // so that slices start on a cache line in any type
   const BufferSpec& spec = buffers.specs[buffer];
   const int slices = mesh.size(spec.role.split) * mesh.size(spec.role.copied);
-  return round_up(divide_up(spec.elements, slices), kAlignment);
+  return round_up(divide_up(spec.elements / owners(buffer), slices), kAlignment);
 }
 
 int64_t Placement::shard_size(size_t buffer) const {

@@ -19,6 +19,8 @@ struct Role {
   MeshAxis split = MeshAxis::kShard;
   MeshAxis copied = MeshAxis::kReplicate;
 
+  // Its first dimension is then divided along the axis `expert` before all that.
+  [[nodiscard]] bool by_expert() const { return split == MeshAxis::kExpertShard; }
   auto operator<=>(const Role&) const = default;
 };
 
@@ -29,7 +31,7 @@ struct BufferSpec {
   Role role;
   std::vector<size_t> users;     // units, in order
   std::vector<Weight*> members;  // those that decay come first
-  int64_t elements = 0;
+  int64_t elements = 0;          // of all experts
   int64_t decayed = 0;
 };
 
@@ -79,6 +81,12 @@ struct Placement {
   Layout layout;
   MeshShape mesh;
 
+  // The ranks among which the buffer's experts are divided, if it has any.
+  [[nodiscard]] int owners(size_t buffer) const {
+    return buffers.specs[buffer].role.by_expert() ? mesh.experts : 1;
+  }
+  // As a unit on this rank sees it.
+  [[nodiscard]] std::vector<int64_t> shape_of(const Weight& weight) const;
   // In elements, with padding. A shard has a slice for each of its copies, which that rank alone
   // loads, saves and measures.
   [[nodiscard]] int64_t slice_size(size_t buffer) const;

@@ -17,27 +17,27 @@ class Builder {
 
   Program program;
 
-  // Forward over the units, and for a step back again. The loss goes both ways at once, so that
-  // its logits never outlive a chunk.
   void add_passes(bool backward, int micro_batches, size_t first_unit) {
-    const std::vector<Unit>& units = place_.model.units;
-    // The first blocks are the ones to recompute, as the others' memory is free by their turn.
-    int64_t recomputed = layout_.recompute;
-    for (size_t unit = first_unit; unit < units.size(); ++unit) {
-      const Keep keep =
-          units[unit].block != nullptr && recomputed-- > 0 ? Keep::kInput : Keep::kTape;
-      visits_.push_back(
-          {unit, true, backward && unit + 1 == units.size(), backward ? keep : Keep::kNothing});
+    // No backward pass can start until the routing of every micro-batch is known.
+    const bool balances = backward && place_.model.balancing > 0;
+    for (int later = 1; balances && later < micro_batches; ++later) {
+      for (size_t unit = 0; unit + 1 < units_.size(); ++unit)
+        visits_.push_back({unit, later, true, false, Keep::kRouting});
     }
-    for (size_t unit = units.size() - 1; backward && unit-- > 0;) {
-      visits_.push_back({unit, false, true, visits_[unit].keep});
-    }
-    end_ = visits_.size() * micro_batches;
-    for (size_t now = 0; now < end_; ++now) {
-      micro_batch_ = static_cast<int>(now / visits_.size());
-      if (now % visits_.size() == 0) emit({kLoad});
+    for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch)
+      list_visits(micro_batch, backward, first_unit);
+    const auto begins_pass = [&](size_t now) {
+      return now == 0 || now == visits_.size() ||
+             (visits_[now].forward && visits_[now].unit == first_unit);
+    };
+    for (size_t now = 0; now < visits_.size(); ++now) {
+      const Visit& visit = visits_[now];
+      const Keep keep = visit.keep == Keep::kRouting ? visit.keep : Keep::kNothing;
+      micro_batch_ = visit.micro_batch;
+      if (begins_pass(now)) emit({.op = kLoad, .keep = keep});
+      if (balances && micro_batch_ == 0 && visit.forward && visit.backward) emit({kBalance});
       add_visit(now, micro_batch_ + 1 == micro_batches);
-      if ((now + 1) % visits_.size() == 0) emit({kUnload});
+      if (begins_pass(now + 1)) emit({.op = kUnload, .keep = keep});
     }
     finish_sums();
   }
@@ -68,6 +68,7 @@ class Builder {
  private:
   struct Visit {
     size_t unit;
+    int micro_batch;
     bool forward, backward;
     Keep keep;
   };
@@ -95,15 +96,31 @@ class Builder {
   }
   void emit(std::initializer_list<Instruction> instructions) { emit(std::span(instructions)); }
 
+  // Forward over the units, and for a step back again. The loss goes both ways at once, so that
+  // its logits never outlive a chunk.
+  void list_visits(int micro_batch, bool backward, size_t first_unit) {
+    const size_t start = visits_.size();
+    // The first blocks are the ones to recompute, as the others' memory is free by their turn.
+    int64_t recomputed = layout_.recompute;
+    for (size_t unit = first_unit; unit < units_.size(); ++unit) {
+      const Keep keep =
+          units_[unit].block != nullptr && recomputed-- > 0 ? Keep::kInput : Keep::kTape;
+      visits_.push_back({unit, micro_batch, true, backward && unit + 1 == units_.size(),
+                         backward ? keep : Keep::kNothing});
+    }
+    for (size_t unit = units_.size() - 1; backward && unit-- > 0;)
+      visits_.push_back({unit, micro_batch, false, true, visits_[start + unit].keep});
+  }
+
   [[nodiscard]] std::span<const size_t> reads(size_t now) const {
-    const Visit& visit = visits_[now % visits_.size()];
-    if (now >= end_ || !(visit.forward || place_.model.units[visit.unit].backward_reads_weights))
-      return {};
+    if (now >= visits_.size()) return {};
+    const Visit& visit = visits_[now];
+    if (!visit.forward && !units_[visit.unit].backward_reads_weights) return {};
     return place_.buffers.of_unit[visit.unit];
   }
 
   void add_visit(size_t now, bool is_last) {
-    const Visit& visit = visits_[now % visits_.size()];
+    const Visit& visit = visits_[now];
     const std::vector<size_t>& used = place_.buffers.of_unit[visit.unit];
     // Asking before waiting keeps the link busy, and lets a GPU's transfer start a unit early.
     for (size_t next = now; layout_.streams_weights() && next <= now + layout_.prefetch; ++next) {
@@ -155,7 +172,7 @@ class Builder {
   // Weights stay whole if this forward pass reads them again, as it does a tied matrix, or if they
   // would be prefetched again at once, as the last block's would.
   void release(size_t buffer, size_t now) {
-    const Visit& visit = visits_[now % visits_.size()];
+    const Visit& visit = visits_[now];
     if (!layout_.streams_weights() || (visit.forward && visit.unit < specs_[buffer].users.back()))
       return;
     for (size_t next = now + 1; next <= now + 1 + layout_.prefetch; ++next) {
@@ -222,10 +239,10 @@ class Builder {
 
   const Placement& place_;
   const Layout& layout_ = place_.layout;
+  const std::vector<Unit>& units_ = place_.model.units;
   const std::vector<BufferSpec>& specs_ = place_.buffers.specs;
   std::vector<BufferState> buffers_;
-  std::vector<Visit> visits_;  // of one micro-batch
-  size_t end_ = 0;             // the visits of all
+  std::vector<Visit> visits_;
   int micro_batch_ = 0;
   std::list<std::list<Leg>> sums_;  // in flight
 };
@@ -246,20 +263,22 @@ Program build_program(const Placement& placement, Purpose purpose, int micro_bat
 }
 
 std::string describe(const Instruction& instruction, const Placement& placement) {
-  constexpr std::array kOpNames{"load",       "unload", "forward",    "recompute",
-                                "backward",   "totals", "all-gather", "reduce-scatter",
-                                "all-reduce", "copy",   "wait",       "acquire",
-                                "release",    "add",    "norm",       "update"};
+  constexpr std::array kOpNames{"load",   "unload",  "forward",    "recompute",      "backward",
+                                "totals", "balance", "all-gather", "reduce-scatter", "all-reduce",
+                                "copy",   "wait",    "acquire",    "release",        "add",
+                                "norm",   "update"};
   const auto name = [](const auto& names, auto value) {
     return names.at(static_cast<size_t>(value));
   };
   const auto& [op, subject, micro_batch, to, from, axis, keep] = instruction;
   std::string text = fmt::format("{:<15}", name(kOpNames, op));
   if (op == kTotals) return text + "loss and gradient norm";
+  if (op == kBalance) return text + "the tokens of each expert";
   if (op <= kUnload) return text + fmt::format("micro-batch {}", micro_batch);
   if (instruction.computes()) {
     return text + placement.model.units[subject].name +
-           (op == kForward && keep == Keep::kInput ? ", keeping only its input" : "");
+           (op == kForward && keep == Keep::kInput ? ", keeping only its input" : "") +
+           (keep == Keep::kRouting ? ", only to route" : "");
   }
   text += fmt::format("{}: {}", placement.buffers.specs[subject].name, name(kSlotNames, from));
   if (to != from) text += fmt::format(" -> {}", name(kSlotNames, to));

@@ -15,6 +15,8 @@ enum class Op : uint8_t {
   kBackward,
   // Sums the loss and the gradient's norm over the ranks. The host then decides on the update.
   kTotals,
+  // Sums the experts' tokens over the whole step, for the gradient of the balancing loss.
+  kBalance,
   // On a buffer. These four only start, and a wait for their slot `to` ends them.
   kAllGather,  // behind any copy to `from`
   kReduceScatter,
@@ -28,8 +30,9 @@ enum class Op : uint8_t {
   kUpdate,
 };
 
-// What a unit's forward pass leaves for its backward pass.
-enum class Keep : uint8_t { kNothing, kInput, kTape };
+// What a unit's forward pass leaves for its backward pass. For kRouting it runs as in training, but
+// leaves only the counts of its experts' tokens.
+enum class Keep : uint8_t { kNothing, kRouting, kInput, kTape };
 
 struct Instruction {
   Op op;

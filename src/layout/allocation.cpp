@@ -78,6 +78,20 @@ Allocation present_allocation(const LayoutOptions& options, const World& world, 
   return allocation;
 }
 
+std::string objection_to_experts(int64_t expert_parallel, const Model& model, int ranks,
+                                 int shard_within) {
+  if (expert_parallel == 1) return "";
+  if (model.routers == 0) return "this model has no experts";
+  if (model.experts % expert_parallel != 0)
+    return fmt::format("it must divide a layer's {} experts", model.experts);
+  if (ranks % expert_parallel != 0) return fmt::format("it must divide the {} ranks", ranks);
+  if (shard_within > 0 && shard_within % expert_parallel != 0 &&
+      expert_parallel % shard_within != 0)
+    return fmt::format("it must divide --shard-within's {} ranks, or be a multiple of them",
+                       shard_within);
+  return "";
+}
+
 LayoutRequest read_request(const LayoutOptions& options, const Model& model,
                            const Allocation& allocation) {
   LayoutRequest request{.precision = read_precision(options, model, allocation),
@@ -86,6 +100,13 @@ LayoutRequest read_request(const LayoutOptions& options, const Model& model,
                         .recompute = read_recompute(options.recompute, model),
                         .shard_within = read_shard_within(options.shard_within, allocation),
                         .prefetch = options.prefetch};
+  if (const auto asked = request.expert_parallel = options.expert_parallel) {
+    const std::string objection =
+        objection_to_experts(*asked, model, allocation.ranks, request.shard_within);
+    if (!objection.empty())
+      throw InputError("--expert-parallel is {}, but {}; leave it out, and Riata chooses", *asked,
+                       objection);
+  }
   if (options.zero != "auto") request.zero = std::stoi(options.zero);
   if (const std::string& offload = options.offload; offload != "none") {
     request.offload = offload == "all" ? Offload::kAll : Offload::kOptimizer;

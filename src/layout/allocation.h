@@ -22,6 +22,7 @@ struct LayoutOptions : Options {
   bool show_program = flag("show_program");
   std::optional<int64_t> micro_batch_tokens = if_given<int64_t>("micro_batch_tokens");
   std::optional<int64_t> prefetch = if_given<int64_t>("prefetch");
+  std::optional<int64_t> expert_parallel = if_given<int64_t>("expert_parallel");
   std::optional<int64_t> memory_limit = if_given<int64_t>("memory_limit");
 };
 
@@ -62,12 +63,17 @@ struct LayoutRequest {
   Offload offload = Offload::kNone;
   int shard_within = 0;
   std::optional<int> prefetch;
+  std::optional<int> expert_parallel;
 
   // With nothing fixed but the precision and this.
   [[nodiscard]] LayoutRequest only_with(Offload other) const {
     return {.precision = precision, .fp8 = fp8, .offload = other};
   }
 };
+
+// Why that many ranks can't divide the model's experts; empty if they can.
+std::string objection_to_experts(int64_t expert_parallel, const Model& model, int ranks,
+                                 int shard_within);
 
 // Throws InputError for what the model or the allocation can't do.
 LayoutRequest read_request(const LayoutOptions& options, const Model& model,

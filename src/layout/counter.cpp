@@ -1,5 +1,7 @@
 #include "layout/counter.h"
 
+#include <numeric>
+
 #include "base/log.h"
 #include "ops/cpu/arena.h"
 
@@ -46,6 +48,16 @@ double transfer_seconds(const Instruction& transfer, const Placement& placement,
   const bool goes_both_ways = transfer.op == Op::kAllReduce;
   return (goes_both_ways ? 2 : 1) * (ranks - 1) *
          (kSecondsAHop + (goes_both_ways ? shard : std::max(to, from)) / ranks / rate);
+}
+
+// Each rank keeps its own part, and those of a node share the network for what leaves it.
+double exchange_seconds(double bytes, int ranks, const Allocation& rated) {
+  const double part = bytes / ranks;
+  const int near =
+      rated.ranks_per_node % ranks == 0 ? ranks : std::gcd(ranks, rated.ranks_per_node);
+  return std::max(part * (ranks - 1) / rated.node_link,
+                  part * (ranks - near) * rated.ranks_per_node / rated.network) +
+         (bytes > 0 ? 3 * (ranks - 1) * kSecondsAHop : 0);
 }
 
 }  // namespace
@@ -110,24 +122,35 @@ StepTime count_time(const Program& program, const Placement& placement, const Pr
   const Allocation rated = with_rates(allocation, placement.layout.precision);
   const int last = program.back().micro_batch;
   double flops = 0;
+  double exchanges = 0;  // which nothing hides
   double updated = 0;
   std::vector<double> transfers(last + 1);
   for (const Instruction& next : program) {
-    if (next.computes() && next.micro_batch == last) flops += profile.footprint(next).flops;
+    if (next.computes() && next.micro_batch == last) {
+      const Footprint footprint = profile.footprint(next);
+      flops += footprint.flops;
+      exchanges += exchange_seconds(footprint.exchanged, placement.mesh.experts, rated);
+    }
     if (next.transfers()) transfers[next.micro_batch] += transfer_seconds(next, placement, rated);
     if (next.op == Op::kUpdate) updated += static_cast<double>(placement.shard_size(next.subject));
   }
+  // An expert's matmuls see only its share of the tokens.
+  const Model& model = placement.model;
+  if (model.routers > 0)
+    tokens *= std::min(static_cast<double>(model.active_experts * placement.mesh.experts) /
+                           static_cast<double>(model.experts),
+                       1.0);
   const double half_speed = allocation.gpus ? kHalfSpeedTokensOnGpu : kHalfSpeedTokensOnCpu;
   const double pass = flops / (rated.flops * kShareOfPeak * tokens / (tokens + half_speed));
   const auto overlapped = [&](double seconds) {
-    return pass + seconds - kHiddenShare * std::min(pass, seconds);
+    return pass + exchanges + seconds - kHiddenShare * std::min(pass, seconds);
   };
   const bool on_gpu = allocation.gpus && !placement.layout.offloads_optimizer();
   const double update =
       kUpdateBytes * updated / (on_gpu ? kShareOfMemoryRate * rated.memory_rate : kHostMemoryRate);
   const double each = transfers[std::max(last - 1, 0)];
   return {.compute = micro_batches * pass,
-          .transfers = (micro_batches - 1) * each + transfers[last],
+          .transfers = (micro_batches - 1) * each + transfers[last] + micro_batches * exchanges,
           .update = update,
           .total = (micro_batches - 1) * overlapped(each) + overlapped(transfers[last]) + update};
 }

@@ -10,6 +10,12 @@
 namespace riata {
 namespace {
 
+bool is_of_use(FastPath path, const Model& model, const Layout& layout) {
+  if (path == FastPath::kFp8) return layout.fp8;
+  if (path == FastPath::kGrouped) return model.routers > 0 && layout.precision == at::kBFloat16;
+  return path == FastPath::kPacks || layout.precision != at::kFloat;
+}
+
 // Throws unless the path passes.
 void try_path(FastPath path, const Trial& trial, const Layout& layout) {
   const auto run = [&](bool fast) {
@@ -36,9 +42,7 @@ void choose_fast_paths(const Model& model, const Layout& layout, const LayoutOpt
   const auto start = Clock::now();
   std::vector<std::string_view> taken;
   for (const FastPath path : kFastPaths) {
-    const bool is_of_use = path == FastPath::kPacks ||
-                           (path == FastPath::kFp8 ? layout.fp8 : layout.precision != at::kFloat);
-    if (!is_of_use || world.any(!offers(layout.device, path))) continue;
+    if (!is_of_use(path, model, layout) || world.any(!offers(layout.device, path))) continue;
     try {
       world.together([&] {
         for (const Trial& trial : trials_of(model, layout.precision, layout.fp8)) {

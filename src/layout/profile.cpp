@@ -84,10 +84,10 @@ class DryWeights {
     for (auto& [weight, before] : saved_) *weight = std::move(before);
   }
 
-  void add(Weight& weight, at::ScalarType type) {
+  void add(Weight& weight, const Placement& placement) {
     if (!saved_.emplace(&weight, weight).second) return;
-    weight.value = no_data(weight.shape, type);
-    weight.grad = no_data(weight.shape, at::kFloat);
+    weight.value = no_data(placement.shape_of(weight), placement.layout.precision);
+    weight.grad = no_data(placement.shape_of(weight), at::kFloat);
   }
 
  private:
@@ -105,14 +105,16 @@ Profile::Profile(const Placement& placement, int generation, Purpose purpose,
   TensorBytes& bytes = dry_run().bytes;
   DryWeights weights;
   for (const size_t unit : stand_ins_) {
-    for (Weight* weight : model.units[unit].weights)
-      weights.add(*weight, placement.layout.precision);
+    for (Weight* weight : model.units[unit].weights) weights.add(*weight, placement);
   }
   for (const int64_t recompute : {int64_t{0}, model.blocks()}) {
     if (recompute > 0 && purpose != Purpose::kStep) break;
     std::optional<Pass> pass;
-    for (const Instruction& next :
-         build_program({model, placement.buffers, {.recompute = recompute}}, purpose)) {
+    // Only a second micro-batch is routed ahead.
+    const int micro_batches = model.balancing > 0 && recompute == 0 ? 2 : 1;
+    for (const Instruction& next : build_program(
+             {model, placement.buffers, {.recompute = recompute}}, purpose, micro_batches)) {
+      if (next.micro_batch > 0 && next.keep != Keep::kRouting) continue;
       if (next.op > Op::kBackward || stand_ins_[next.subject] != next.subject) continue;
       const int64_t before = bytes.peak = bytes.live;
       if (next.op == Op::kLoad) pass.emplace(model, batch_like(shape), placement.layout.fp8, 1);
@@ -120,7 +122,7 @@ Profile::Profile(const Placement& placement, int generation, Purpose purpose,
       if (next.op == Op::kUnload) pass.reset();
       footprints_[{next.subject, next.op, next.keep}] = {static_cast<double>(bytes.live - before),
                                                          static_cast<double>(bytes.peak - before),
-                                                         spent.done};
+                                                         spent.done, spent.exchanged};
     }
   }
 }

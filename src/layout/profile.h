@@ -13,6 +13,7 @@ struct Footprint {
   double kept = 0;  // negative if it frees more than it leaves
   double peak = 0;
   double flops = 0;
+  double exchanged = 0;
 };
 
 class Profile {

@@ -22,6 +22,8 @@ constexpr int kDeepestPrefetch = 3;
 // a tenth of a GPU free has to be a tenth faster to be chosen.
 constexpr double kSafeFullnessOfGpu = 0.9;
 constexpr double kWorthTheRisk = 1.1;
+// Likewise one whose all-to-alls leave the node, where other jobs share the network.
+constexpr double kWorthTheNetwork = 1.1;
 
 }  // namespace
 
@@ -42,7 +44,8 @@ Estimate LayoutSearch::estimate(const Layout& layout) const {
 
 const Profile& LayoutSearch::profile(const Placement& placement, Purpose purpose,
                                      const BatchShape& shape) const {
-  const std::tuple key(placement.layout.precision, placement.layout.fp8, purpose, shape);
+  const std::tuple key(placement.layout.precision, placement.layout.fp8, placement.mesh.experts,
+                       purpose, shape);
   return profiles_.try_emplace(key, placement, allocation_.generation, purpose, shape)
       .first->second;
 }
@@ -85,7 +88,9 @@ double LayoutSearch::safe_fullness() const { return allocation_.gpus ? kSafeFull
 bool LayoutSearch::is_better(const Estimate& a, const Estimate& b) const {
   if (!a.fits() || !b.fits()) return a.fullness < b.fullness;
   const auto cost = [&](const Estimate& estimate) {
-    return estimate.time.total * (estimate.fullness > safe_fullness() ? kWorthTheRisk : 1);
+    const bool leaves_node = allocation_.ranks_per_node % estimate.layout.expert_parallel != 0;
+    return estimate.time.total * (leaves_node ? kWorthTheNetwork : 1) *
+           (estimate.fullness > safe_fullness() ? kWorthTheRisk : 1);
   };
   return cost(a) < (1 - 1e-9) * cost(b);
 }
@@ -111,6 +116,15 @@ Estimate LayoutSearch::with_least_recompute(Layout layout, const Batching& batch
   return enough;
 }
 
+Estimate LayoutSearch::with_best_recompute(const Layout& layout, const Batching& batching,
+                                           const LayoutRequest& request) const {
+  if (request.recompute) return estimate(layout, batching);
+  const Estimate safe = with_least_recompute(layout, batching, safe_fullness());
+  if (safe_fullness() == 1 || safe.layout.recompute == 0) return safe;
+  const Estimate tight = with_least_recompute(layout, batching, 1);
+  return is_better(tight, safe) ? tight : safe;
+}
+
 // Only from memory that is spare anyway, so it costs no recomputation and no smaller micro-batch.
 Estimate LayoutSearch::with_deepest_prefetch(Estimate chosen) const {
   if (!chosen.layout.streams_weights()) return chosen;
@@ -132,6 +146,21 @@ std::vector<int64_t> LayoutSearch::micro_batch_sizes(const LayoutRequest& reques
   return sizes;
 }
 
+// None, the most inside a node, and the most of all.
+std::set<int> LayoutSearch::expert_parallel_sizes(const LayoutRequest& request) const {
+  int within_node = 1;
+  int most = 1;
+  for (int size = 2; size <= std::min<int64_t>(allocation_.ranks, model_->experts); ++size) {
+    if (!objection_to_experts(size, *model_, allocation_.ranks, request.shard_within).empty())
+      continue;
+    if (size == request.expert_parallel) return {size};
+    most = size;
+    if (allocation_.ranks_per_node % size == 0) within_node = size;
+  }
+  if (request.expert_parallel == 1) return {1};
+  return {1, within_node, most};
+}
+
 std::vector<Estimate> LayoutSearch::by_stage(const LayoutRequest& request) const {
   const int first = request.zero.value_or(0);
   // One rank has nothing to shard, but a later stage lets go of what is offloaded.
@@ -140,18 +169,18 @@ std::vector<Estimate> LayoutSearch::by_stage(const LayoutRequest& request) const
   std::vector<Estimate> estimates;
   for (const int64_t tokens : micro_batch_sizes(request)) {
     const Batching batching = batching_for(tokens);
-    for (int zero = first; zero <= last; ++zero) {
-      const Layout layout{.precision = request.precision,
-                          .fp8 = request.fp8,
-                          .zero = zero,
-                          .micro_batch_tokens = tokens,
-                          .recompute = request.recompute.value_or(0),
-                          .offload = request.offload,
-                          .shard_within = request.shard_within,
-                          .prefetch = request.prefetch.value_or(1)};
-      for (const double fullness : std::set{safe_fullness(), 1.0}) {
-        const Estimate next = request.recompute ? estimate(layout, batching)
-                                                : with_least_recompute(layout, batching, fullness);
+    for (const int expert_parallel : expert_parallel_sizes(request)) {
+      for (int zero = first; zero <= last; ++zero) {
+        const Estimate next = with_best_recompute({.precision = request.precision,
+                                                   .fp8 = request.fp8,
+                                                   .zero = zero,
+                                                   .micro_batch_tokens = tokens,
+                                                   .recompute = request.recompute.value_or(0),
+                                                   .offload = request.offload,
+                                                   .shard_within = request.shard_within,
+                                                   .prefetch = request.prefetch.value_or(1),
+                                                   .expert_parallel = expert_parallel},
+                                                  batching, request);
         if (std::ssize(estimates) <= zero - first) estimates.push_back(next);
         if (is_better(next, estimates[zero - first])) estimates[zero - first] = next;
       }

@@ -1,6 +1,7 @@
 // Chooses a layout. riata-train and riata-plan both ask here.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "layout/counter.h"
@@ -46,13 +47,16 @@ class LayoutSearch {
   [[nodiscard]] Estimate with_deepest_prefetch(Estimate chosen) const;
   [[nodiscard]] Estimate with_least_recompute(Layout layout, const Batching& batching,
                                               double most_fullness) const;
+  [[nodiscard]] Estimate with_best_recompute(const Layout& layout, const Batching& batching,
+                                             const LayoutRequest& request) const;
   [[nodiscard]] std::vector<int64_t> micro_batch_sizes(const LayoutRequest& request) const;
+  [[nodiscard]] std::set<int> expert_parallel_sizes(const LayoutRequest& request) const;
 
   const Model* model_;
   BufferMap buffers_;
   Workload workload_;
   Allocation allocation_;
-  mutable std::map<std::tuple<at::ScalarType, bool, Purpose, BatchShape>, Profile> profiles_;
+  mutable std::map<std::tuple<at::ScalarType, bool, int, Purpose, BatchShape>, Profile> profiles_;
 };
 
 }  // namespace riata

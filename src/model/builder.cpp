@@ -13,7 +13,7 @@ namespace riata {
 void ModelBuilder::describe(Model model) {
   model.family = family();
   model_ = std::move(model);
-  if (lora_ && !lora_->targets.empty()) model_.lora_targets = lora_->targets;
+  if (lora_ && (lora_->is_stored || !lora_->targets.empty())) model_.lora_targets = lora_->targets;
 }
 
 Weight* ModelBuilder::add(std::vector<Part> parts, bool decays) {
@@ -49,6 +49,54 @@ Weight* ModelBuilder::token_table(const std::string& name, int64_t width, Initia
               .origin = &table->parts.front(),
               .tokens = table->trained_tokens});
   return table;
+}
+
+Weight* ModelBuilder::by_expert(std::vector<Part> parts, std::vector<int64_t> shape, bool decays) {
+  if (std::ranges::any_of(parts, [&](const Part& part) { return is_saved(part.name); }))
+    throw InputError("experts can't be modules to save; adapt them with --lora-target-parameters");
+  Weight* weight = add(std::move(parts), decays);
+  weight->shape = std::move(shape);
+  weight->by_expert = true;
+  return weight;
+}
+
+int64_t ModelBuilder::add_router(int64_t experts, int64_t active, double balancing) {
+  model_.experts = experts;
+  model_.active_experts = active;
+  model_.balancing = balancing;
+  return model_.routers++;
+}
+
+// PEFT wraps the module once for each stack, so with both, the first lies one level further in.
+void ModelBuilder::adapt_experts(const std::string& module, Experts& experts) {
+  if (!lora_) return;
+  const Lora& lora = *lora_;
+  std::string wrapper = std::string(kPeftPrefix) + module;
+  const std::array stacks{&experts.up, &experts.down};
+  for (const size_t i : {1, 0}) {
+    bool is_target = false;
+    for (const std::string& target : lora.parameters) {
+      if (!is_named_by(fmt::format("{}.{}", module, expert_stacks().at(i).name), target)) continue;
+      used_parameters_.insert(target);
+      is_target = true;
+    }
+    if (!is_target) continue;
+    if (lora.dropout > 0) throw InputError("as in PEFT, LoRA on experts takes no --lora-dropout");
+    const GroupedLinear& stack = stacks.at(i)->stack;
+    const std::vector<int64_t>& shape = static_cast<const Weight*>(stack.weight)->shape;
+    const bool a_lies_along_rows = stack.transposed || lora.has_earlier_layout;
+    const int64_t along_a = shape[a_lies_along_rows ? 1 : 2];
+    const int64_t along_b = shape[a_lies_along_rows ? 2 : 1];
+    stacks.at(i)->adapter = {matrix({.name = wrapper + ".lora_A.weight",
+                                     .shape = {shape[0] * lora.rank, along_a},
+                                     .initializer = {.bound = 1 / std::sqrt(along_a)},
+                                     .is_lora = true}),
+                             matrix({.name = wrapper + ".lora_B.weight",
+                                     .shape = {along_b, shape[0] * lora.rank},
+                                     .is_lora = true}),
+                             lora.rank, lora.scale, a_lies_along_rows == stack.transposed};
+    wrapper += ".base_layer";
+  }
 }
 
 Projection ModelBuilder::projection(int64_t inputs, const std::vector<Module>& modules, Bias bias) {
@@ -93,7 +141,7 @@ bool ModelBuilder::is_lora_target(const std::string& module) {
   module_kinds_.insert(module.substr(module.rfind('.') + 1));
   bool found = false;
   for (const std::string& target : model_.lora_targets) {
-    if (target != "all-linear" && module != target && !module.ends_with("." + target)) continue;
+    if (target != "all-linear" && !is_named_by(module, target)) continue;
     used_targets_.insert(target);
     found = true;
   }
@@ -177,12 +225,20 @@ Model ModelBuilder::finish() {
         model_.weights.front()->parts.front().name.substr(
             0, model_.weights.front()->parts.front().name.rfind('.')));
   }
+  for (const std::string& target : lora_->parameters) {
+    if (used_parameters_.contains(target)) continue;
+    throw InputError("the LoRA parameter {} names no stack of experts in this model; {}", target,
+                     model_.routers > 0 ? "use gate_up_proj, down_proj or both" : "it has none");
+  }
   for (const std::string& target : model_.lora_targets) {
     if (used_targets_.contains(target)) continue;
     throw InputError(
         "the LoRA target {} names no linear layer inside this model; use all-linear, "
-        "or some of {}",
-        target, fmt::join(module_kinds_, ", "));
+        "or some of {}{}",
+        target, fmt::join(module_kinds_, ", "),
+        model_.routers > 0
+            ? ". For the experts, give --lora-target-parameters gate_up_proj down_proj"
+            : "");
   }
   return std::move(model_);
 }

@@ -33,6 +33,12 @@ class ModelBuilder {
   Projection projection(int64_t inputs, const std::vector<Module>& modules, Bias bias);
   Norm layer_norm(const std::string& name, int64_t width, double epsilon);
   Norm rms_norm(const std::string& name, int64_t width, double epsilon, double start = 1);
+  // The parts lie end to end in `shape`, whose first dimension is the experts.
+  Weight* by_expert(std::vector<Part> parts, std::vector<int64_t> shape, bool decays);
+  // Returns its place among the model's.
+  int64_t add_router(int64_t experts, int64_t active, double balancing);
+  // Gives LoRA to those stacks of the module that it targets.
+  void adapt_experts(const std::string& module, Experts& experts);
   // Uses `weight` in this unit too, under another name.
   Weight* tie(const std::string& name, Weight* weight);
   // The output layer: `tokens` again if `tied`, or else a matrix like it.
@@ -60,6 +66,7 @@ class ModelBuilder {
   Model model_;
   std::vector<Weight*> in_unit_;
   std::set<std::string> used_targets_;
+  std::set<std::string> used_parameters_;
   std::set<std::string> used_saved_modules_;
   std::set<std::string> module_kinds_;
 };

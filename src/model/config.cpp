@@ -23,8 +23,12 @@ bool is_list_of(const Json* list, int64_t count, bool (Json::*is_right)() const)
 
 }  // namespace
 
-ModelConfig::ModelConfig(fs::path path, std::optional<double> dropout)
-    : path_(std::move(path)), json_(std::make_shared<Json>(read_json(path_))), dropout_(dropout) {
+ModelConfig::ModelConfig(fs::path path, std::optional<double> dropout,
+                         std::optional<double> balancing)
+    : path_(std::move(path)),
+      json_(std::make_shared<Json>(read_json(path_))),
+      dropout_(dropout),
+      balancing_(balancing) {
   if (!json_->is_object()) throw InputError("{} must hold a JSON object", path_.string());
   for (const Json& name : json_->value("architectures", Json())) {
     if (name.is_string()) require_language_head(name.get<std::string>());
@@ -125,6 +129,11 @@ double ModelConfig::dropout(const std::string& key, double fallback) const {
   const double rate = real(key, fallback);
   if (rate >= 1) refuse(key, "but must be below 1");
   return rate;
+}
+
+double ModelConfig::balancing() const {
+  return balancing_.value_or(
+      flag("output_router_logits", false) ? real("router_aux_loss_coef", 1e-3) : 0);
 }
 
 bool ModelConfig::flag(const std::string& key, bool fallback) const {

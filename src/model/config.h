@@ -18,8 +18,9 @@ class Tokenizer;
 // from transformers; a value of the wrong kind is an InputError that names the file and the key.
 class ModelConfig {
  public:
-  // `dropout` overrides every rate.
-  explicit ModelConfig(fs::path path, std::optional<double> dropout = {});
+  // `dropout` overrides every rate, and `balancing` the weight of the balancing loss.
+  explicit ModelConfig(fs::path path, std::optional<double> dropout = {},
+                       std::optional<double> balancing = {});
   // One that no file holds.
   static ModelConfig of(const Json& json);
 
@@ -38,6 +39,8 @@ class ModelConfig {
   [[nodiscard]] int64_t token_id(const std::string& key, int64_t fallback) const;
   [[nodiscard]] double real(const std::string& key, double fallback) const;
   [[nodiscard]] double dropout(const std::string& key, double fallback) const;
+  // 0 if that loss is off.
+  [[nodiscard]] double balancing() const;
   [[nodiscard]] bool flag(const std::string& key, bool fallback) const;
   [[nodiscard]] std::string text(const std::string& key, const std::string& fallback) const;
   // Lists, which must be there, with at least `count` items.
@@ -59,6 +62,9 @@ class ModelConfig {
     return !stores_own_head_ && flag("tie_word_embeddings", fallback);
   }
   void untie_head() { stores_own_head_ = true; }
+  // Whether the weights have tensors for each expert, or stacks of all. Only the loader can tell.
+  [[nodiscard]] bool stores_each_expert() const { return stores_each_expert_; }
+  void unstack_experts() { stores_each_expert_ = true; }
 
   // Takes on the vocabulary size and special ids of a tokenizer that isn't the model's own.
   void adopt(const Tokenizer& tokenizer);
@@ -76,8 +82,9 @@ class ModelConfig {
   fs::path path_;
   std::shared_ptr<Json> json_;
   std::shared_ptr<std::set<std::string>> asked_ = std::make_shared<std::set<std::string>>();
-  std::optional<double> dropout_;
+  std::optional<double> dropout_, balancing_;
   bool stores_own_head_ = false;
+  bool stores_each_expert_ = false;
 };
 
 // Sets the special token ids in a config or a generation config.

@@ -66,6 +66,10 @@ struct BlockParts {
             family.input_bias, "self_attn.qkv_proj"),
         projection(queries, {{"self_attn.o_proj", width}}, family.output_bias), shape,
         config.dropout("attention_dropout", 0), rotation};
+    // Trainer decays them, as it does all but biases and norms.
+    if (family.has_sinks)
+      made.shape.sinks = builder.matrix(
+          {name + "self_attn.sinks", {shape.heads}, {0, config.real("initializer_range", 0.02)}});
     if (family.query_key_norms == Decoder::QueryKeyNorms::kNone) return made;
     const bool is_by_head = family.query_key_norms == Decoder::QueryKeyNorms::kEachHead;
     made.norms = {{norm("self_attn.q_norm", is_by_head ? shape.head_size : queries), queries},
@@ -73,18 +77,27 @@ struct BlockParts {
     return made;
   }
 
-  [[nodiscard]] FeedForward mlp() const {
-    const int64_t inner = config.size("intermediate_size", 11008);
-    return {projection(width, {{"mlp.gate_proj", inner}, {"mlp.up_proj", inner}}, family.mlp_bias,
-                       "mlp.gate_up_proj"),
-            projection(inner, {{"mlp.down_proj", width}}, family.mlp_bias),
+  [[nodiscard]] FeedForward mlp(const std::string& module, int64_t inner) const {
+    return {projection(width, {{module + "gate_proj", inner}, {module + "up_proj", inner}},
+                       family.mlp_bias, "mlp.gate_up_proj"),
+            projection(inner, {{module + "down_proj", width}}, family.mlp_bias),
             config.activation(family.activation_key, "silu"), /*gated=*/true};
   }
 
-  [[nodiscard]] Block block(const Attention& shape, std::optional<size_t> rotation) const {
+  [[nodiscard]] Branch feed_forward(bool is_dense) const {
+    if (is_dense || !family.mixture) return mlp("mlp.", config.size("intermediate_size", 11008));
+    Experts experts = build_experts(builder, config, *family.mixture, name + "mlp.");
+    if (family.shared_expert == 0) return experts;
+    experts.shared = {mlp("mlp.shared_expert.", family.shared_expert),
+                      projection(width, {{"mlp.shared_expert_gate", 1}}, /*has_bias=*/false)};
+    return experts;
+  }
+
+  [[nodiscard]] Block block(const Attention& shape, std::optional<size_t> rotation,
+                            bool is_dense) const {
     using enum Decoder::BranchNorms;
     Sublayer first{.branch = attention(shape, rotation)};
-    Sublayer second{.branch = mlp()};
+    Sublayer second{.branch = feed_forward(is_dense)};
     if (family.branch_norms != kOutput) first.norm = norm("input_layernorm", width);
     (family.branch_norms == kInput ? second.norm : first.output_norm) =
         norm("post_attention_layernorm", width);
@@ -169,7 +182,7 @@ void build_decoder(ModelBuilder& builder, const ModelConfig& config, const Decod
     if (layers[i].slides && shape.window == 0)
       config.refuse("sliding_window", "but a layer slides");
     const BlockParts parts{builder, config, family, width, fmt::format("{}layers.{}.", prefix, i)};
-    builder.end_block(parts.block(shape, rotaries.of_layer[i]));
+    builder.end_block(parts.block(shape, rotaries.of_layer[i], layers[i].is_dense));
   }
 
   const Norm norm = BlockParts{builder, config, family, width, prefix}.norm("norm", width);

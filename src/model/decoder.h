@@ -3,11 +3,9 @@
 
 #include <functional>
 
-#include "model/config.h"
+#include "model/mixture.h"
 
 namespace riata {
-
-class ModelBuilder;
 
 // How a family differs from Llama.
 struct Decoder {
@@ -16,6 +14,7 @@ struct Decoder {
   struct Layer {
     bool slides = false;  // over the config's sliding_window
     bool rotates = true;
+    bool is_dense = false;  // though the family has experts
   };
 
   std::vector<Layer> layers;  // empty if all are as Llama's
@@ -28,6 +27,9 @@ struct Decoder {
   float norm_offset = 0;  // added to a norm's weight
   const char* activation_key = "hidden_act";
   double branch_dropout = 0;
+  bool has_sinks = false;
+  std::optional<Mixture> mixture;
+  int64_t shared_expert = 0;  // the inner size of one that every token takes, behind a gate
 
   double embedding_scale = 1;
   double branch_scale = 1;

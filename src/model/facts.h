@@ -21,6 +21,8 @@ struct FamilyFacts {
   bool has_relative_positions = false;  // so its config's length is only the one it was trained on
   bool has_transposed_weights = false;  // [inputs, outputs]
   bool is_multimodal = false;           // a text model with other towers beside it
+  bool has_transposed_experts = false;
+  std::string_view mlp_in_files;  // what they may call that module instead
 
   [[nodiscard]] int64_t first_position(int64_t padding_id) const {
     return counts_from_padding ? padding_id + 1 : 0;
@@ -44,6 +46,8 @@ inline FamilyFacts facts_of(std::string_view model_type) {
       {.model_type = "qwen2_vl", .is_multimodal = true},
       {.model_type = "qwen2_5_vl", .is_multimodal = true},
       {.model_type = "qwen3_vl", .is_multimodal = true},
+      {.model_type = "gpt_oss", .has_transposed_experts = true},
+      {.model_type = "mixtral", .mlp_in_files = "block_sparse_moe"},
       {.model_type = "gpt2", .has_transposed_weights = true},
       {.model_type = "openai-gpt", .has_transposed_weights = true},
       {.model_type = "imagegpt", .has_transposed_weights = true},
@@ -56,8 +60,11 @@ inline FamilyFacts facts_of(std::string_view model_type) {
 // Where transformers has the text model of a multimodal one.
 inline constexpr std::string_view kTextTower = "model.language_model.";
 
-// What files may call a tensor of such a model instead. transformers renames them as it loads.
-inline std::vector<std::string> names_in_files(const std::string& name) {
+// What files may call a tensor instead. transformers renames them as it loads.
+inline std::vector<std::string> names_in_files(const FamilyFacts& family, std::string name) {
+  if (const size_t at = name.find(".mlp."); !family.mlp_in_files.empty() && at != std::string::npos)
+    return {name.replace(at + 1, 3, family.mlp_in_files)};
+  if (!family.is_multimodal) return {};
   if (!name.starts_with(kTextTower)) return {"language_model." + name};
   const std::string rest = name.substr(kTextTower.size());
   return {"language_model.model." + rest, "language_model." + rest, "model." + rest};
@@ -67,6 +74,17 @@ inline bool is_of_other_tower(std::string_view name) {
   if (name.starts_with("model.")) name.remove_prefix(name.find('.') + 1);
   return name.starts_with("visual.") || name.starts_with("vision_tower.") ||
          name.starts_with("multi_modal_projector.");
+}
+
+// transformers 5 stacks a layer's experts in these. Files may instead have tensors for each expert,
+// such as "experts.3.up_proj.weight", which are its runs of rows, under one name or the other.
+struct ExpertStack {
+  std::string_view name;
+  std::vector<std::array<std::string_view, 2>> singles;
+};
+inline std::array<ExpertStack, 2> expert_stacks() {
+  return {{{"gate_up_proj", {{"gate_proj", "w1"}, {"up_proj", "w3"}}},
+           {"down_proj", {{"down_proj", "w2"}}}}};
 }
 
 // What the families call their table of tokens.

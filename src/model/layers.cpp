@@ -58,6 +58,39 @@ Value FeedForward::operator()(Context& context, const Batch& /*batch*/, const Ac
   return down(context, drop(context, inner, context.dropout(dropout, rows)), rows);
 }
 
+Value ExpertProjection::operator()(Context& context, const Value& input, const Groups& groups,
+                                   int64_t first) const {
+  Value out = grouped_linear(context, input, stack, groups);
+  if (bias != nullptr) out = add_group_bias(context, out, *bias, groups);
+  if (!adapter) return out;
+  const int64_t own = groups.sizes().numel();
+  const int64_t rank = adapter->rank;
+  const bool in_order = adapter->starts_with_a;
+  const GroupedLinear a{adapter->a, !in_order, [=](const at::Tensor& all) {
+                          return all.unflatten(0, {-1, rank}).narrow(0, first, own);
+                        }};
+  const GroupedLinear b{
+      adapter->b, !in_order, [=](const at::Tensor& all) {
+        return all.unflatten(1, {rank, -1}).permute({2, 0, 1}).narrow(0, first, own);
+      }};
+  const Value narrow =
+      scale(context, grouped_linear(context, input, in_order ? a : b, groups), adapter->scale);
+  return add(context, out, grouped_linear(context, narrow, in_order ? b : a, groups));
+}
+
+Value Experts::operator()(Context& context, const Batch& batch, const Activations& flow,
+                          const Value& input) const {
+  const auto apply = [&](const Value& rows, const Groups& groups, int64_t first) {
+    Value wide = up(context, rows, groups, first);
+    if (activation == Activation::kClampedSilu) wide = deinterleave(context, wide);
+    return down(context, activate(context, wide, activation, /*gated=*/true), groups, first);
+  };
+  Value mixed = mix_experts(context, input, router, up.stack.weight->value.size(0), apply);
+  if (!shared) return mixed;
+  const Value extra = shared->layer(context, batch, flow, input);
+  return add(context, mixed, gate_rows(context, extra, shared->gate(context, input, *flow.rows)));
+}
+
 void Block::operator()(Context& context, const Batch& batch, Activations& flow) const {
   const bool before = norms == Norms::kBefore;
   const auto through = [&](const Norm& norm, const Value& value) {
@@ -87,9 +120,10 @@ std::vector<const Projection*> Block::projections() const {
       all.insert(all.end(), {&self->queries_keys_values, &self->out});
     } else if (const auto* cross = std::get_if<CrossAttention>(&sublayer.branch)) {
       all.insert(all.end(), {&cross->queries, &cross->keys_values, &cross->out});
-    } else {
-      const auto& layer = std::get<FeedForward>(sublayer.branch);
-      all.insert(all.end(), {&layer.up, &layer.down});
+    } else if (const auto* layer = std::get_if<FeedForward>(&sublayer.branch)) {
+      all.insert(all.end(), {&layer->up, &layer->down});
+    } else if (const auto& shared = std::get<Experts>(sublayer.branch).shared) {
+      all.insert(all.end(), {&shared->layer.up, &shared->layer.down});
     }
   }
   return all;
@@ -101,8 +135,8 @@ int64_t attention_length(const Model& model) {
       (model.units.back().weights.back()->trained ? 3 : 2) * model.width() * model.vocab_size;
   for (const Unit& unit : model.units) {
     for (const Weight* weight : unit.weights) {
-      if (unit.block && weight->shape.size() == 2)
-        a_token += (weight->trained ? 3 : 2) * weight->parameters();
+      if (unit.block && weight->shape.size() >= 2)
+        a_token += (weight->trained ? 3 : 2) * model.active_parameters(*weight);
     }
   }
   int64_t a_pair = 0;

@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "model/model.h"
-#include "ops/linear.h"
+#include "ops/experts.h"
 #include "ops/rowwise.h"
 
 namespace riata {
@@ -62,8 +62,41 @@ struct FeedForward {
                    const Value& input) const;
 };
 
+// A linear layer of each of this rank's experts.
+struct ExpertProjection {
+  // As PEFT stores it for all experts: A is [experts * rank, n], and B [m, rank * experts].
+  struct Adapter {
+    Parameter *a, *b;
+    int64_t rank;
+    double scale;
+    bool starts_with_a;  // or else B meets the input
+  };
+
+  GroupedLinear stack;
+  Parameter* bias = nullptr;
+  std::optional<Adapter> adapter;
+
+  Value operator()(Context& context, const Value& input, const Groups& groups, int64_t first) const;
+};
+
+struct Experts {
+  // One that every token takes, as far as its gate lets it.
+  struct Shared {
+    FeedForward layer;
+    Projection gate;
+  };
+
+  Router router;
+  ExpertProjection up, down;
+  Activation activation;
+  std::optional<Shared> shared;
+
+  Value operator()(Context& context, const Batch& batch, const Activations& flow,
+                   const Value& input) const;
+};
+
 // What a block adds to the residual stream.
-using Branch = std::variant<SelfAttention, CrossAttention, FeedForward>;
+using Branch = std::variant<SelfAttention, CrossAttention, FeedForward, Experts>;
 
 struct Sublayer {
   Norm norm;  // with Norms::kBefore it may have no weight, and is then left out

@@ -45,8 +45,9 @@ struct Weight : Parameter {
   std::vector<int64_t> shape;  // with the padding
   std::vector<Part> parts;
   bool decays = false;
+  bool by_expert = false;  // along its first dimension, which ranks may divide
 
-  // Without it.
+  // Without the padding.
   [[nodiscard]] int64_t parameters() const;
 };
 
@@ -91,12 +92,20 @@ struct Model {
   // For an encoder-decoder.
   int64_t decoder_start_id = 0;
   size_t first_decoder_unit = 0;
+  // For a mixture of experts: its layers, the experts of each, and how many a token takes.
+  int64_t routers = 0;
+  int64_t experts = 0;
+  int64_t active_experts = 0;
+  double balancing = 0;  // the weight of the balancing loss
 
   std::vector<std::unique_ptr<Weight>> weights;
   std::vector<Unit> units;
 
   [[nodiscard]] int64_t parameters() const;
   [[nodiscard]] int64_t trained_parameters() const;
+  // Those that one token goes through.
+  [[nodiscard]] int64_t active_parameters() const;
+  [[nodiscard]] int64_t active_parameters(const Weight& weight) const;
   [[nodiscard]] int64_t blocks() const;
   // That of the residual stream, and so of the token table, which comes first.
   [[nodiscard]] int64_t width() const { return weights.front()->shape[1]; }
@@ -112,6 +121,11 @@ struct Lora {
   // What is trained beside it: whole modules, by the ends of their names, and rows of token tables.
   std::vector<std::string> saved_modules;
   std::map<std::string, std::vector<int64_t>> tokens_by_table;
+  // Stacks of experts, by the ends of their names.
+  std::vector<std::string> parameters;
+  // Before PEFT 0.19, A lay along a stack's rows even where those are its outputs.
+  bool has_earlier_layout = false;
+  bool is_stored = false;  // so that no targets means none
 };
 
 // Throws InputError for a family, or a setting of one, that Riata doesn't implement.

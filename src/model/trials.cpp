@@ -93,11 +93,38 @@ class TrialList {
   }
 
   void add_branch(const FeedForward& layer) {
-    const int64_t width = sizes_of(layer.up.layer).outputs;
-    add(fmt::format("an activation of {}", width),
-        [width, function = layer.activation, gated = layer.gated](Bench& bench) {
-          bench.output(activate(bench.context, bench.input(kRows, width), function, gated));
-        });
+    add_activation(sizes_of(layer.up.layer).outputs, layer.activation, layer.gated);
+  }
+
+  // A few experts stand for all. Their groups are uneven, and one is empty.
+  void add_branch(const Experts& layer) {
+    if (layer.shared) add_branch(layer.shared->layer);
+    for (const ExpertProjection* projection : {&layer.up, &layer.down}) {
+      const bool transposed = projection->stack.transposed;
+      const std::vector<int64_t> shape =
+          static_cast<const Weight*>(projection->stack.weight)->shape;
+      const int64_t inputs = shape[transposed ? 1 : 2];
+      const int64_t outputs = shape[transposed ? 2 : 1];
+      if (projection == &layer.up) add_activation(outputs, layer.activation, /*gated=*/true);
+      add(
+          fmt::format("experts of {} to {}", inputs, outputs),
+          [=](Bench& bench) {
+            const GroupedLinear stack{bench.weight({3, shape[1], shape[2]}, 1 / std::sqrt(inputs)),
+                                      transposed};
+            const Groups groups(bench.ids({kRows - 3, 0, 3}), kRows);
+            // Twice, so that the second adds to the first's gradients.
+            const Value input = bench.input(kRows, inputs);
+            for (int i = 0; i < 2; ++i)
+              bench.output(grouped_linear(bench.context, input, stack, groups));
+          },
+          FastPath::kGrouped);
+    }
+  }
+
+  void add_activation(int64_t width, Activation function, bool gated) {
+    add(fmt::format("an activation of {}", width), [=](Bench& bench) {
+      bench.output(activate(bench.context, bench.input(kRows, width), function, gated));
+    });
   }
 
   void add_branch(const SelfAttention& layer) {
@@ -113,13 +140,15 @@ class TrialList {
       bench.output({rows});
     });
     add(
-        fmt::format("{}attention with {} and {} heads of {}", shape.causal ? "causal " : "",
-                    shape.heads, shape.key_heads, shape.head_size),
+        fmt::format("{}attention with {} and {} heads of {}{}", shape.causal ? "causal " : "",
+                    shape.heads, shape.key_heads, shape.head_size,
+                    shape.sinks != nullptr ? ", and sinks" : ""),
         [=](Bench& bench) {
           const Sequences rows = bench.rows({197, 1, 67});
           // T5 doesn't scale its scores, which on such inputs would pick single keys.
           Attention scaled = shape;
           scaled.scale = 1 / std::sqrt(shape.head_size);
+          if (shape.sinks != nullptr) scaled.sinks = bench.weight({shape.heads});
           bench.output(
               self_attention(bench.context, bench.input(rows.rows(), width), scaled, rows, {}));
         },

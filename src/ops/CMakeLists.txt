@@ -1,6 +1,6 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-riata_library(ops riata_cluster riata::torch OpenMP::OpenMP_CXX)
+riata_library(ops riata_comm riata::torch OpenMP::OpenMP_CXX)
 
 # Without the last two, GCC won't vectorise a loop that holds a comparison or a square root.
 set_source_files_properties(cpu/launch.cpp PROPERTIES COMPILE_OPTIONS

@@ -23,8 +23,8 @@ bool can_use_flash(const AttentionCall& call) {
 [[maybe_unused]] bool can_use_cudnn(const AttentionCall& call) {
   const AttentionTensors& in = call.inputs;
   return takes(FastPath::kCudnn) && in.queries.is_cuda() && can_use_flash(call) &&
-         call.window == 0 && suits_cudnn(in.queries.size(2)) && call.dropout.rate == 0 &&
-         in.queries.is_alias_of(in.keys);
+         call.window == 0 && !call.sinks.defined() && suits_cudnn(in.queries.size(2)) &&
+         call.dropout.rate == 0 && in.queries.is_alias_of(in.keys);
 }
 
 AttentionResult choose_kernel(AttentionCall call) {
@@ -33,7 +33,7 @@ AttentionResult choose_kernel(AttentionCall call) {
     if (can_use_cudnn(call)) return cudnn_attention(call);
   }
   if (can_use_flash(call)) return flash_attention(call);
-  if (call.window > 0 || call.soft_cap > 0) return tiled_attention(call);
+  if (call.window > 0 || call.soft_cap > 0 || call.sinks.defined()) return tiled_attention(call);
   const int64_t group = call.inputs.queries.size(1) / call.inputs.keys.size(1);
   if (group == 1) return padded_attention(call, memory_efficient_attention);
   for (at::Tensor* shared : {&call.inputs.keys, &call.inputs.values}) {
@@ -64,9 +64,22 @@ AttentionResult attend(const AttentionCall& call) {
   AttentionResult result = choose_kernel(call);
   return {result.out,
           [a_matmul, backward = std::move(result.backward)](const at::Tensor& out_grad) {
-            flops() = {flops().done + 5 * a_matmul, flops().wasted + a_matmul};
+            flops().done += 5 * a_matmul;
+            flops().wasted += a_matmul;
             return backward(out_grad);
-          }};
+          },
+          result.sink_shares};
+}
+
+// A sink that rises takes its share from every other key, and so shrinks the output.
+void record_sinks(const Context& context, const Value& out, const AttentionResult& result,
+                  Parameter& sinks) {
+  context.on_backward(out, [&sinks, grad = out.grad, kept = result.out,
+                            shares = result.sink_shares](const at::Tensor& out_grad) {
+    const at::Tensor along = out_grad.view(kept.sizes()).mul(kept).sum(2, false, at::kFloat);
+    sinks.add_grad(along.mul_(shares).sum(0).neg_());
+    grad.add(out_grad);
+  });
 }
 
 }  // namespace
@@ -95,8 +108,13 @@ Value self_attention(const Context& context, const Value& projected, const Atten
   // A window that hides nothing needn't keep a faster kernel out.
   const int64_t window = attention.window < rows.longest ? attention.window : 0;
   AttentionResult result = attend({inputs, rows, rows, attention.scale, attention.causal, dropout,
-                                   bias_grad.wanted(), window, attention.soft_cap});
-  Value out = context.result(result.out.flatten(1), projected.grad.wanted() || bias_grad.wanted());
+                                   bias_grad.wanted(), window, attention.soft_cap,
+                                   attention.sinks != nullptr
+                                       ? attention.sinks->value.to(at::kFloat, false, /*copy=*/true)
+                                       : at::Tensor()});
+  const bool trains_sinks = attention.sinks != nullptr && attention.sinks->trained;
+  Value out = context.result(result.out.flatten(1),
+                             projected.grad.wanted() || bias_grad.wanted() || trains_sinks);
   context.on_backward(out, [=, backward = std::move(result.backward),
                             projected_grad = projected.grad](const at::Tensor& out_grad) {
     const AttentionTensors grads = backward(out_grad.unflatten(1, {-1, size}));
@@ -105,6 +123,7 @@ Value self_attention(const Context& context, const Value& projected, const Atten
     projected_grad.add(joined);
     bias_grad.add(grads.bias);
   });
+  if (trains_sinks) record_sinks(context, out, result, *attention.sinks);
   return out;
 }
 

@@ -10,9 +10,10 @@ struct Attention {
   int64_t head_size = 0;
   double scale = 0;
   bool causal = false;  // queries and keys must then be the same rows
-  // These two are for causal attention without a bias, and 0 means none.
-  int64_t window = 0;   // the keys that a query sees, its own among them
-  double soft_cap = 0;  // a score becomes cap * tanh(score / cap)
+  // These three are for causal attention without a bias, and 0 means none.
+  int64_t window = 0;          // the keys that a query sees, its own among them
+  double soft_cap = 0;         // a score becomes cap * tanh(score / cap)
+  Parameter* sinks = nullptr;  // for each head, the score of a further key whose value is zero
 };
 
 // Either may be undefined.

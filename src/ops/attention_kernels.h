@@ -24,6 +24,7 @@ struct AttentionCall {
   bool bias_needs_grad = false;
   int64_t window = 0;
   double soft_cap = 0;
+  at::Tensor sinks;  // fp32; may be undefined
 
   // The position of the first key that a query sees.
   [[nodiscard]] int64_t first_seen(int64_t position) const {
@@ -34,6 +35,7 @@ struct AttentionCall {
 struct AttentionResult {
   at::Tensor out;
   std::function<AttentionTensors(const at::Tensor& out_grad)> backward;
+  at::Tensor sink_shares;  // [rows, heads], in fp32: the probability that each sink took
 };
 
 // The CPU's: example by example, in blocks of queries. It keeps no scores for the backward pass.
@@ -52,8 +54,8 @@ constexpr bool suits_flash(int64_t head_size, bool drops) {
   return head_size % 8 == 0 && (head_size <= 192 || (head_size == 256 && !drops));
 }
 
-// A fast path in its place, for queries, keys and values that lie side by side, with no dropout
-// and no window. It exists only if kWithCudnn.
+// A fast path in its place, for queries, keys and values that lie side by side, with no dropout,
+// window or sinks. It exists only if kWithCudnn.
 AttentionResult cudnn_attention(const AttentionCall& call);
 constexpr bool suits_cudnn(int64_t head_size) {
   return head_size % 16 == 0 && head_size >= 32 && head_size <= 128;
@@ -64,8 +66,8 @@ constexpr int64_t bucket_of(int64_t size, int64_t least) {
 // The rows that its workspace has room for.
 constexpr int64_t cudnn_rows(int64_t rows) { return bucket_of(rows, 2048); }
 
-// A GPU's for a soft cap, and for a window that FlashAttention can't take: example by example, in
-// tiles of queries. It keeps no scores for the backward pass.
+// A GPU's for a soft cap, and for a window or sinks that FlashAttention can't take: example by
+// example, in tiles of queries. It keeps no scores for the backward pass.
 AttentionResult tiled_attention(const AttentionCall& call);
 inline constexpr int64_t kQueriesInTile = 512;
 

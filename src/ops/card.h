@@ -8,6 +8,7 @@ namespace riata {
 // Generations, as the major numbers of their compute capabilities.
 inline constexpr int kAmpere = 8;  // brought bf16, and is the oldest that FlashAttention runs on
 inline constexpr int kHopper = 9;  // brought FP8
+inline constexpr int kBlackwell = 10;
 inline constexpr int kBlackwellRtx = 12;
 
 struct Card {

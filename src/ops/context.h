@@ -51,14 +51,25 @@ struct Dropout {
   [[nodiscard]] kernels::Dropout for_kernel() const;
 };
 
+class Collectives;
 class KeyValueCache;
+
+// What the expert layers of a micro-batch share. Any of it may be missing.
+struct Routing {
+  Collectives* ranks = nullptr;  // that divide the experts
+  // [2, layers, experts], in fp64: the tokens that each expert got, and their summed probabilities.
+  at::Tensor tally;
+  // The balancing loss's gradient by a token's probability of each expert, as of the backward pass.
+  at::Tensor balancing_grad;
+};
 
 // What the operations of one unit share.
 class Context {
  public:
   // Without a tape there is no backward pass and no dropout.
-  Context(Tape* tape, size_t unit, KeyValueCache* cache = nullptr, bool fp8 = false)
-      : tape_(tape), unit_(unit), cache_(cache), fp8_(fp8) {}
+  Context(Tape* tape, size_t unit, KeyValueCache* cache = nullptr, bool fp8 = false,
+          const Routing* routing = nullptr)
+      : tape_(tape), unit_(unit), cache_(cache), fp8_(fp8), routing_(routing) {}
 
   [[nodiscard]] bool training() const { return tape_ != nullptr; }
   [[nodiscard]] size_t unit() const { return unit_; }
@@ -66,6 +77,8 @@ class Context {
   [[nodiscard]] KeyValueCache* cache() const { return cache_; }
   // Whether this unit's projections should round their factors to 8 bits.
   [[nodiscard]] bool fp8() const { return fp8_; }
+  // It outlives the tape. Null stands for an empty one.
+  [[nodiscard]] const Routing* routing() const { return routing_; }
 
   [[nodiscard]] Value result(at::Tensor data, bool depends_on_trained) const {
     return {std::move(data), Gradient::wanted_if(training() && depends_on_trained)};
@@ -83,6 +96,7 @@ class Context {
   size_t unit_;
   KeyValueCache* cache_;
   bool fp8_;
+  const Routing* routing_;
   int sites_ = 0;
 };
 

@@ -33,6 +33,12 @@ TORCH_LIBRARY_IMPL(aten, Meta, library) {
     shape.at(dim) = index.numel();
     return at::empty(shape, self.options());
   });
+  library.impl("embedding_bag",
+               [](const at::Tensor& rows, const at::Tensor&, const at::Tensor& offsets, bool,
+                  int64_t, bool, const std::optional<at::Tensor>&, bool) {
+                 return std::tuple(at::empty({offsets.numel(), rows.size(1)}, rows.options()),
+                                   at::Tensor(), at::Tensor(), at::Tensor());
+               });
   library.impl("flip", [](const at::Tensor& self, at::IntArrayRef) {
     return at::empty(self.sizes(), self.options());
   });

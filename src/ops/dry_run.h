@@ -30,7 +30,8 @@ inline bool is_gpu(at::Device device) {
 
 struct Flops {
   double done = 0;
-  double wasted = 0;  // of those: on padding, or on what had been worked out before
+  double wasted = 0;     // of those: on padding, or on what had been worked out before
+  double exchanged = 0;  // bytes, in all-to-alls
 };
 // This thread's operations add their arithmetic to it, with data or without.
 Flops& flops();

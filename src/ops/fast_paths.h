@@ -11,11 +11,13 @@
 namespace riata {
 
 enum class FastPath : uint8_t {
-  kPacks,  // or else a thread moves one element at a time
-  kCudnn,  // or else FlashAttention
-  kFp8,    // or else the same rounded factors, in a bf16 matmul
+  kPacks,    // or else a thread moves one element at a time
+  kCudnn,    // or else FlashAttention
+  kFp8,      // or else the same rounded factors, in a bf16 matmul
+  kGrouped,  // or else a matmul for each expert
 };
-inline constexpr std::array kFastPaths{FastPath::kPacks, FastPath::kCudnn, FastPath::kFp8};
+inline constexpr std::array kFastPaths{FastPath::kPacks, FastPath::kCudnn, FastPath::kFp8,
+                                       FastPath::kGrouped};
 
 std::string_view name_of(FastPath path);
 // Whether this build has the path for such a device.

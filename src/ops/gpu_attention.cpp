@@ -42,7 +42,19 @@ AttentionResult without_data(const AttentionCall& call, int64_t workspace) {
             const at::Tensor scratch = at::empty({workspace}, log_sums.options());
             return AttentionTensors{like(in.queries), like(in.keys), like(in.values),
                                     bias_needs_grad ? like(in.bias) : at::Tensor()};
-          }};
+          },
+          call.sinks.defined() ? at::empty({out.size(0), out.size(1)}, log_sums.options())
+                               : at::Tensor()};
+}
+
+// Makes FlashAttention's results those of a softmax with sinks, from which its backward pass then
+// gives the right gradients. `log_sums` is [heads, rows]. Returns the sinks' shares.
+at::Tensor add_sinks(const at::Tensor& sinks, const at::Tensor& out, const at::Tensor& log_sums) {
+  if (!sinks.defined()) return {};
+  const at::Tensor lead = log_sums.t().sub(sinks);
+  out.mul_(lead.sigmoid().unsqueeze(2));
+  log_sums.copy_(log_sums.logaddexp(sinks.unsqueeze(1)));
+  return lead.neg().sigmoid();
 }
 
 // FlashAttention sums the queries' gradient in fp32, with 128 spare rows for each example and heads
@@ -79,7 +91,8 @@ AttentionResult flash_attention(const AttentionCall& call) {
       call.key_rows.device_offsets, call.query_rows.longest, call.key_rows.longest,
       call.dropout.rate, call.causal, /*return_debug_mask=*/false, std::optional(call.scale),
       window[0], window[1]);
-  return {std::get<0>(saved), [call, saved, window](const at::Tensor& out_grad) {
+  return {std::get<0>(saved),
+          [call, saved, window](const at::Tensor& out_grad) {
             const auto& [out, log_sum, random_state, unused, debug_mask] = saved;
             AttentionTensors grads;
             std::tie(grads.queries, grads.keys, grads.values) = at::_flash_attention_backward(
@@ -88,7 +101,8 @@ AttentionResult flash_attention(const AttentionCall& call) {
                 call.query_rows.longest, call.key_rows.longest, call.dropout.rate, call.causal,
                 random_state, unused, call.scale, window[0], window[1]);
             return grads;
-          }};
+          },
+          add_sinks(call.sinks, std::get<0>(saved), std::get<1>(saved))};
 }
 
 AttentionResult memory_efficient_attention(const AttentionCall& call) {

@@ -68,10 +68,18 @@ at::Tensor KeyValueCache::attend(size_t unit, const AttentionTensors& rows,
         rows.bias.index_select(1, positions_).transpose(0, 1).unflatten(1, {key_heads, -1}));
   }
   const auto halves = store.narrow(1, 0, length).transpose(1, 2).chunk(2, 1);
-  if (const double cap = shape.soft_cap; cap > 0) {
-    const at::Tensor scores =
-        queries.matmul(halves[0].mT()).to(at::kFloat).mul(shape.scale / cap).tanh().mul(cap);
-    return scores.add(bias).softmax(3).to(store.scalar_type()).matmul(halves[1]).flatten(1, 2);
+  if (const double cap = shape.soft_cap; cap > 0 || shape.sinks != nullptr) {
+    at::Tensor scores = queries.matmul(halves[0].mT()).to(at::kFloat).mul(shape.scale);
+    scores = (cap > 0 ? scores.div(cap).tanh().mul(cap) : scores).add(bias);
+    if (shape.sinks != nullptr) {
+      const at::Tensor sinks = shape.sinks->value.to(at::kFloat).view({1, key_heads, -1, 1});
+      scores = at::cat({scores, sinks.expand({count, -1, -1, -1})}, 3);
+    }
+    return scores.softmax(3)
+        .narrow(3, 0, length)
+        .to(store.scalar_type())
+        .matmul(halves[1])
+        .flatten(1, 2);
   }
   return at::scaled_dot_product_attention(queries, halves[0], halves[1], bias.contiguous(),
                                           /*dropout_p=*/0, /*is_causal=*/false, shape.scale)

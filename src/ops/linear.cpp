@@ -22,6 +22,10 @@ void apply(const Linear& layer, const at::Tensor& input, at::Tensor out) {
   matmul(std::move(out), input, weight_of(layer).t(), layer.bias_value());
 }
 
+bool has_gradient(const Value& input, const Linear& layer) {
+  return input.grad.wanted() || layer.weight->trained || is_trained(layer.bias);
+}
+
 void add_layer_grads(const Linear& layer, const at::Tensor& input, const at::Tensor& out_grad,
                      double scale = 1) {
   layer.add_bias_grad(out_grad);
@@ -56,21 +60,29 @@ void Linear::add_bias_grad(const at::Tensor& out_grad) const {
 
 Value prepare_linear(const Context& context, const Value& input, const Linear& layer) {
   return context.result(at::empty({input.data.size(0), layer.outputs()}, input.data.options()),
-                        input.grad.wanted() || layer.weight->trained || is_trained(layer.bias));
+                        has_gradient(input, layer));
 }
 
 Value linear(const Context& context, const Value& input, const Linear& layer) {
-  Value out = prepare_linear(context, input, layer);
-  apply(layer, input.data, out.data);
+  const at::Tensor result = prepare_linear(context, input, layer).data;
+  apply(layer, input.data, result);
+  return record_linear(context, input, layer, result);
+}
+
+Value record_linear(const Context& context, const Value& input, const Linear& layer,
+                    at::Tensor result) {
+  Value out = context.result(std::move(result), has_gradient(input, layer));
   // A frozen layer doesn't need its input again.
-  context.on_backward(out, [layer, saved = layer.weight->trained ? input.data : at::Tensor(),
-                            input_grad = input.grad](const at::Tensor& out_grad) {
-    add_layer_grads(layer, saved, out_grad);
-    input_grad.add_in_place({out_grad.size(0), layer.inputs()}, out_grad.options(),
-                            [&](const at::Tensor& grad, const at::Tensor& so_far) {
-                              matmul(grad, out_grad, weight_of(layer), so_far);
-                            });
-  });
+  context.on_backward(
+      out, [layer, saved = layer.weight->trained ? input.data : at::Tensor(),
+            type = input.data.scalar_type(), input_grad = input.grad](const at::Tensor& upstream) {
+        const at::Tensor out_grad = upstream.to(type);
+        add_layer_grads(layer, saved, out_grad);
+        input_grad.add_in_place({out_grad.size(0), layer.inputs()}, out_grad.options(),
+                                [&](const at::Tensor& grad, const at::Tensor& so_far) {
+                                  matmul(grad, out_grad, weight_of(layer), so_far);
+                                });
+      });
   return out;
 }
 

@@ -20,6 +20,9 @@ struct Linear {
 };
 
 Value linear(const Context& context, const Value& input, const Linear& layer);
+// With its result worked out elsewhere, perhaps in fp32.
+Value record_linear(const Context& context, const Value& input, const Linear& layer,
+                    at::Tensor result);
 // The layer's result, for a matmul to fill.
 Value prepare_linear(const Context& context, const Value& input, const Linear& layer);
 

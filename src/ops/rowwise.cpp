@@ -183,6 +183,29 @@ Value add_normalize(const Context& context, Value& residual, const Value& branch
   return normalize_sum(context, residual, norm, before.data, branch.data, dropout);
 }
 
+Value gate_rows(const Context& context, const Value& input, const Value& logits) {
+  const at::Tensor gates = logits.data.sigmoid();
+  Value out = context.result(input.data.mul(gates), input.grad.wanted() || logits.grad.wanted());
+  context.on_backward(out, [gates, input, logits_grad = logits.grad](const at::Tensor& out_grad) {
+    const at::Tensor grad = out_grad.mul(gates);
+    input.grad.add(grad);
+    logits_grad.add(grad.mul(input.data).sum(1, true).mul_(gates.neg().add_(1)));
+  });
+  return out;
+}
+
+Value deinterleave(const Context& context, const Value& input) {
+  const int64_t half = input.data.size(1) / 2;
+  const auto transposed = [](const at::Tensor& rows, int64_t outer, int64_t inner) {
+    return rows.unflatten(1, {outer, inner}).transpose(1, 2).contiguous().flatten(1);
+  };
+  Value out = context.result(transposed(input.data, half, 2), input.grad.wanted());
+  context.on_backward(out, [=, input_grad = input.grad](const at::Tensor& grad) {
+    input_grad.add(transposed(grad, 2, half));
+  });
+  return out;
+}
+
 Value activate(const Context& context, const Value& input, Activation function, bool gated) {
   const at::Tensor& x = input.data;
   const int width = width_of(x) / (gated ? 2 : 1);

@@ -37,6 +37,12 @@ Value normalize_columns(const Context& context, const Value& input,
 Value add_normalize(const Context& context, Value& residual, const Value& branch,
                     const Dropout& dropout, const Norm& norm);
 
+// Each row of `input` times the sigmoid of its one element of `logits`.
+Value gate_rows(const Context& context, const Value& input, const Value& logits);
+
+// The even columns, and then the odd ones.
+Value deinterleave(const Context& context, const Value& input);
+
 using kernels::Activation;
 
 // With `gated`, the function of each row's left half times its right half.

@@ -1,6 +1,7 @@
 // Attention from LibTorch's plain operations, for what no fused kernel of a GPU takes.
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/zeros.h>
@@ -31,9 +32,9 @@ struct Tile {
   }
 };
 
-// In fp32. The last two are undefined without a cap, and without dropout.
+// In fp32. The last three are undefined without a cap, dropout or sinks.
 struct Weights {
-  at::Tensor probabilities, tanh, dropout;
+  at::Tensor probabilities, tanh, dropout, sink_shares;
 
   [[nodiscard]] at::Tensor dropped(const at::Tensor& values) const {
     return dropout.defined() ? values.mul(dropout) : values;
@@ -57,7 +58,16 @@ Weights weights_of(const AttentionCall& call, const Tile& tile) {
   const double never = -std::numeric_limits<double>::infinity();
   tile.by_head(scores).masked_fill_(back.lt(0), never);
   if (call.window > 0) tile.by_head(scores).masked_fill_(back.ge(call.window), never);
-  weights.probabilities = scores.softmax(2);
+  if (call.sinks.defined()) {
+    const at::Tensor sinks = call.sinks.view({tile.key_heads, -1, 1, 1})
+                                 .expand({-1, -1, tile.queries, -1})
+                                 .flatten(1, 2);
+    const at::Tensor all = at::cat({scores, sinks}, 2).softmax(2);
+    weights.probabilities = all.narrow(2, 0, tile.keys);
+    weights.sink_shares = all.select(2, tile.keys);
+  } else {
+    weights.probabilities = scores.softmax(2);
+  }
   if (const double rate = call.dropout.rate; rate > 0) {
     weights.dropout = at::rand(scores.sizes(), scores.options()).ge_(rate).div_(1 - rate);
   }
@@ -104,11 +114,15 @@ AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad)
 AttentionResult tiled_attention(const AttentionCall& call) {
   const AttentionTensors& in = call.inputs;
   const at::Tensor out = at::empty(in.queries.sizes(), in.queries.options());
+  const at::Tensor shares = call.sinks.defined()
+                                ? at::empty({out.size(0), out.size(1)}, call.sinks.options())
+                                : at::Tensor();
   for_each_tile(call, [&](const Tile& tile, const Weights& weights) {
+    if (shares.defined()) tile.query_rows(shares).copy_(tile.by_head(weights.sink_shares));
     const at::Tensor mix = weights.dropped(weights.probabilities).to(out.scalar_type());
     tile.query_rows(out).copy_(tile.by_head(mix.bmm(tile.of_keys(in.values))));
   });
-  return {out, [call](const at::Tensor& out_grad) { return backward(call, out_grad); }};
+  return {out, [call](const at::Tensor& out_grad) { return backward(call, out_grad); }, shares};
 }
 
 }  // namespace riata

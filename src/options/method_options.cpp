@@ -3,7 +3,7 @@
 namespace riata {
 
 OptionGroup method_options() {
-  return {"LoRA and masking",
+  return {"LoRA, experts and masking",
           {
               {.name = "lora_r",
                .kind = Kind::kInteger,
@@ -35,6 +35,12 @@ OptionGroup method_options() {
                        "default PEFT's for the family",
                .changes_result = true,
                .aliases = {{"lora_target_modules"}, {"target_modules"}}},
+              {.name = "lora_target_parameters",
+               .kind = Kind::kTexts,
+               .steps = kTrain,
+               .help = "the stacks of experts to adapt too: gate_up_proj, down_proj or both",
+               .changes_result = true,
+               .aliases = {{"target_parameters"}}},
               {.name = "lora_modules_to_save",
                .kind = Kind::kTexts,
                .steps = kTrain,
@@ -46,6 +52,14 @@ OptionGroup method_options() {
                .kind = Kind::kModel,
                .steps = kTrain | kEvaluate | kGenerate,
                .help = "a PEFT LoRA adapter to start from"},
+              {.name = "router_aux_loss_coef",
+               .kind = Kind::kReal,
+               .steps = kTrain,
+               .help = "the weight of the loss that balances experts; by default the config's if "
+                       "its output_router_logits is on, and else 0",
+               .changes_result = true,
+               .min = 0,
+               .max = 1e6},
               {.name = "mlm_probability",
                .kind = Kind::kReal,
                .steps = kTrain | kEvaluate,

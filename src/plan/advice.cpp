@@ -41,8 +41,7 @@ std::optional<int> fewest_nodes(const Forecast& forecast, const Model& model,
 bool fits_with_lora(const Forecast& forecast, ModelChoice choice, const LayoutRequest& request) {
   if (choice.from_scratch || choice.adapter || choice.lora.any()) return false;
   choice.lora.rank = kLoraRank;
-  const Model adapted = build_model(ModelConfig(choice.folder / "config.json", choice.dropout),
-                                    Adapter(choice).lora());
+  const Model adapted = build_model(choice.config(), Adapter(choice).lora());
   return LayoutSearch(adapted, forecast.demand.workload, forecast.machines.allocation)
       .best(request)
       .fits();

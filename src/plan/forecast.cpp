@@ -30,7 +30,7 @@ Model load_shapes(const ModelChoice& choice) {
     return std::move(SourceModel(choice).model());
   }
   const bool has_lora = choice.adapter || choice.lora.any();
-  return build_model(ModelConfig(choice.folder / "config.json", choice.dropout),
+  return build_model(choice.config(),
                      has_lora ? std::optional(Adapter(choice).lora()) : std::nullopt);
 }
 
@@ -133,6 +133,7 @@ Forecast make_forecast(const PlanOptions& options) {
   forecast.model_name = choice.name;
   forecast.is_multimodal = model.family.is_multimodal;
   forecast.parameters = model.parameters();
+  forecast.active_parameters = model.active_parameters();
   forecast.trained_parameters = model.trained_parameters();
   forecast.blocks = model.blocks();
   forecast.demand = find_demand(options, model, machines.allocation.ranks);

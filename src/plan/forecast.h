@@ -28,6 +28,7 @@ struct Forecast {
   std::string model_name;
   bool is_multimodal = false;
   int64_t parameters = 0;
+  int64_t active_parameters = 0;
   int64_t trained_parameters = 0;
   int64_t blocks = 0;
 

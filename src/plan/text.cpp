@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/log.h"
+#include "ops/experts.h"
 #include "plan/forecast.h"
 
 namespace riata {
@@ -35,6 +36,14 @@ std::string describe_margin(const Machines& machines) {
                           100 * kMarginOfGpu, log::bytes(machines.allocation.device_memory)));
 }
 
+std::string describe_experts(const Forecast& forecast) {
+  if (forecast.active_parameters == forecast.parameters) return "";
+  return line("Experts",
+              fmt::format("a token takes {}; where ranks divide the experts (ep), each may get {} "
+                          "times its share of tokens",
+                          counted(forecast.active_parameters, "parameter"), kImbalanceAllowed));
+}
+
 std::string describe_run(const Forecast& forecast) {
   const Demand& demand = forecast.demand;
   std::string model = forecast.model_name + ", " + counted(forecast.parameters, "parameter");
@@ -43,7 +52,7 @@ std::string describe_run(const Forecast& forecast) {
     model += fmt::format(", {} of them trained", log::count(forecast.trained_parameters));
   }
   return line("Model", model + ", in " + forecast.as_given.layout.precision_name()) +
-         line("Machines", describe_machines(forecast.machines)) +
+         describe_experts(forecast) + line("Machines", describe_machines(forecast.machines)) +
          describe_margin(forecast.machines) + line("Data", demand.basis) +
          line("Steps", fmt::format("{}{} each, of {} tokens on average and {} at most",
                                    demand.steps ? log::count(*demand.steps) + ", with " : "",
@@ -54,6 +63,7 @@ std::string describe_run(const Forecast& forecast) {
 
 std::string layout_name(const Layout& layout, const Allocation& allocation) {
   std::string name = fmt::format("zero {}", layout.zero);
+  if (layout.expert_parallel > 1) name += fmt::format(", ep {}", layout.expert_parallel);
   if (layout.shard_within != 0) {
     name += layout.shard_within == allocation.ranks_per_node
                 ? ", within node"
@@ -67,7 +77,7 @@ std::string layout_name(const Layout& layout, const Allocation& allocation) {
 
 std::string layout_table(const Forecast& forecast) {
   constexpr std::string_view kRow =
-      "{:1} {:<26}{:>7}{:>10}{:>8}{:>7}{:>7}{:>7}{:>8}{:>8}{:>7}{:>7}{:>8}  {}\n";
+      "{:1} {:<{}}{:>7}{:>10}{:>8}{:>7}{:>7}{:>7}{:>8}{:>8}{:>7}{:>7}{:>8}  {}\n";
   const Allocation& allocation = forecast.machines.allocation;
   const auto gib = [](double bytes) {
     return fmt::format("{:.{}f}", bytes / 0x1p30, bytes < 10 * 0x1p30 ? 2 : 1);
@@ -75,22 +85,25 @@ std::string layout_table(const Forecast& forecast) {
   std::string table = fmt::format(
       "\nMemory in GiB for each {}, and for each host. * marks the fastest layout that fits.\n",
       allocation.gpus ? "GPU" : "rank");
-  table += fmt::format(kRow, "", "layout", "tokens", "recompute", "weights", "grads", "optim",
-                       "activ", "buffers", "runtime", "total", "host", "s/step", "fits");
+  size_t width = 26;
+  for (const Estimate& estimate : forecast.layouts)
+    width = std::max(width, layout_name(estimate.layout, allocation).size() + 1);
+  table += fmt::format(kRow, "", "layout", width, "tokens", "recompute", "weights", "grads",
+                       "optim", "activ", "buffers", "runtime", "total", "host", "s/step", "fits");
   for (size_t i = 0; i < forecast.layouts.size(); ++i) {
     const Estimate& estimate = forecast.layouts[i];
     const Memory& memory = estimate.memory;
     const double host =
         (allocation.gpus ? memory.host : memory.device()) * allocation.ranks_per_node;
     const bool device_is_full = memory.device() > allocation.device_memory;
-    table +=
-        fmt::format(kRow, forecast.fastest == i ? "*" : "",
-                    layout_name(estimate.layout, allocation), estimate.layout.micro_batch_tokens,
-                    fmt::format("{}/{}", estimate.layout.recompute, forecast.blocks),
-                    gib(memory.weights), gib(memory.gradients), gib(memory.optimizer),
-                    gib(memory.activations), gib(memory.buffers), gib(memory.runtime),
-                    gib(memory.device()), gib(host), fmt::format("{:.2f}", estimate.time.total),
-                    estimate.fits() ? "yes" : (device_is_full ? "no" : "no (host)"));
+    table += fmt::format(
+        kRow, forecast.fastest == i ? "*" : "", layout_name(estimate.layout, allocation), width,
+        estimate.layout.micro_batch_tokens,
+        fmt::format("{}/{}", estimate.layout.recompute, forecast.blocks), gib(memory.weights),
+        gib(memory.gradients), gib(memory.optimizer), gib(memory.activations), gib(memory.buffers),
+        gib(memory.runtime), gib(memory.device()), gib(host),
+        fmt::format("{:.2f}", estimate.time.total),
+        estimate.fits() ? "yes" : (device_is_full ? "no" : "no (host)"));
   }
   return table + "\n";
 }

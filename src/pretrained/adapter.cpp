@@ -30,9 +30,10 @@ void add_once(std::vector<std::string>& names, const std::string& name) {
 std::string last_word(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 
 // "all-linear" is spelt out, as PEFT does when it saves an adapter. In a multimodal model, the end
-// of a name would also pick layers of the other towers.
+// of a name would also pick layers of the other towers, and with experts, PEFT would take it for
+// one of their stacks.
 std::vector<std::string> target_names(const Model& model) {
-  const bool in_full = model.family.is_multimodal;
+  const bool in_full = model.family.is_multimodal || model.routers > 0;
   if (!in_full && std::ranges::count(model.lora_targets, "all-linear") == 0)
     return model.lora_targets;
   std::vector<std::string> names;
@@ -41,7 +42,7 @@ std::vector<std::string> target_names(const Model& model) {
     if (!name.ends_with(".lora_B.weight")) continue;  // an A may hold several modules
     const std::string module =
         name.substr(kPeftPrefix.size(), name.rfind(".lora_") - kPeftPrefix.size());
-    add_once(names, in_full ? module : last_word(module));
+    if (!wraps_experts(module)) add_once(names, in_full ? module : last_word(module));
   }
   return names;
 }
@@ -61,7 +62,8 @@ std::vector<std::string> saved_in_full(const Model& model) {
 Adapter::Adapter(const ModelChoice& choice)
     : lora_{.rank = choice.lora.rank.value_or(kDefaultRank),
             .targets = choice.lora.targets,
-            .saved_modules = choice.lora.saved_modules},
+            .saved_modules = choice.lora.saved_modules,
+            .parameters = choice.lora.parameters},
       alpha_(choice.lora.alpha.value_or(kDefaultAlpha)) {
   if (choice.adapter) read(*choice.adapter, choice.lora);
   lora_.dropout = choice.lora.dropout.value_or(lora_.dropout);
@@ -80,13 +82,18 @@ void Adapter::read(const fs::path& folder, const LoraChoice& asked) {
     config.refuse("r", "and --lora-r differs; leave that out");
   if (asked.alpha.value_or(alpha_) != alpha_)
     config.refuse("lora_alpha", "and --lora-alpha differs; leave that out");
-  if (!asked.targets.empty())
-    throw InputError("--adapter brings its own targets; leave --lora-targets out");
+  if (!asked.targets.empty() || !asked.parameters.empty()) {
+    throw InputError("--adapter brings its own targets; leave {} out",
+                     asked.targets.empty() ? "--lora-target-parameters" : "--lora-targets");
+  }
+  lora_.is_stored = true;
+  if (config.has("target_parameters")) lora_.parameters = config.texts("target_parameters", 0);
+  lora_.has_earlier_layout = has_earlier_expert_layout(json);
   lora_.dropout = config.dropout("lora_dropout", 0);
   rank_stabilised_ = config.flag("use_rslora", false);
   for (const StoredTensor& tensor : stored_.emplace(list_adapter(folder)).tensors())
     add_stored(tensor, json, folder);
-  if (lora_.targets.empty())
+  if (lora_.targets.empty() && lora_.parameters.empty())
     throw InputError("the adapter in {} holds no LoRA tensors", folder.string());
   std::ranges::sort(lora_.targets);
 }
@@ -96,7 +103,9 @@ void Adapter::add_stored(const StoredTensor& tensor, const Json& config, const f
   const std::string name =
       tensor.name.starts_with(kPeftPrefix) ? tensor.name.substr(kPeftPrefix.size()) : "";
   if (name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight")) {
-    return add_once(lora_.targets, name.substr(0, name.rfind(".lora_")));
+    const std::string module = name.substr(0, name.rfind(".lora_"));
+    if (!wraps_experts(module) || lora_.parameters.empty()) add_once(lora_.targets, module);
+    return;
   }
   if (name.ends_with(kTrainedRowsSuffix)) {
     const std::string table = name.substr(0, name.size() - kTrainedRowsSuffix.size());
@@ -144,6 +153,10 @@ std::string Adapter::config(const Model& model, const std::string& base_name) co
       {"target_modules", target_names(model)},
       {"bias", "none"},
       {"fan_in_fan_out", model.family.has_transposed_weights}};
+  if (!lora_.parameters.empty()) {
+    config["target_parameters"] = lora_.parameters;
+    config["peft_version"] = lora_.has_earlier_layout ? "0.18.0" : "0.19.0";
+  }
   if (!lora_.saved_modules.empty()) {
     config["modules_to_save"] =
         model.family.is_multimodal ? saved_in_full(model) : lora_.saved_modules;

@@ -39,10 +39,12 @@ ModelChoice model_to_train(const ModelOptions& options) {
                               .alpha = options.lora_alpha,
                               .dropout = options.lora_dropout,
                               .targets = split_at_commas(options.lora_targets),
-                              .saved_modules = split_at_commas(options.lora_modules_to_save)},
+                              .saved_modules = split_at_commas(options.lora_modules_to_save),
+                              .parameters = split_at_commas(options.lora_target_parameters)},
                      .from_scratch = options.from_scratch,
                      .seed = options.seed,
                      .dropout = options.dropout,
+                     .balancing = options.router_aux_loss_coef,
                      .is_to_train = true};
   if (options.adapter) choice.adapter = find_model(*options.adapter);
   choice.has_earlier_rules =

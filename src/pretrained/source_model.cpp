@@ -31,8 +31,8 @@ std::vector<std::string> possible_names(const Part& part, const Model& model) {
       names.push_back(names[i].substr(prefix.size()));
   }
   names.insert(names.end(), part.tied_names.begin(), part.tied_names.end());
-  for (size_t i = 0, count = names.size(); i < count && model.family.is_multimodal; ++i)
-    std::ranges::copy(names_in_files(names[i]), std::back_inserter(names));
+  for (size_t i = 0, count = names.size(); i < count; ++i)
+    std::ranges::copy(names_in_files(model.family, names[i]), std::back_inserter(names));
   return names;
 }
 
@@ -49,7 +49,7 @@ std::string module_of(const Part& part) { return part.name.substr(0, part.name.r
 
 SourceModel::SourceModel(ModelChoice choice, const Dataset* dataset)
     : choice_(std::move(choice)),
-      config_(choice_.folder / "config.json", choice_.dropout),
+      config_(choice_.config()),
       side_files_(read_side_files(choice_.folder, choice_.tokenizer.folder)),
       values_(choice_.seed) {
   if (!choice_.from_scratch) {
@@ -60,6 +60,9 @@ SourceModel::SourceModel(ModelChoice choice, const Dataset* dataset)
           choice_.folder.string());
     }
     stored_ = list_dequantized(choice_.folder);
+    for (const StoredTensor& tensor : stored_->tensors()) {
+      if (tensor.name.find(".experts.0.") != std::string::npos) config_.unstack_experts();
+    }
   }
   if (choice_.adapter || choice_.lora.any()) {
     if (!stored_) throw InputError("LoRA adapts trained weights; leave out --from-scratch");
@@ -73,6 +76,9 @@ SourceModel::SourceModel(ModelChoice choice, const Dataset* dataset)
     if (!build())
       throw InputError("{} stores copies of a tied tensor that differ", choice_.folder.string());
   }
+  if (choice_.balancing > 0 && model_.routers == 0)
+    throw InputError(
+        "--router-aux-loss-coef balances experts, and this model has none; leave it out");
   if (model_.family.is_multimodal && !stored_) {
     throw InputError(
         "--from-scratch makes only a text model, and {} has other towers too; give its text_config "
@@ -171,16 +177,20 @@ void SourceModel::announce(const Vocabulary& vocabulary) const {
   if (!stored_) return;
   int64_t in_other_towers = 0;
   int64_t quantized = 0;
+  const char* format = "FP8";
   for (const StoredTensor& tensor : stored_->tensors()) {
     if (tensor.quantized) ++quantized;
+    if (tensor.quantized && tensor.quantized->is_mxfp4()) format = "MXFP4";
     if (model_.family.is_multimodal && is_of_other_tower(tensor.name))
       in_other_towers += tensor.count();
   }
   if (quantized > 0)
     log::info(
-        "{} matrices are stored in FP8; they are dequantised, and the tuned model isn't quantised "
+        "{} matrices are stored in {}; they are dequantised, and the tuned model isn't quantised "
         "again",
-        quantized);
+        quantized, format);
+  if (adapter_ && model_.routers > 0 && adapter_->lora().parameters.empty())
+    log::info("LoRA leaves the experts as they are; --lora-target-parameters adapts them too");
   if (in_other_towers > 0)
     log::info(
         "only the text model is trained; the {} parameters of the other towers stay as they are",
@@ -233,8 +243,9 @@ void SourceModel::check(const StoredTensor& tensor, const Part& part,
         folder.string(), tensor.name, tensor.shape, part.shape);
   }
   if (!is_convertible(tensor.dtype)) {
-    throw InputError("{}: {} is {}; Riata takes only unquantised weights, or FP8 with scales",
-                     folder.string(), tensor.name, name_of(tensor.dtype));
+    throw InputError(
+        "{}: {} is {}; Riata takes only unquantised weights, or FP8 or MXFP4 with scales",
+        folder.string(), tensor.name, name_of(tensor.dtype));
   }
 }
 

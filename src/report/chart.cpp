@@ -100,16 +100,17 @@ void add_line(Markup& svg, const std::vector<Bucket>& buckets, const Axis& x, co
 }  // namespace
 
 Markup draw(const Chart& chart, double last_step, const std::vector<double>& restarts) {
-  const std::vector<Bucket> line = condense(*chart.line);
+  std::vector<std::vector<Bucket>> lines;
+  for (const Series& series : chart.lines) lines.push_back(condense(series));
   const std::vector<Bucket> dots = condense(chart.dots != nullptr ? *chart.dots : Series());
-  if (line.empty() && dots.empty()) return {};
+  std::vector<Bucket> all = dots;
+  for (const auto& line : lines) all.insert(all.end(), line.begin(), line.end());
+  if (all.empty()) return {};
   double low = chart.from_zero ? 0 : INFINITY;
   double high = -INFINITY;
-  for (const auto* buckets : {&line, &dots}) {
-    for (const Bucket& bucket : *buckets) {
-      low = std::min(low, bucket.low);
-      high = std::max(high, bucket.high);
-    }
+  for (const Bucket& bucket : all) {
+    low = std::min(low, bucket.low);
+    high = std::max(high, bucket.high);
   }
   const double margin = 0.05 * (high - low);
   const Axis x(0, last_step, kLeft, kRight);
@@ -120,7 +121,17 @@ Markup draw(const Chart& chart, double last_step, const std::vector<double>& res
   for (const double step : restarts) {
     svg.add(R"(<path class="restart" d="M{:.1f} {}V{}"/>)", x(step), kTop, kBottom);
   }
-  add_line(svg, line, x, y);
+  for (size_t i = 0; i < lines.size(); ++i) {
+    Markup line;
+    add_line(line, lines[i], x, y);
+    if (lines.size() == 1) {
+      svg.add("{}", line);
+    } else {
+      svg.add(R"(<g opacity="{:.2f}"><title>{} {}</title>{}</g>)",
+              0.25 + 0.75 * static_cast<double>(i) / static_cast<double>(lines.size() - 1),
+              chart.line_name, i, line);
+    }
+  }
   for (const Bucket& dot : dots) {
     svg.add(
         R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5"><title>step {:.0f}: {:.4f}</title></circle>)",

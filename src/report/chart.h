@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -10,9 +11,10 @@ namespace riata {
 
 struct Chart {
   std::string_view title;
-  const Series* line;
+  std::span<const Series> lines;
   const Series* dots = nullptr;
   bool from_zero = true;
+  std::string_view line_name;  // where there are several, of which the first is palest
 };
 
 // An SVG figure over steps 0 to `last_step`, with a dashed rule at each restart, or nothing if

@@ -68,11 +68,15 @@ Markup charts(const RunFiles& run) {
   }
   const std::string_view loss = history.eval_loss.empty() ? "Loss" : "Loss (dots: held-out)";
   Markup figures;
-  for (const Chart& chart : {Chart{loss, &history.loss, &history.eval_loss, /*from_zero=*/false},
-                             Chart{"Learning rate", &history.learning_rate},
-                             Chart{"Gradient norm, before clipping", &history.grad_norm},
-                             Chart{"Tokens a second", &history.tokens_a_second},
-                             Chart{"Peak memory of any rank, GiB", &history.memory_gib}}) {
+  for (const Chart& chart :
+       {Chart{loss, {&history.loss, 1}, &history.eval_loss, /*from_zero=*/false},
+        Chart{"Learning rate", {&history.learning_rate, 1}},
+        Chart{"Gradient norm, before clipping", {&history.grad_norm, 1}},
+        Chart{"Tokens a second", {&history.tokens_a_second, 1}},
+        Chart{"Peak memory of any rank, GiB", {&history.memory_gib, 1}},
+        Chart{.title = "Tokens of the busiest expert over the mean (pale: early layers)",
+              .lines = history.imbalance,
+              .line_name = "expert layer"}}) {
     figures.add("{}", draw(chart, static_cast<double>(history.last_step), restarts));
   }
   if (figures.empty()) return {};

@@ -69,6 +69,10 @@ History read_history(const fs::path& path) {
     add(history.learning_rate, number_of(line, "learning_rate"));
     add(history.grad_norm, number_of(line, "grad_norm"));
     add(history.memory_gib, number_of(line, "peak_memory_bytes") / kGib);
+    for (size_t layer = 0; const Json& value : line.value("expert_imbalance", Json())) {
+      history.imbalance.resize(std::max(history.imbalance.size(), ++layer));
+      if (value.is_number()) add(history.imbalance[layer - 1], value);
+    }
     const double tokens = number_of(line, "tokens");
     const double seconds = number_of(line, "seconds");
     if (tokens >= 0 && seconds > 0) {

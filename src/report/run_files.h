@@ -24,6 +24,7 @@ using Series = std::vector<Point>;  // of finite values
 
 struct History {
   Series loss, eval_loss, learning_rate, grad_norm, tokens_a_second, memory_gib;
+  std::vector<Series> imbalance;  // of each layer of experts
   int64_t last_step = 0;
   int64_t skipped_steps = 0;
   double tokens = 0;

@@ -10,7 +10,7 @@
 
 namespace riata {
 
-using Scalars = std::vector<std::pair<std::string_view, double>>;  // by tag
+using Scalars = std::vector<std::pair<std::string, double>>;  // by tag
 
 // Writes a run's scalars as one TensorBoard event file in `folder`.
 class EventFile {

@@ -17,10 +17,30 @@ bool is_fp8(const StoredTensor& tensor) {
   return tensor.dtype == DType::kF8E4M3 || tensor.dtype == DType::kF8E5M2;
 }
 
+constexpr std::string_view kBlocks = "_blocks";
+
+bool is_mxfp4(const StoredTensor& tensor) {
+  return tensor.dtype == DType::kU8 && tensor.name.ends_with("_proj_blocks");
+}
+
+StoredTensor from_mxfp4(const StoredTensor& values, const Catalog& stored, DType plain) {
+  const std::string name = values.name.substr(0, values.name.size() - kBlocks.size());
+  const StoredTensor& scales = stored.at(name + "_scales");
+  const Shape& shape = values.shape;
+  if (shape.size() != 4 || shape[3] != 16 || scales.dtype != DType::kU8 ||
+      scales.shape != Shape(shape.begin(), shape.end() - 1)) {
+    throw InputError("{} {} and its scales {} aren't MXFP4; download the model again", values.name,
+                     shape, scales.shape);
+  }
+  return {name,  {shape[0], 32 * shape[2], shape[1]},
+          plain, values.files,
+          {},    std::make_shared<const Quantized>(values, scales)};
+}
+
 bool is_scale(std::string_view name) {
-  constexpr std::array kEnds{".weight_scale_inv", ".weight_scale", ".input_scale",
-                             ".activation_scale", ".k_scale",      ".v_scale",
-                             ".kv_scale"};
+  constexpr std::array kEnds{".weight_scale_inv", ".weight_scale",   ".input_scale",
+                             ".activation_scale", ".k_scale",        ".v_scale",
+                             ".kv_scale",         "_proj_scale_inv", "_proj_scales"};
   return std::ranges::any_of(kEnds, [&](const char* end) { return name.ends_with(end); });
 }
 
@@ -35,7 +55,7 @@ Shape block_of(const Json& config) {
   return setting(quantization, "weight_block_size", Shape());
 }
 
-Quantized pair_up(const StoredTensor& values, const StoredTensor& scales, const Shape& block) {
+Quantized pair_up(StoredTensor values, const StoredTensor& scales, const Shape& block) {
   const auto refuse = [&] {
     return InputError(
         "{} has the shape {}, which its scales, {} {}, don't fit; download the model again, or use "
@@ -43,6 +63,11 @@ Quantized pair_up(const StoredTensor& values, const StoredTensor& scales, const 
         values.name, values.shape, name_of(scales.dtype), scales.shape);
   };
   Shape grid = scales.shape;
+  // A stack of experts is one tall matrix, if no block reaches from one into the next.
+  if (values.shape.size() == 3 && grid.size() == 3 && grid[0] == values.shape[0] &&
+      (block.size() != 2 || grid[1] * block[0] == values.shape[1])) {
+    for (Shape* shape : {&values.shape, &grid}) *shape = {(*shape)[0] * (*shape)[1], (*shape)[2]};
+  }
   if (values.shape.size() != 2 || grid.size() > 2 || scales.count() == 0 ||
       !is_convertible(scales.dtype))
     throw refuse();
@@ -61,7 +86,9 @@ Quantized pair_up(const StoredTensor& values, const StoredTensor& scales, const 
 
 Catalog list_dequantized(const fs::path& folder) try {
   Catalog stored = list_model(folder);
-  if (std::ranges::none_of(stored.tensors(), is_fp8)) return stored;
+  if (std::ranges::none_of(stored.tensors(), is_fp8) &&
+      std::ranges::none_of(stored.tensors(), is_mxfp4))
+    return stored;
   const Json config =
       read_config({{"config.json", read_file(folder / "config.json")}}, "config.json");
   const auto named =
@@ -79,6 +106,8 @@ Catalog list_dequantized(const fs::path& folder) try {
                    tensor.files,
                    {},
                    std::make_shared<const Quantized>(pair_up(tensor, *scales, block_of(config)))});
+    } else if (is_mxfp4(tensor)) {
+      catalog.add(from_mxfp4(tensor, stored, plain));
     } else if (!is_scale(tensor.name)) {
       catalog.add(tensor);
     }

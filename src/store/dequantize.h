@@ -1,4 +1,4 @@
-// Weights that are stored in eight bits, with a scale for each block.
+// Weights that are stored in eight or four bits, with a scale for each block.
 #pragma once
 
 #include "store/catalog.h"
@@ -6,10 +6,14 @@
 namespace riata {
 
 struct Quantized {
-  StoredTensor values;  // a matrix
+  StoredTensor values;  // a matrix, or a stack of them
   StoredTensor scales;  // one for each block, row by row
   int64_t block_rows = 1;
   int64_t block_columns = 1;
+
+  // The values are then [experts, outputs, blocks, 16] pairs of four bits, and the scales powers of
+  // two. They read as [experts, inputs, outputs].
+  [[nodiscard]] bool is_mxfp4() const { return values.dtype == DType::kU8; }
 };
 
 // As list_model, but such a weight reads as its values times their scales, and has the type that

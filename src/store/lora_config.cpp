@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <sstream>
 #include <string_view>
 #include <vector>
 
@@ -22,7 +23,7 @@ const std::vector<Row>& table() {
   static const std::vector<Row> rows{
       {Support::kImplemented,
        {"peft_type", "base_model_name_or_path", "r", "lora_alpha", "lora_dropout", "use_rslora",
-        "fan_in_fan_out", "init_lora_weights", "trainable_token_indices"}},
+        "fan_in_fan_out", "init_lora_weights", "trainable_token_indices", "target_parameters"}},
       // The tensors say what these chose; those that a use can't take are refused by their names.
       {Support::kImplemented,
        {"target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
@@ -37,8 +38,8 @@ const std::vector<Row>& table() {
       {Support::kMergingOnly, {"rank_pattern", "alpha_pattern"}},
       {Support::kRefused,
        {"use_dora", "lora_bias", "use_qalora", "use_bdlora", "megatron_config",
-        "alora_invocation_tokens", "layer_replication", "target_parameters", "ensure_weight_tying",
-        "arrow_config", "velora_config", "monteclora_config", "kasa_config"}},
+        "alora_invocation_tokens", "layer_replication", "ensure_weight_tying", "arrow_config",
+        "velora_config", "monteclora_config", "kasa_config"}},
   };
   return rows;
 }
@@ -83,6 +84,15 @@ void check_lora_config(const Json& config, LoraUse use, const std::string& file)
     if (reason.empty()) continue;
     throw InputError("{}: {:.100} is {:.200}, {}", file, key, value.dump(), reason);
   }
+}
+
+bool has_earlier_expert_layout(const Json& config) {
+  const Json version = config.value("peft_version", Json());
+  std::pair<int, int> release;
+  char dot = 0;
+  std::istringstream(version.is_string() ? version.get<std::string>() : "") >> release.first >>
+      dot >> release.second;
+  return release < std::pair(0, 19);
 }
 
 std::vector<int64_t> trained_tokens(const Json& config, const std::string& table,

@@ -23,6 +23,19 @@ enum class LoraUse : uint8_t {
 // Throws an InputError that names the first key that would give another result than PEFT's.
 void check_lora_config(const Json& config, LoraUse use, const std::string& file);
 
+// Whether an entry of target_modules or target_parameters picks that name.
+inline bool is_named_by(const std::string& name, const std::string& target) {
+  return name == target || name.ends_with("." + target);
+}
+
+// Whether LoRA's tensors of this module belong to a stack of experts.
+inline bool wraps_experts(std::string_view module) {
+  return module.ends_with(".experts") || module.ends_with(".experts.base_layer");
+}
+
+// Before 0.19, PEFT laid A along a stack's rows, also where those are its outputs.
+bool has_earlier_expert_layout(const Json& config);
+
 // The tokens of a table's trained rows, which have that shape. Throws InputError unless the config
 // lists as many.
 std::vector<int64_t> trained_tokens(const Json& config, const std::string& table,

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <stdexcept>
 
@@ -90,6 +91,7 @@ void PieceReader::stream(const StoredTensor& tensor, int64_t first, int64_t coun
 
 void PieceReader::stream_dequantized(const Quantized& weight, Range wanted, DType dtype,
                                      const Sink& sink) {
+  if (weight.is_mxfp4()) return stream_mxfp4(weight, wanted, dtype, sink);
   const int64_t columns = weight.values.shape[1];
   const int64_t blocks_across = divide_up(columns, weight.block_columns);
   std::vector<float> scales(weight.scales.count());
@@ -113,6 +115,39 @@ void PieceReader::stream_dequantized(const Quantized& weight, Range wanted, DTyp
     sink(first, out);
   };
   stream(weight.values, wanted.begin, wanted.end - wanted.begin, weight.values.dtype, scale);
+}
+
+// A block of each output makes 32 whole rows of the transposed matrix.
+void PieceReader::stream_mxfp4(const Quantized& weight, Range wanted, DType dtype,
+                               const Sink& sink) {
+  constexpr std::array<float, 16> kValues{0,    0.5,  1,  1.5,  2,  3,  4,  6,
+                                          -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+  const int64_t outputs = weight.values.shape[1];
+  const int64_t blocks = weight.values.shape[2];
+  const int64_t band = 32 * outputs;
+  std::vector<uint8_t> scales(outputs * blocks);
+  std::vector<uint8_t> pairs(16 * scales.size());
+  std::vector<float> values(band);
+  for (int64_t at = wanted.begin; at < wanted.end; at = (at / band + 1) * band) {
+    const int64_t expert = at / band / blocks;
+    const int64_t block = at / band % blocks;
+    if (at == wanted.begin || block == 0) {
+      read(weight.scales, expert * std::ssize(scales), std::ssize(scales), DType::kU8,
+           scales.data());
+      read(weight.values, expert * std::ssize(pairs), std::ssize(pairs), DType::kU8, pairs.data());
+    }
+    for (int64_t output = 0; output < outputs; ++output) {
+      const int64_t place = output * blocks + block;
+      const float factor = std::ldexp(1.0F, scales[place] - 127);
+      for (int64_t i = 0; i < 32; ++i)
+        values[i * outputs + output] =
+            factor * kValues[(pairs[16 * place + i / 2] >> (i % 2 * 4)) & 15];
+    }
+    const int64_t count = std::min(band - at % band, wanted.end - at);
+    const auto out = room(converted_, count * static_cast<int64_t>(size_of(dtype)));
+    convert(&values[at % band], DType::kF32, out.data(), dtype, count);
+    sink(at, out);
+  }
 }
 
 void PieceReader::stream_flat(const StoredTensor& tensor, const Piece& piece, Range wanted,

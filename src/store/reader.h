@@ -14,8 +14,9 @@
 
 namespace riata {
 
-// Uses a few MiB however large the slice. A piece with a checksum is checked the first time that
-// any of it is read; if it fails, other copies of its file are tried, then InputError is thrown.
+// Uses a few MiB however large the slice, or for MXFP4 one packed expert. A piece with a checksum
+// is checked the first time that any of it is read; if it fails, other copies of its file are
+// tried, then InputError is thrown.
 class PieceReader {
  public:
   // Writes elements [first, first + count) of the flattened tensor to `out`, as `dtype`.
@@ -35,6 +36,7 @@ class PieceReader {
   };
 
   void stream_dequantized(const Quantized& weight, Range wanted, DType dtype, const Sink& sink);
+  void stream_mxfp4(const Quantized& weight, Range wanted, DType dtype, const Sink& sink);
   void stream_flat(const StoredTensor& tensor, const Piece& piece, Range wanted, const Sink& sink);
   bool stream_copy(const StoredTensor& tensor, const Piece& piece, Range wanted, size_t copy,
                    const Sink& sink);

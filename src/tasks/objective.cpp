@@ -50,7 +50,7 @@ Objective objective_for(const Dataset& dataset, const Model& model, const Tokeni
   check_dataset(dataset.info(), model, choice, dataset.path().string());
   const Task task = dataset.info().task;
   if (task == Task::kMlm) return masked_objective(model, choice, options);
-  return task == Task::kSeq2Seq ? seq2seq_objective(model) : causal_objective();
+  return task == Task::kSeq2Seq ? seq2seq_objective(model) : causal_objective(model.balancing > 0);
 }
 
 }  // namespace riata

@@ -33,7 +33,8 @@ struct Labelled {
 using Objective = std::function<Labelled(const Example& example, uint64_t key)>;
 
 // A file each.
-Objective causal_objective();  // also for sft
+// Also for sft. With `whole`, tokens after the last label go in too, for a balancing loss.
+Objective causal_objective(bool whole = false);
 Objective seq2seq_objective(const Model& model);
 Objective masked_objective(const Model& model, const TokenizerChoice& choice,
                            const TaskOptions& options);

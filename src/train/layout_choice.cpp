@@ -60,6 +60,7 @@ void announce_fp8(const Model& model) {
         "--precision fp8 needs layers whose sizes divide by {}, and this model has none; use bf16",
         kFp8Depth);
   }
+  if (model.routers > 0) log::warning("the experts stay in bf16; FP8 is only for dense layers");
   if (rounded == all) return;
   log::warning("{} of the blocks' {} matmuls stay in bf16, since their sizes don't divide by {}",
                all - rounded, all, kFp8Depth);
@@ -79,6 +80,8 @@ Estimate choose_layout(const LayoutSearch& search, const LayoutRequest& request,
     LayoutRequest as_before = open;
     as_before.zero = request.zero.value_or(saved->zero);
     as_before.micro_batch_tokens = request.micro_batch_tokens.value_or(saved->micro_batch_tokens);
+    if (saved->ranks == allocation.ranks)
+      as_before.expert_parallel = request.expert_parallel.value_or(saved->expert_parallel);
     if (const Estimate estimate = search.best(as_before); estimate.fits()) return estimate;
   }
   const Estimate estimate = search.best(open);

@@ -97,15 +97,18 @@ int64_t Loop::step() {
   // Dividing by the labels of the whole step makes the update the same for every split.
   const double labels = std::max(static_cast<double>(world_.sum(share.labels)), 1.0);
   const double scale = state_.loss_scale.value;
-  const Engine::Totals totals = engine_.compute_gradients(share.micro_batches, scale / labels);
+  const Engine::Totals totals = engine_.compute_gradients(share.micro_batches, labels, scale);
 
+  const double balancing = engine_.model().balancing;
   StepRecord record{
       .step = number,
       .epoch = static_cast<double>(number) / static_cast<double>(sampler_.steps_per_epoch()),
-      .loss = totals.loss / labels,
+      .loss = totals.loss / labels + (balancing > 0 ? balancing * totals.balancing_loss : 0),
       .grad_norm = totals.grad_norm / scale,
       .learning_rate = learning_rate_.at(number),
-      .tokens = share.total_tokens};
+      .tokens = share.total_tokens,
+      .imbalance = totals.imbalance};
+  if (balancing > 0) record.aux_loss = totals.balancing_loss;
   const bool dynamic_scale = estimate_.layout.precision == at::kHalf;
   if (dynamic_scale) record.loss_scale = scale;
   // The totals are the same on every rank, so all skip together.

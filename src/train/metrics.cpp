@@ -34,6 +34,9 @@ Scalars scalars_of(const StepRecord& record) {
       {"train/mfu", record.mfu},
       {"train/peak_memory_gib", std::ldexp(static_cast<double>(record.peak_memory_bytes), -30)}};
   if (record.loss_scale) scalars.emplace_back("train/loss_scale", *record.loss_scale);
+  if (record.aux_loss) scalars.emplace_back("train/aux_loss", *record.aux_loss);
+  for (size_t i = 0; i < record.imbalance.size(); ++i)
+    scalars.emplace_back(fmt::format("expert_imbalance/{}", i), record.imbalance[i]);
   return scalars;
 }
 
@@ -64,6 +67,9 @@ void Metrics::record_step(const StepRecord& record) {
                               {"peak_memory_bytes", record.peak_memory_bytes},
                               {"mfu", record.mfu}};
   if (record.loss_scale) line["loss_scale"] = *record.loss_scale;
+  if (record.aux_loss) line["aux_loss"] = *record.aux_loss;
+  for (const double of_layer : record.imbalance)
+    line["expert_imbalance"].push_back(std::round(1e3 * of_layer) / 1e3);
   if (record.skipped) line["skipped"] = true;
   append(line.dump() + "\n");
   events_.add(record.step, scalars_of(record));

@@ -23,6 +23,8 @@ struct StepRecord {
   int64_t peak_memory_bytes = 0;
   std::optional<double> loss_scale;  // fp16 only
   bool skipped = false;
+  std::vector<double> imbalance;  // of each layer of experts
+  std::optional<double> aux_loss;
 };
 
 // Writes metrics.jsonl, TensorBoard's events and the progress lines. Only rank 0 has one.

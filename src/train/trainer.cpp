@@ -41,6 +41,7 @@ void adopt_layout(RunState& state, const Layout& layout, const TrainOptions& opt
   state.precision = layout.precision_name();
   state.device = layout.device.is_cuda() ? "cuda" : "cpu";
   state.micro_batch_tokens = layout.micro_batch_tokens;
+  state.expert_parallel = layout.expert_parallel;
 }
 
 // Keeps tensors and the copies for checkpoints inside what the allocation has.
@@ -142,7 +143,9 @@ void train(const TrainOptions& options, const World& world) {
   const LayoutRequest request = read_request(options.layout, model, present_ranks(world, device));
   // NCCL takes its memory before the estimate is made. An open stage is taken to be one that
   // shards.
-  const Layout guess{.zero = request.zero.value_or(3), .shard_within = request.shard_within};
+  const Layout guess{.zero = request.zero.value_or(3),
+                     .shard_within = request.shard_within,
+                     .expert_parallel = request.expert_parallel.value_or(1)};
   Mesh mesh = make_mesh(options.comm, world, device, guess.mesh(world.size()));
   const Allocation allocation =
       present_allocation(options.layout, world, device, request.precision);

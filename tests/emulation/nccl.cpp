@@ -76,6 +76,42 @@ ncclResult_t transfer(ncclComm_t communicator, c10::Stream stream, const at::Ten
   return begin_call(communicator, [=] { enqueue(stream, work); });
 }
 
+struct Message {
+  at::Tensor data;
+  int peer;
+  bool is_sent;
+  ncclComm_t communicator;
+  c10::Stream stream;
+};
+std::vector<Message> messages_in_group;
+
+// Outside a group, two ranks that both send first would wait for each other.
+ncclResult_t add_message(Message message) {
+  if (aborted_in_group < 0) return ncclInvalidUsage;
+  messages_in_group.push_back(std::move(message));
+  return ncclSuccess;
+}
+
+ncclResult_t exchange(const std::vector<Message>& messages) {
+  const auto work = [messages, requests = std::vector<MPI_Request>()]() mutable {
+    for (size_t i = requests.size(); i < messages.size(); ++i) {
+      const auto& [data, peer, is_sent, communicator, stream] = messages[i];
+      const auto post = [&](auto function) {
+        return function(data.data_ptr(), static_cast<int>(data.nbytes()), MPI_BYTE, peer, 0,
+                        communicator->ranks.get(), &requests.emplace_back());
+      };
+      riata::check_mpi(is_sent ? post(MPI_Isend) : post(MPI_Irecv), "posting a message");
+    }
+    int done = 0;
+    riata::check_mpi(
+        MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE),
+        "MPI_Testall");
+    return done != 0;
+  };
+  return begin_call(messages.front().communicator,
+                    [work, stream = messages.front().stream] { enqueue(stream, work); });
+}
+
 }  // namespace
 
 std::unique_ptr<riata::Collectives> make_ring(const riata::World& world) asm(
@@ -152,7 +188,18 @@ ncclResult_t ncclGroupEnd() {
   if (const int count = std::exchange(emulation::aborted_in_group, -1); count > 0) {
     fmt::print(stderr, "emulated NCCL: aborted {} of {}\n", count, emulation::alive);
   }
-  return ncclSuccess;
+  const auto messages = std::exchange(emulation::messages_in_group, {});
+  return messages.empty() ? ncclSuccess : emulation::exchange(messages);
+}
+
+ncclResult_t ncclSend(const void* input, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, c10::Stream stream) {
+  return emulation::add_message({view(input, count, type), peer, true, communicator, stream});
+}
+
+ncclResult_t ncclRecv(void* output, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, c10::Stream stream) {
+  return emulation::add_message({view(output, count, type), peer, false, communicator, stream});
 }
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,

@@ -63,6 +63,8 @@ GRANITE = {
     "residual_multiplier": 0.4,
     "logits_scaling": 2.0,
 }
+EXPERTS = LLAMA | {"intermediate_size": 24, "num_experts": 6, "num_experts_per_tok": 2}
+QWEN_EXPERTS = EXPERTS | {"moe_intermediate_size": 16, "num_hidden_layers": 3}
 VISION = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -143,6 +145,19 @@ FAMILIES = {
     ),
     "granite": (CAUSAL, "granite", LLAMA | GRANITE),
     "ministral": (CAUSAL, "ministral", LLAMA | MIXED | {"head_dim": 8}),
+    "mixtral": (CAUSAL, "mixtral", EXPERTS | WINDOW),
+    "qwen2-moe": (
+        CAUSAL,
+        "qwen2_moe",
+        QWEN_EXPERTS | {"shared_expert_intermediate_size": 40, "mlp_only_layers": [1]},
+    ),
+    "qwen3-moe": (CAUSAL, "qwen3_moe", QWEN_EXPERTS | {"head_dim": 16, "norm_topk_prob": True}),
+    "olmoe": (CAUSAL, "olmoe", EXPERTS | {"num_experts_per_tok": 3}),
+    "gpt-oss": (
+        CAUSAL,
+        "gpt_oss",
+        EXPERTS | WINDOW | {"head_dim": 16, "rope_parameters": YARN | {"truncate": False}},
+    ),
     "gemma3-vision": (
         CAUSAL,
         "gemma3",
@@ -198,6 +213,7 @@ FAMILIES = {
 }
 # Those that differ from Llama in more than their sizes and biases.
 RELATIVES = ["mistral", *list(FAMILIES)[list(FAMILIES).index("qwen3") : list(FAMILIES).index("t5")]]
+MIXTURES = ["mixtral", "qwen2-moe", "qwen3-moe", "olmoe", "gpt-oss"]
 TEMPLATES = {CAUSAL: "<s> $A", SEQ2SEQ: "$A </s>", MASKED: "<s> $A </s>"}
 
 
@@ -241,6 +257,9 @@ def make_family(folder, name, seed=0, **changes):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(0.05 * torch.randn_like(parameter))
+        for key, parameter in model.named_parameters():
+            if key.endswith("gate_up_proj_bias"):  # so that some are clamped
+                parameter.mul_(100)
     model.save_pretrained(folder, max_shard_size="80KB")
     return folder
 

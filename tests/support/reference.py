@@ -144,6 +144,7 @@ def train(model, batch_of, options, after_step=None):
     named = {name: value for name, value in model.named_parameters() if value.requires_grad}
     trained = list(named.values())
     exempt = [name for name, value in named.items() if value.dim() == 1 or "bias" in name]
+    exempt = [name for name in exempt if not name.endswith("sinks")]
     optimizer = torch.optim.AdamW(
         [
             {"params": [value for name, value in named.items() if name not in exempt]},

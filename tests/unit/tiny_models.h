@@ -16,12 +16,16 @@ inline Json tiny_config(const std::string& family, int layers, int width, int vo
   for (const char* key : {"n_embd", "emb_dim", "d_model", "hidden_size"}) config[key] = width;
   for (const char* key : {"n_head", "n_heads", "num_heads", "num_attention_heads"}) config[key] = 4;
   for (const char* key : {"d_ff", "intermediate_size"}) config[key] = 3 * width;
+  for (const char* key : {"moe_intermediate_size", "shared_expert_intermediate_size"})
+    config[key] = width;
+  config.update({{"num_experts", 12}, {"num_experts_per_tok", 2}});
   return config;
 }
 
 inline const std::vector<std::string> kFamilies{
-    "gpt2",  "llama",   "mistral", "qwen2",      "qwen3", "gemma2", "gemma3_text", "phi3",
-    "olmo3", "smollm3", "granite", "ministral3", "t5",    "bert",   "roberta",     "flaubert"};
+    "gpt2",    "llama",    "mistral", "qwen2",     "qwen3",      "gemma2", "gemma3_text",
+    "phi3",    "olmo3",    "smollm3", "granite",   "ministral3", "t5",     "bert",
+    "roberta", "flaubert", "mixtral", "qwen2_moe", "qwen3_moe",  "olmoe",  "gpt_oss"};
 
 // Every `stride`-th row has a label. An encoder beside the decoder reads as many tokens.
 inline Batch tiny_batch(const Model& model, const std::vector<int64_t>& lengths, int stride = 1) {
@@ -38,7 +42,7 @@ inline Batch tiny_batch(const Model& model, const std::vector<int64_t>& lengths,
       {label_rows.remainder(100), host_tensor(std::vector<float>(labelled.size(), 1), at::kCPU)}};
 }
 
-// Moves nothing, and notes what it was asked to.
+// Notes what it was asked to move. It gathers only counts, as if all ranks had this one's.
 class Recorder final : public Collectives {
  public:
   using Calls = std::vector<std::tuple<int, Collective::Kind, int64_t, at::ScalarType>>;
@@ -49,8 +53,12 @@ class Recorder final : public Collectives {
 
  protected:
   Finish start(const Collective& collective) override {
-    calls_->emplace_back(static_cast<int>(axis_), collective.kind, collective.whole.numel(),
+    calls_->emplace_back(static_cast<int>(axis_), collective.kind,
+                         collective.sent.empty() ? collective.whole.numel() : 0,
                          collective.whole.scalar_type());
+    if (collective.kind == Collective::Kind::kAllGather &&
+        collective.whole.scalar_type() == at::kDouble)
+      collective.whole.view({size(), -1}).copy_(collective.shard);
     return [] {};
   }
 
@@ -61,6 +69,7 @@ class Recorder final : public Collectives {
 
 inline Mesh recording_mesh(int place, const MeshShape& shape, Recorder::Calls& calls) {
   Mesh mesh;
+  mesh.shape = shape;
   for (const MeshAxis axis : kMeshAxes) {
     mesh.groups.at(static_cast<size_t>(axis)) =
         std::make_unique<Recorder>(place, shape, axis, calls);

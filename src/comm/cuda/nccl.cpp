@@ -69,7 +69,28 @@ class Nccl final : public Collectives {
   }
 
  private:
+  // A group must be closed even after a failure.
+  ncclResult_t exchange(const Collective& collective) {
+    const c10::cuda::CUDAStream stream(session_->stream());
+    const ncclDataType_t type = nccl_type(collective.whole.scalar_type());
+    const auto sent = collective.whole.split_with_sizes(collective.sent);
+    const auto received = collective.shard.split_with_sizes(collective.received);
+    ncclResult_t result = ncclGroupStart();
+    const auto keep_failure = [&](ncclResult_t next) {
+      if (result == ncclSuccess || result == ncclInProgress) result = next;
+    };
+    for (int peer = 0; peer < size(); ++peer) {
+      if (const at::Tensor& run = sent[peer]; run.numel() > 0)
+        keep_failure(ncclSend(run.data_ptr(), run.numel(), type, peer, communicator_, stream));
+      if (const at::Tensor& run = received[peer]; run.numel() > 0)
+        keep_failure(ncclRecv(run.data_ptr(), run.numel(), type, peer, communicator_, stream));
+    }
+    keep_failure(ncclGroupEnd());
+    return result;
+  }
+
   ncclResult_t enqueue(const Collective& collective) {
+    if (collective.kind == Kind::kAllToAll) return exchange(collective);
     const void* input = collective.input().const_data_ptr();
     void* output = collective.output().data_ptr();
     const ncclDataType_t type = nccl_type(collective.whole.scalar_type());

@@ -25,6 +25,18 @@ void build_ministral3(ModelBuilder& builder, const ModelConfig& given) {
       {.layers = layers_by_rule(config, [&](int64_t) { return slides; }), .growing_queries = true});
 }
 
+void build_mixtral(ModelBuilder& builder, const ModelConfig& given) {
+  const ModelConfig config = given.with_defaults(R"({
+      "intermediate_size": 14336, "num_key_value_heads": 8, "max_position_embeddings": 131072,
+      "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_experts": 8})");
+  if (config.real("router_jitter_noise", 0) > 0)
+    config.refuse("router_jitter_noise", "which Riata doesn't implement; set it to 0");
+  const bool slides = config.has("sliding_window");
+  build_decoder(
+      builder, config,
+      {.layers = layers_by_rule(config, [&](int64_t) { return slides; }), .mixture = Mixture{}});
+}
+
 void build_mistral3(ModelBuilder& builder, const ModelConfig& given) {
   const ModelConfig config = given.with_defaults(R"({"tie_word_embeddings": true})");
   const std::string type = config.text("model_type", "mistral");

@@ -31,4 +31,18 @@ void build_olmo3(ModelBuilder& builder, const ModelConfig& given) {
   build_decoder(builder, config, family);
 }
 
+void build_olmoe(ModelBuilder& builder, const ModelConfig& given) {
+  const ModelConfig config = given
+                                 .with_defaults(R"({
+      "hidden_size": 2048, "intermediate_size": 2048, "num_hidden_layers": 16,
+      "num_attention_heads": 16, "max_position_embeddings": 4096, "num_experts": 64,
+      "num_experts_per_tok": 8, "router_aux_loss_coef": 0.01})")
+                                 .with_defaults(kDefaults);
+  config.refuse_if_set("clip_qkv");
+  Decoder family = olmo(config);
+  family.branch_norms = Decoder::BranchNorms::kInput;
+  family.mixture = Mixture{.normalizes = config.flag("norm_topk_prob", false)};
+  build_decoder(builder, config, family);
+}
+
 }  // namespace riata

@@ -15,6 +15,19 @@ std::vector<Decoder::Layer> layers_of(const ModelConfig& config) {
                         [&](int64_t i) { return has_window && static_cast<double>(i) >= first; });
 }
 
+constexpr std::string_view kMixtureDefaults = R"({"hidden_size": 2048, "num_hidden_layers": 24})";
+
+Decoder with_experts(const ModelConfig& config, Decoder family) {
+  family.mixture = Mixture{"moe_intermediate_size", config.flag("norm_topk_prob", false)};
+  const auto dense =
+      config.has("mlp_only_layers") ? config.reals("mlp_only_layers", 0) : std::vector<double>();
+  for (int64_t i = 0; i < std::ssize(family.layers); ++i) {
+    family.layers[i].is_dense = std::ranges::count(dense, static_cast<double>(i)) > 0 ||
+                                (i + 1) % config.size("decoder_sparse_step", 1) != 0;
+  }
+  return family;
+}
+
 }  // namespace
 
 void build_qwen2(ModelBuilder& builder, const ModelConfig& given) {
@@ -30,6 +43,42 @@ void build_qwen3(ModelBuilder& builder, const ModelConfig& given) {
                  .input_bias = has_bias,
                  .output_bias = has_bias,
                  .query_key_norms = Decoder::QueryKeyNorms::kEachHead});
+}
+
+void build_qwen2_moe(ModelBuilder& builder, const ModelConfig& given) {
+  const ModelConfig config = given
+                                 .with_defaults(R"({
+      "intermediate_size": 5632, "num_attention_heads": 16, "num_key_value_heads": 16,
+      "moe_intermediate_size": 1408, "num_experts": 60, "num_experts_per_tok": 4})")
+                                 .with_defaults(kMixtureDefaults)
+                                 .with_defaults(kDefaults);
+  const bool has_window = config.has("sliding_window") && config.flag("use_sliding_window", false);
+  const auto slides = [&](int64_t i) {
+    return has_window && i % 2 == 0 &&
+           static_cast<double>(i) < config.real("max_window_layers", 28);
+  };
+  build_decoder(builder, config,
+                with_experts(config, {.layers = layers_by_type(config, slides),
+                                      .input_bias = config.flag("qkv_bias", true),
+                                      .shared_expert =
+                                          config.size("shared_expert_intermediate_size", 5632)}));
+}
+
+void build_qwen3_moe(ModelBuilder& builder, const ModelConfig& given) {
+  const ModelConfig config = given
+                                 .with_defaults(R"({
+      "intermediate_size": 6144, "num_key_value_heads": 4, "moe_intermediate_size": 768,
+      "num_experts": 128, "num_experts_per_tok": 8})")
+                                 .with_defaults(kMixtureDefaults)
+                                 .with_defaults(kDefaults);
+  const bool slides = config.has("sliding_window") && config.flag("use_sliding_window", false);
+  const bool has_bias = config.flag("attention_bias", false);
+  build_decoder(
+      builder, config,
+      with_experts(config, {.layers = layers_by_rule(config, [&](int64_t) { return slides; }),
+                            .input_bias = has_bias,
+                            .output_bias = has_bias,
+                            .query_key_norms = Decoder::QueryKeyNorms::kEachHead}));
 }
 
 void build_qwen2_vl(ModelBuilder& builder, const ModelConfig& given) {

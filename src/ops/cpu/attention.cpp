@@ -100,23 +100,30 @@ void matmul(const Factor& out, std::array<int64_t, 3> sizes, const Factor& a, co
 
 // The block's probabilities after dropout. Their gradient, if given, becomes that of the scores.
 Factor probabilities(const AttentionCall& call, const AttentionTensors& in, const Block& block,
-                     float* grads = nullptr) {
+                     float* grads, const at::Tensor& sink_shares = {}) {
+  const int64_t heads = in.queries.size(1);
   const Factor scores{block.scores, block.stride()};
   matmul(scores, {block.queries, block.keys, in.keys.size(2)}, block.of_queries(in.queries),
          block.of_keys(in.keys).transposed(), block.of_bias(in.bias), call.scale);
-  kernels::run_on_cpu({.items = block.queries,
-                       .keys = static_cast<int>(block.keys),
-                       .stride = static_cast<int>(block.stride()),
-                       .causal = call.causal,
-                       .window = static_cast<int>(call.window),
-                       .soft_cap = static_cast<float>(call.soft_cap),
-                       .key_position = static_cast<int>(block.key_position),
-                       .first_token = block.first_query,
-                       .head = block.head,
-                       .dropout = call.dropout.for_kernel(),
-                       .scores = block.scores,
-                       .grads = grads,
-                       .slopes = block.spare_row});
+  kernels::run_on_cpu(
+      {.items = block.queries,
+       .keys = static_cast<int>(block.keys),
+       .stride = static_cast<int>(block.stride()),
+       .causal = call.causal,
+       .window = static_cast<int>(call.window),
+       .soft_cap = static_cast<float>(call.soft_cap),
+       .key_position = static_cast<int>(block.key_position),
+       .first_token = block.first_query,
+       .head = block.head,
+       .dropout = call.dropout.for_kernel(),
+       .scores = block.scores,
+       .grads = grads,
+       .slopes = block.spare_row,
+       .sink = call.sinks.defined() ? pointer<float>(call.sinks)[block.head] : -INFINITY,
+       .sink_shares = sink_shares.defined()
+                          ? pointer<float>(sink_shares) + block.first_query * heads + block.head
+                          : nullptr,
+       .heads = heads});
   return scores;
 }
 
@@ -161,12 +168,14 @@ AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad)
 AttentionResult blocked_attention(const AttentionCall& call) {
   const AttentionTensors in = converted(call.inputs, at::kFloat);
   const at::Tensor out = at::empty(in.queries.sizes(), in.queries.options());
+  const at::Tensor shares =
+      call.sinks.defined() ? at::empty({out.size(0), out.size(1)}, out.options()) : at::Tensor();
   for_each_block(call, [&](const Block& block) {
     matmul(block.of_queries(out), {block.queries, in.keys.size(2), block.keys},
-           probabilities(call, in, block), block.of_keys(in.values));
+           probabilities(call, in, block, nullptr, shares), block.of_keys(in.values));
   });
   return {out.to(call.inputs.queries.scalar_type()),
-          [call](const at::Tensor& out_grad) { return backward(call, out_grad); }};
+          [call](const at::Tensor& out_grad) { return backward(call, out_grad); }, shares};
 }
 
 }  // namespace riata

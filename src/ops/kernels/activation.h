@@ -4,7 +4,9 @@
 
 namespace riata::kernels {
 
-enum class Activation : uint8_t { kRelu, kGelu, kGeluTanh, kSilu };
+// The last is gpt-oss's. It is always gated, and also bounds and shifts the other half.
+enum class Activation : uint8_t { kRelu, kGelu, kGeluTanh, kSilu, kClampedSilu };
+inline constexpr float kClampLimit = 7;
 
 struct Point {
   float value;
@@ -17,6 +19,21 @@ RIATA_KERNEL Point silu(float x) {
   const float s = sigmoid(x);
   return {x * s, s + x * s * (1 - s)};
 }
+
+RIATA_KERNEL Point clamped_silu(float x) {
+  constexpr float kSharpness = 1.702F;
+  const Point at = silu(kSharpness * (x > kClampLimit ? kClampLimit : x));
+  return {at.value * (1 / kSharpness), x > kClampLimit ? 0 : at.slope};
+}
+
+RIATA_KERNEL Point clamped_plus_one(float x) {
+  const bool is_outside = fabsf(x) > kClampLimit;
+  return {(is_outside ? copysignf(kClampLimit, x) : x) + 1, is_outside ? 0.0F : 1.0F};
+}
+
+struct Identity {
+  RIATA_KERNEL Point operator()(float x) const { return {x, 1}; }
+};
 
 // (1 + tanh u) / 2 is the sigmoid of 2u.
 RIATA_KERNEL Point gelu_tanh(float x) {
@@ -78,11 +95,15 @@ struct Activate {
         return apply(row, team, [](float x) { return gelu_tanh(x); });
       case Activation::kSilu:
         return apply(row, team, [](float x) { return silu(x); });
+      case Activation::kClampedSilu:
+        return apply(
+            row, team, [](float x) { return clamped_silu(x); },
+            [](float x) { return clamped_plus_one(x); });
     }
   }
 
-  template <typename Team, typename Function>
-  RIATA_KERNEL void apply(int64_t row, const Team& team, Function f) const {
+  template <typename Team, typename Function, typename OfRight = Identity>
+  RIATA_KERNEL void apply(int64_t row, const Team& team, Function f, OfRight g = {}) const {
     const int64_t narrow = row * width;
     const int64_t wide = gated ? 2 * narrow : narrow;
     const T* left = input + wide;
@@ -90,8 +111,8 @@ struct Activate {
       team.each(width, [&](int, float x, float& y) { y = f(x).value; }, left, out(result + narrow));
     } else if (out_grad == nullptr) {
       team.each(
-          width, [&](int, float x, float right, float& y) { y = f(x).value * right; }, left,
-          left + width, out(result + narrow));
+          width, [&](int, float x, float right, float& y) { y = f(x).value * g(right).value; },
+          left, left + width, out(result + narrow));
     } else if (!gated) {
       team.each(
           width, [&](int, float x, float upstream, float& grad) { grad = upstream * f(x).slope; },
@@ -101,8 +122,9 @@ struct Activate {
           width,
           [&](int, float x, float right, float upstream, float& left_grad, float& right_grad) {
             const Point at = f(x);
-            left_grad = upstream * right * at.slope;
-            right_grad = upstream * at.value;
+            const Point other = g(right);
+            left_grad = upstream * other.value * at.slope;
+            right_grad = upstream * at.value * other.slope;
           },
           left, left + width, out_grad + narrow, out(result + wide), out(result + wide + width));
     }

@@ -22,8 +22,11 @@ struct AttentionSoftmax {
   int64_t head;
   Dropout dropout;
   float* scores;
-  float* grads;   // may be null
-  float* slopes;  // room for a row
+  float* grads;        // may be null
+  float* slopes;       // room for a row
+  float sink;          // minus infinity if there is none
+  float* sink_shares;  // may be null; a query's is `heads` after the one before
+  int64_t heads;
 
   template <typename Team>
   RIATA_KERNEL void run(int64_t query, const Team& team) const {
@@ -45,9 +48,12 @@ struct AttentionSoftmax {
     const auto hide = [](int, float& y) { y = -INFINITY; };
     team.each(n - seen, hide, out(x + seen));
     if (window > 0 && seen > window) team.each(seen - window, hide, out(x));
-    const float top = team.max(n, [](int, float y) { return y; }, x);
+    const float top = fmaxf(team.max(n, [](int, float y) { return y; }, x), sink);
+    const float of_sink = sink > -INFINITY ? exponential(sink - top) : 0;
     const float share =
-        1 / team.sum(n, [&](int, float& y) { return y = exponential(y - top); }, inout(x));
+        1 /
+        (of_sink + team.sum(n, [&](int, float& y) { return y = exponential(y - top); }, inout(x)));
+    if (sink_shares != nullptr) sink_shares[query * heads] = of_sink * share;
     const bool drops = dropout.token_keys != nullptr;
     if (grads != nullptr) {
       float* g = grads + query * stride;

@@ -57,9 +57,9 @@ class ContentsBuilder {
     contents_.is_adapter = lora_ && !options.merge;
     const bool passes_through =
         source.run && source.run->base && !source.run->base->tensors.empty();
-    const bool starts_from_base = lora_ && !lora_->holds_base_model();
+    starts_from_base_ = lora_ && !lora_->holds_base_model();
     base_ =
-        open_base(options, source, (passes_through || starts_from_base) && !contents_.is_adapter);
+        open_base(options, source, (passes_through || starts_from_base_) && !contents_.is_adapter);
     contents_.base_folder = base_.folder;
     contents_.side_files = choose_side_files(options, source, base_);
     config_ = read_config(contents_.side_files, "config.json");
@@ -83,9 +83,9 @@ class ContentsBuilder {
 
  private:
   [[nodiscard]] std::string aligned(const std::string& name) const {
-    if (lora_ && !lora_->holds_base_model() &&
-        facts_of(setting<std::string>(config_, "model_type", "")).is_multimodal) {
-      for (const std::string& stored : names_in_files(name)) {
+    if (starts_from_base_) {
+      for (const std::string& stored :
+           names_in_files(facts_of(setting<std::string>(config_, "model_type", "")), name)) {
         if (base_.weights.find(stored) != nullptr) return stored;
       }
     }
@@ -96,13 +96,14 @@ class ContentsBuilder {
     std::vector<std::string> names;
     if (!lora_) return names;
     for (const auto& [module, target] : lora_->targets)
-      names.push_back(aligned(module + ".weight"));
+      if (!wraps_experts(module)) names.push_back(aligned(module + ".weight"));
     return names;
   }
 
   void align_with_base() {
     std::vector<std::string> names = target_weights();
     for (const StoredTensor& tensor : weights_) names.push_back(aligned(tensor.name));
+    if (names.empty()) return;
     alignment_ = align_names(names, base_.weights);
     for (StoredTensor& tensor : weights_) tensor.name = aligned(tensor.name);
     Catalog renamed;
@@ -301,7 +302,16 @@ class ContentsBuilder {
     const Json config = adapter_config();
     std::map<std::string_view, OutputTensor*> outputs;
     for (OutputTensor& output : contents_.tensors) outputs[output.source.name] = &output;
+    const auto find = [&](const std::string& name) -> const StoredTensor* {
+      const auto found = outputs.find(aligned(name));
+      return found == outputs.end() ? nullptr : &found->second->source;
+    };
     for (const auto& [module, target] : lora_->targets) {
+      if (wraps_experts(module)) {
+        for (auto& [name, update] : expert_updates(*lora_, module, find, config, config_))
+          outputs.at(aligned(name))->update = std::move(update);
+        continue;
+      }
       const auto output = outputs.find(aligned(module + ".weight"));
       if (output == outputs.end()) {
         throw InputError("the adapter changes {}, which {} doesn't have; check --model", module,
@@ -347,6 +357,7 @@ class ContentsBuilder {
   const Source& source_;
   std::vector<StoredTensor> weights_;  // Under the names to write.
   std::optional<LoraCheckpoint> lora_;
+  bool starts_from_base_ = false;
   Base base_;
   std::map<std::string, DType> dtypes_ = source_.export_dtypes;
   Alignment alignment_;

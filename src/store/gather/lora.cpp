@@ -174,6 +174,7 @@ double setting_for(const Json& config, const char* key, const char* patterns,
   for (const auto& entry : overrides.items()) {
     std::string pattern = entry.key();
     std::erase(pattern, '\\');
+    if (pattern.starts_with(".*.")) pattern.erase(0, 3);
     if (pattern.find_first_of("*+?|([$") != std::string::npos) {
       throw InputError(
           "{} in adapter_config.json has the regular expression '{}', which --merge can't apply; "
@@ -185,13 +186,43 @@ double setting_for(const Json& config, const char* key, const char* patterns,
   return config.at(key).get<double>();
 }
 
+float scale_of(const Json& config, const std::string& name, int64_t rank) {
+  const auto size = static_cast<double>(rank);
+  return static_cast<float>(setting_for(config, "lora_alpha", "alpha_pattern", name) /
+                            (setting(config, "use_rslora", false) ? std::sqrt(size) : size));
+}
+
+// PEFT wraps the module once for each stack that it targets, the first one innermost.
+ExpertStack stack_of(const std::string& module, const std::string& experts, const Json& config) {
+  std::vector<ExpertStack> targeted;
+  for (const ExpertStack& stack : expert_stacks()) {
+    const auto names = [&](const std::string& target) {
+      return is_named_by(fmt::format("{}.{}", experts, stack.name), target);
+    };
+    if (std::ranges::any_of(setting<std::vector<std::string>>(config, "target_parameters", {}),
+                            names))
+      targeted.push_back(stack);
+  }
+  if (targeted.size() < (module == experts ? 1U : 2U)) {
+    throw InputError(
+        "target_parameters doesn't say which stack {} adapts; give the adapter's own "
+        "adapter_config.json",
+        module);
+  }
+  return module == experts ? targeted.back() : targeted.front();
+}
+
 }  // namespace
 
 bool LoraCheckpoint::holds_base_model() const {
   std::set<std::string_view> names;
   for (const Weight& weight : weights) names.insert(weight.tensor.name);
-  return std::ranges::all_of(
-      targets, [&](const auto& target) { return names.contains(target.first + ".weight"); });
+  return std::ranges::all_of(targets, [&](const auto& target) {
+    const std::string& module = target.first;
+    return names.contains(wraps_experts(module)
+                              ? module.substr(0, module.rfind(".experts")) + ".experts.down_proj"
+                              : module + ".weight");
+  });
 }
 
 std::optional<LoraCheckpoint> find_lora(const std::vector<StoredTensor>& tensors) {
@@ -243,6 +274,13 @@ void complete_adapter_config(Json& config, const LoraCheckpoint& lora, std::opti
     throw InputError(
         "the checkpoint holds LoRA tensors, which don't record their alpha; give --lora-alpha as "
         "in training, or put adapter_config.json beside the shards");
+  }
+  // An A of experts holds the ranks of them all.
+  if (std::ranges::any_of(lora.targets,
+                          [](const auto& target) { return wraps_experts(target.first); })) {
+    if (config.contains("r")) return;
+    throw InputError(
+        "the checkpoint holds LoRA on experts; put its adapter_config.json beside the shards");
   }
   const Json derived = derive_config(lora, model_config, modules);
   if (!config.contains("r")) {
@@ -298,11 +336,57 @@ LoraUpdate lora_update(const LoraCheckpoint& lora, const std::string& module,
                                                          ? setting(config, "fan_in_fan_out", false)
                                                          : has_transposed_layers(model_config) &&
                                                                !module.ends_with("lm_head"));
-  const auto rank = static_cast<double>(target.a->shape[0]);
-  const double alpha = setting_for(config, "lora_alpha", "alpha_pattern", module);
-  const double scale = alpha / (setting(config, "use_rslora", false) ? std::sqrt(rank) : rank);
-  return {*target.a, *target.b, static_cast<float>(scale),
+  return {*target.a, *target.b, scale_of(config, module, target.a->shape[0]),
           plain == turned ? by_convention : weight.shape == turned};
+}
+
+std::map<std::string, LoraUpdate> expert_updates(
+    const LoraCheckpoint& lora, const std::string& module,
+    const std::function<const StoredTensor*(const std::string&)>& find, const Json& config,
+    const Json& model_config) {
+  const std::string experts = module.substr(0, module.rfind(".experts")) + ".experts";
+  const ExpertStack stack = stack_of(module, experts, config);
+  const std::string whole = fmt::format("{}.{}", experts, stack.name);
+  const LoraCheckpoint::Target& target = lora.targets.at(module);
+  const auto rank =
+      std::max<int64_t>(std::llround(setting_for(config, "r", "rank_pattern", whole)), 1);
+  LoraUpdate update{
+      *target.a, *target.b, scale_of(config, whole, rank),
+      has_earlier_expert_layout(config) ||
+          facts_of(setting<std::string>(model_config, "model_type", "")).has_transposed_experts,
+      target.a->shape[0] / rank};
+  Shape shape{update.experts, update.b.shape[0], update.a.shape[1]};
+  if (update.transposed) std::swap(shape[1], shape[2]);
+  const auto require = [&](const StoredTensor* tensor, const Shape& wanted) {
+    if (tensor != nullptr && tensor->shape == wanted && is_convertible(tensor->dtype) &&
+        update.experts * rank == update.a.shape[0] && update.a.shape.size() == 2 &&
+        update.b.shape.size() == 2)
+      return;
+    throw InputError(
+        "the adapter's {} is for experts of [{}], which the model doesn't have; check --model",
+        whole, fmt::join(shape, ", "));
+  };
+  const auto single = [&](int64_t expert, const auto& spellings) {
+    const auto name = [&](size_t i) {
+      return fmt::format("{}.{}.{}.weight", experts, expert, spellings.at(i));
+    };
+    return name(find(name(0)) != nullptr ? 0 : 1);
+  };
+  if (find(whole) != nullptr || update.experts == 0 ||
+      find(single(update.experts, stack.singles[0])) != nullptr) {
+    require(find(whole), shape);
+    return {{whole, update}};
+  }
+  std::map<std::string, LoraUpdate> updates;
+  const int64_t rows = shape[1] / std::ssize(stack.singles);
+  for (int64_t expert = 0; expert < update.experts; ++expert) {
+    for (const auto& spellings : stack.singles) {
+      require(find(single(expert, spellings)), {rows, shape[2]});
+      updates.emplace(single(expert, spellings), update);
+      update.first_row += rows;
+    }
+  }
+  return updates;
 }
 
 }  // namespace riata

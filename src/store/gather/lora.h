@@ -1,6 +1,7 @@
 // LoRA in a checkpoint: tells PEFT's tensors from the model's, and describes the adapter.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -47,5 +48,12 @@ std::vector<StoredTensor> adapter_tensors(const LoraCheckpoint& lora, const Json
 // The update of `module`, whose weight is `weight`. Throws if it isn't a plain sum.
 LoraUpdate lora_update(const LoraCheckpoint& lora, const std::string& module,
                        const StoredTensor& weight, const Json& config, const Json& model_config);
+
+// The same for a module that wraps experts: the update of each tensor that it changes, by the name
+// that `find` was asked for. That returns null if the model has no such tensor.
+std::map<std::string, LoraUpdate> expert_updates(
+    const LoraCheckpoint& lora, const std::string& module,
+    const std::function<const StoredTensor*(const std::string&)>& find, const Json& config,
+    const Json& model_config);
 
 }  // namespace riata

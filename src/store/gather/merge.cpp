@@ -8,33 +8,48 @@ namespace {
 
 constexpr int64_t kBlock = 512;  // Columns whose sums stay in the first-level cache.
 
-std::vector<float> read_matrix(const StoredTensor& tensor, bool transpose, PieceReader& reader) {
+// The tensor's elements in another order: `axes` give the result's sizes and their strides in it.
+std::vector<float> read_permuted(const StoredTensor& tensor,
+                                 std::array<std::array<int64_t, 2>, 3> axes, PieceReader& reader) {
   std::vector<float> values(tensor.count());
   reader.read(tensor, 0, tensor.count(), DType::kF32, values.data());
-  if (!transpose) return values;
-  const int64_t rows = tensor.shape.at(0);
-  const int64_t columns = tensor.shape.at(1);
-  std::vector<float> turned(values.size());
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) turned[(j * rows) + i] = values[(i * columns) + j];
+  std::vector<float> permuted;
+  permuted.reserve(values.size());
+  for (int64_t i = 0; i < axes[0][0]; ++i) {
+    for (int64_t j = 0; j < axes[1][0]; ++j) {
+      for (int64_t k = 0; k < axes[2][0]; ++k)
+        permuted.push_back(values[i * axes[0][1] + j * axes[1][1] + k * axes[2][1]]);
+    }
   }
-  return turned;
+  return permuted;
 }
 
 }  // namespace
 
 LoraMerger::LoraMerger(const LoraUpdate& update, PieceReader& reader)
-    : rank_(update.a.shape.at(0)),
+    : rank_(update.a.shape.at(0) / update.experts),
+      rows_(update.transposed ? update.a.shape.at(1) : update.b.shape.at(0)),
       columns_(update.transposed ? update.b.shape.at(0) : update.a.shape.at(1)),
-      scale_(update.scale),
-      left_(read_matrix(update.transposed ? update.a : update.b, update.transposed, reader)),
-      right_(read_matrix(update.transposed ? update.b : update.a, update.transposed, reader)) {}
+      scale_(update.scale) {
+  const int64_t experts = update.experts;
+  const int64_t inputs = update.a.shape[1];
+  const std::array of_a{experts, rank_ * inputs};
+  const std::array<int64_t, 2> of_b{experts, 1};
+  if (update.transposed) {
+    left_ = read_permuted(update.a, {{of_a, {rows_, 1}, {rank_, inputs}}}, reader);
+    right_ =
+        read_permuted(update.b, {{of_b, {rank_, experts}, {columns_, rank_ * experts}}}, reader);
+  } else {
+    left_ = read_permuted(update.b, {{of_b, {rows_, rank_ * experts}, {rank_, experts}}}, reader);
+    right_ = read_permuted(update.a, {{of_a, {rank_, inputs}, {columns_, 1}}}, reader);
+  }
+}
 
-void LoraMerger::add_to(int64_t first, std::span<float> values) {
+void LoraMerger::add_to(int64_t first_row, int64_t first, std::span<float> values) {
   while (!values.empty()) {
     const int64_t column = first % columns_;
     const int64_t count = std::min({std::ssize(values), columns_ - column, kBlock});
-    add_to_row(first / columns_, column, values.first(count));
+    add_to_row(first_row + first / columns_, column, values.first(count));
     values = values.subspan(count);
     first += count;
   }
@@ -45,7 +60,7 @@ void LoraMerger::add_to_row(int64_t row, int64_t column, std::span<float> values
   std::array<float, kBlock> sums{};
   for (int64_t k = 0; k < rank_; ++k) {
     const float factor = left_[(row * rank_) + k];
-    const float* right = &right_[(k * columns_) + column];
+    const float* right = &right_[(row / rows_ * rank_ + k) * columns_ + column];
     for (size_t j = 0; j < values.size(); ++j) sums[j] += factor * right[j];
   }
   for (size_t j = 0; j < values.size(); ++j) values[j] += scale_ * sums[j];

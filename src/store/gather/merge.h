@@ -15,6 +15,10 @@ struct LoraUpdate {
   StoredTensor b;
   float scale = 1;
   bool transposed = false;  // The weight is inputs x outputs, as in GPT-2 and in embeddings.
+  // For a stack of experts, A is [experts, r, inputs] and B [outputs, r, experts]. The weight may
+  // be only the rows of the stack from `first_row` on.
+  int64_t experts = 1;
+  int64_t first_row = 0;
 };
 
 // Holds the two thin factors, and never their product.
@@ -22,17 +26,18 @@ class LoraMerger {
  public:
   LoraMerger(const LoraUpdate& update, PieceReader& reader);
 
-  // `values` are the weight's elements from flat index `first` on.
-  void add_to(int64_t first, std::span<float> values);
+  // `values` are the elements from flat index `first` on, counted from `first_row`.
+  void add_to(int64_t first_row, int64_t first, std::span<float> values);
 
  private:
   void add_to_row(int64_t row, int64_t column, std::span<float> values);
 
   int64_t rank_;
+  int64_t rows_;  // of one expert
   int64_t columns_;
   float scale_;
-  std::vector<float> left_;   // rows x rank
-  std::vector<float> right_;  // rank x columns
+  std::vector<float> left_;   // experts x rows x rank
+  std::vector<float> right_;  // experts x rank x columns
 };
 
 }  // namespace riata

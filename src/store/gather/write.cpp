@@ -38,16 +38,15 @@ double squared_distance(std::span<const float> a, std::span<const float> b) {
   return std::reduce(sums.begin(), sums.end());
 }
 
-void stream_merged(const OutputTensor& output, PieceReader& reader, const PieceReader::Sink& sink,
-                   Written& written) {
-  LoraMerger merger(*output.update, reader);
+void stream_merged(const OutputTensor& output, LoraMerger& merger, PieceReader& reader,
+                   const PieceReader::Sink& sink, Written& written) {
   std::vector<float> values;
   std::vector<float> rounded;
   std::vector<std::byte> converted;
   const auto merge = [&](int64_t first, std::span<const std::byte> bytes) {
     values.resize(bytes.size() / sizeof(float));
     std::memcpy(values.data(), bytes.data(), bytes.size());
-    merger.add_to(first, values);
+    merger.add_to(output.update.value().first_row, first, values);
     converted.resize(values.size() * size_of(output.dtype));
     convert(values.data(), DType::kF32, converted.data(), output.dtype, values.size());
     sink(first, converted);
@@ -114,6 +113,7 @@ void write_weights(const fs::path& folder, const OutputFile& file, Files& source
   }
   SafetensorsWriter writer(folder / file.name, entries);
   PieceReader reader;
+  std::map<std::string, LoraMerger> mergers;  // A layer's experts take turns with its two.
   for (size_t i = 0; i < entries.size(); ++i) {
     const OutputTensor& output = file.tensors[i];
     const bool may_overflow = output.dtype == DType::kF16 && output.source.dtype != DType::kF16;
@@ -124,7 +124,10 @@ void write_weights(const fs::path& folder, const OutputFile& file, Files& source
       source_files.answer_requests();  // The bytes may have come from the base model.
     };
     if (output.update) {
-      stream_merged(output, reader, sink, written);
+      const std::string& name = output.update->a.name;
+      if (mergers.size() > 2 && !mergers.contains(name)) mergers.clear();
+      stream_merged(output, mergers.try_emplace(name, *output.update, reader).first->second, reader,
+                    sink, written);
     } else {
       reader.stream(output.source, 0, output.source.count(), output.dtype, sink);
     }

@@ -40,5 +40,9 @@ ncclResult_t ncclReduceScatter(const void* input, void* output, size_t shard, nc
                                ncclRedOp_t sum, ncclComm_t communicator, c10::Stream stream);
 ncclResult_t ncclAllGather(const void* input, void* output, size_t shard, ncclDataType_t type,
                            ncclComm_t communicator, c10::Stream stream);
+ncclResult_t ncclSend(const void* input, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, c10::Stream stream);
+ncclResult_t ncclRecv(void* output, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, c10::Stream stream);
 
 // NOLINTEND(readability-identifier-naming)

@@ -1,5 +1,6 @@
 // Every rank runs every test. CTest starts one rank, and tests/test_collectives.py several.
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/randint.h>
@@ -128,6 +129,29 @@ TEST_P(Backend, GivesExactResultsInEveryType) {
         EXPECT_TRUE(holds_after_wait(all_gather(length, type, 3, in_place)));
       }
     }
+  }
+}
+
+// Runs are empty, short or of several chunks, and ranks differ in their longest.
+TEST_P(Backend, ExchangesUnevenRuns) {
+  for (uint64_t seed = 0; seed < 6; ++seed) {
+    const auto run = [&](int from, int to) {
+      std::mt19937 random(seed * 100 + from * 10L + to);
+      const std::array<int64_t, 4> lengths{0, 3, 1001, 5 * kChunk + 7};
+      return integers(seed == 0 ? 0 : lengths.at(random() % 4), from * 10 + to, seed);
+    };
+    std::vector<at::Tensor> inputs, outputs;
+    std::vector<int64_t> sent, received;
+    for (int peer = 0; peer < world->size(); ++peer) {
+      sent.push_back(inputs.emplace_back(run(world->rank(), peer)).numel());
+      received.push_back(outputs.emplace_back(run(peer, world->rank())).numel());
+    }
+    const at::Tensor input =
+        at::cat(inputs).to(device_, seed % 2 == 0 ? at::kFloat : at::kBFloat16);
+    const at::Tensor expected = at::cat(outputs);
+    const at::Tensor output = at::full(expected.sizes(), 99, input.options());
+    EXPECT_TRUE(holds_after_wait(
+        {output, expected, collectives_->all_to_all(input, output, sent, received)}));
   }
 }
 

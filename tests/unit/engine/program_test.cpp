@@ -112,6 +112,8 @@ class Checker {
       case Op::kUnload:
         EXPECT_EQ(loaded_.erase(next.micro_batch), 1);
         break;
+      case Op::kBalance:
+        break;
       case Op::kTotals:
         EXPECT_TRUE(in_flight_.empty());
         break;
@@ -148,16 +150,19 @@ TEST(Program, IsSoundForRandomModelsAndLayouts) {
   for (int trial = 0; trial < 300 && !HasFailure(); ++trial) {
     Json config = tiny_config(kFamilies[below(kFamilies.size())], 1 + below(4), 16, 128);
     if (config["model_type"] == "llama") config["tie_word_embeddings"] = below(2) == 0;
+    config["output_router_logits"] = below(2) == 0;
     Model model = build_model(ModelConfig::of(config),
                               below(3) == 0 ? std::optional(Lora{2, 1}) : std::nullopt);
     const int shards = 1 + below(3);
     const int ranks = shards * (1 + below(2));
-    const Layout layout{.precision = below(2) == 0 ? at::kFloat : at::kBFloat16,
-                        .zero = below(4),
-                        .recompute = below(model.blocks() + 1),
-                        .offload = static_cast<Offload>(below(3)),
-                        .shard_within = shards,
-                        .prefetch = 1 + below(4)};
+    const Layout layout{
+        .precision = below(2) == 0 ? at::kFloat : at::kBFloat16,
+        .zero = below(4),
+        .recompute = below(model.blocks() + 1),
+        .offload = static_cast<Offload>(below(3)),
+        .shard_within = shards,
+        .prefetch = 1 + below(4),
+        .expert_parallel = model.routers > 0 ? std::array{1, shards, ranks}.at(below(3)) : 1};
     const int micro_batches = 1 + below(3);
     SCOPED_TRACE(fmt::format("{} with {} on {} ranks", config.dump(), layout.flags(), ranks));
 

@@ -16,7 +16,7 @@ using Attending = OperatorTest;
 
 // Over [..., length, head size].
 at::Tensor plain_attention(const AttentionTensors& in, double scale, bool causal,
-                           int64_t window = 0, double cap = 0) {
+                           int64_t window = 0, double cap = 0, const at::Tensor& sinks = {}) {
   at::Tensor scores = in.queries.matmul(in.keys.mT()).mul(scale);
   if (in.bias.defined()) scores = scores.add(in.bias);
   if (cap > 0) scores = scores.div(cap).tanh().mul(cap);
@@ -25,12 +25,16 @@ at::Tensor plain_attention(const AttentionTensors& in, double scale, bool causal
     scores = scores.masked_fill(future, -INFINITY);
     if (window > 0) scores = scores.masked_fill(future.logical_not().tril(-window), -INFINITY);
   }
+  if (sinks.defined()) {
+    const at::Tensor column = sinks.view({-1, 1, 1}).expand({-1, scores.size(1), 1});
+    return at::cat({scores, column}, 2).softmax(2).slice(2, 0, -1).matmul(in.values);
+  }
   return scores.softmax(-1).matmul(in.values);
 }
 
 // Each example alone, from rows of queries, keys and values side by side.
 at::Tensor reference(const at::Tensor& projected, const at::Tensor& bias, const Attention& shape,
-                     const std::vector<int64_t>& lengths) {
+                     const std::vector<int64_t>& lengths, const at::Tensor& sinks = {}) {
   std::vector<at::Tensor> outputs;
   const int64_t group = shape.heads / shape.key_heads;
   for (const at::Tensor& rows : projected.split_with_sizes(lengths)) {
@@ -41,9 +45,10 @@ at::Tensor reference(const at::Tensor& projected, const at::Tensor& bias, const 
     const AttentionTensors in{parts[0], parts[1].repeat_interleave(group, 0),
                               parts[2].repeat_interleave(group, 0),
                               bias.defined() ? bias.slice(1, 0, length).slice(2, 0, length) : bias};
-    outputs.push_back(plain_attention(in, shape.scale, shape.causal, shape.window, shape.soft_cap)
-                          .transpose(0, 1)
-                          .flatten(1));
+    outputs.push_back(
+        plain_attention(in, shape.scale, shape.causal, shape.window, shape.soft_cap, sinks)
+            .transpose(0, 1)
+            .flatten(1));
   }
   return at::cat(outputs);
 }
@@ -83,6 +88,20 @@ TEST_P(Attending, SeesOnlyItsWindowAndCapsItsScores) {
     compare_and_run_backward(self_attention(context_, projected, shape, sequences(lengths), {}),
                              expected);
     expect_close(projected.grad.take(), x.grad());
+  }
+}
+
+TEST_P(Attending, LosesAShareToEachHeadsSink) {
+  const std::vector<int64_t> lengths{5, 600, 1, 71};
+  for (const int window : {0, 70}) {
+    const at::Tensor sinks = random({4}, 2);
+    const Attention shape{4, 2, 64, 0.125, true, window, 0, parameter(sinks)};
+    const at::Tensor x = random({677, 512});
+    const Value projected = value(x);
+    compare_and_run_backward(self_attention(context_, projected, shape, sequences(lengths), {}),
+                             reference(x, {}, shape, lengths, sinks));
+    expect_close(projected.grad.take(), x.grad());
+    expect_close(shape.sinks->grad, sinks.grad());
   }
 }
 
@@ -244,9 +263,12 @@ TEST(TiledAttention, GivesWhatBlockedAttentionGives) {
   for (const auto& [window, cap] : {std::pair(0, 1.5), std::pair(40, 0.0), std::pair(550, 3.0)}) {
     const Sequences rows = make_sequences({3, 2 * kQueriesInTile + 9, 45}, {0, 1, 2}, at::kCPU);
     const auto heads = [&](int64_t count) { return at::randn({rows.rows(), count, 12}); };
-    const AttentionCall call{
+    AttentionCall call{
         {heads(6), heads(2), heads(2)}, rows, rows, 0.3, true, {}, false, window, cap};
-    expect_as_unpadded(tiled_attention(call), call);
+    if (cap == 0) call.sinks = at::randn({6});
+    const AttentionResult tiled = tiled_attention(call);
+    expect_as_unpadded(tiled, call);
+    EXPECT_TRUE(cap > 0 || tiled.sink_shares.allclose(blocked_attention(call).sink_shares, 1e-4));
   }
 }
 

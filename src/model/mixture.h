@@ -1,0 +1,20 @@
+// A feed-forward of experts, as data.
+#pragma once
+
+#include "model/builder.h"
+
+namespace riata {
+
+// How a family's experts differ from Mixtral's, whose keys of the config all share.
+struct Mixture {
+  const char* inner_key = "intermediate_size";
+  bool normalizes = true;
+  // As gpt-oss has them: biased, transposed, interleaved and clamped, behind "router".
+  bool is_clamped = false;
+};
+
+// The weights' names start with `name`.
+Experts build_experts(ModelBuilder& builder, const ModelConfig& config, const Mixture& mixture,
+                      const std::string& name);
+
+}  // namespace riata
