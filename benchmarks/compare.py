@@ -18,6 +18,7 @@ from pathlib import Path
 
 import gpu
 import growth
+import meshes
 import overlap
 import ring
 from harness import Record, Save, gpu_name, grouped, hardware
@@ -46,6 +47,11 @@ ROWS = {
         train.experts,
         train.show_training,
     ),
+    "pipeline": Row(
+        "Qwen2 59M on 2 stages, 16 micro-batches of 256", meshes.pipeline, meshes.show_pipeline
+    ),
+    "link": Row("The same on a link of 1 Gb/s", meshes.slow_link, meshes.show_slow_link),
+    "context": Row("Activations of one example of 4,096", meshes.context, meshes.show_context),
     "ring": Row("Allreduce as a blocking call", ring.run, ring.show),
     "overlap": Row("Communication hidden behind compute", overlap.run, overlap.show),
     "startup": Row("Launch to the start of step 1, GPT-2 124M", train.startup, train.show_startup),

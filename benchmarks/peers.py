@@ -130,6 +130,49 @@ def deepspeed_step(job: Job) -> Step:
     return step
 
 
+def pipelining_step(job: Job) -> Step:
+    """Two stages of equal arithmetic, one-forward-one-backward, with an example a micro-batch."""
+    from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+
+    model, rank = load_model(job), dist.get_rank()
+    body = model.model
+    head = model.lm_head.weight.numel() / sum(p.numel() for p in body.layers[0].parameters())
+    cut = round((len(body.layers) + head) / 2)
+    if rank == 0:
+        body.layers, body.norm, model.lm_head = body.layers[:cut], *[torch.nn.Identity()] * 2
+    else:
+        body.layers, body.embed_tokens = body.layers[cut:], torch.nn.Identity()
+
+    class Stage(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, inputs: torch.Tensor) -> Any:
+            return model(inputs_embeds=body.embed_tokens(inputs)).logits
+
+    def loss(logits: torch.Tensor, tokens: torch.Tensor) -> Any:
+        return model.loss_function(logits, tokens, model.config.vocab_size)
+
+    stage = PipelineStage(Stage(), rank, job.ranks, torch.device(job.device))
+    schedule = Schedule1F1B(stage, job.ranks * job.batch, loss_fn=loss)
+    optimizer = adamw(job, model)
+
+    def step(tokens: torch.Tensor) -> None:
+        tokens = tokens.repeat(job.ranks, 1)
+        if rank == 0:
+            schedule.step(tokens)
+        else:
+            schedule.step(target=tokens, return_outputs=False)
+        square = torch.nn.utils.get_total_norm([p.grad for p in model.parameters()]).square()
+        dist.all_reduce(square)
+        torch.nn.utils.clip_grads_with_norm_(model.parameters(), 1.0, square.sqrt())
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
 def linear_shapes(config: dict[str, Any]) -> list[tuple[int, int]]:
     if config["model_type"] == "gpt2":
         layers, width = config["n_layer"], config["n_embd"]
@@ -165,7 +208,8 @@ def matmuls_step(job: Job) -> Step:
 
 
 def run_loop(job: Job) -> None:
-    step = {"deepspeed": deepspeed_step, "matmuls": matmuls_step}.get(job.kind, pytorch_step)(job)
+    steps = {"deepspeed": deepspeed_step, "matmuls": matmuls_step, "pipelining": pipelining_step}
+    step = steps.get(job.kind, pytorch_step)(job)
     torch.manual_seed(dist.get_rank())
     log = Log(job)
     while True:

@@ -25,6 +25,7 @@ LABELS = {
     "ddp": "DDP",
     "fsdp2": "FSDP2",
     "deepspeed": "DeepSpeed stage 3",
+    "pipelining": "torch.distributed.pipelining",
     "trainer": "Trainer",
     "transformers": "transformers",
 }
@@ -43,7 +44,8 @@ GPT2_HEATS: Heats = {
 EXPERTS_HEATS: Heats = {"fsdp2": ["riata", "dense"], "fsdp2-tuned": ["riata", "dense"]}
 TRAINER_HEATS: Heats = {f"trainer{level}": ["riata"] for level in ("", "-tuned", "-compiled")}
 GPU_PEERS = ["transformers", "transformers-liger", "transformers-compiled"]
-PEERS = [*GPT2_HEATS, *TRAINER_HEATS, *GPU_PEERS]
+PIPELINE_PEERS = ["pipelining", "pipelining-tuned"]
+PEERS = [*GPT2_HEATS, *TRAINER_HEATS, *PIPELINE_PEERS, *GPU_PEERS]
 
 
 def label(name: str) -> str:

@@ -2,12 +2,14 @@
 
 Each run is killed and started again until it finishes, and must then have the weights and the log
 of an unbroken run, bit for bit. Half of the kills fall inside a save; a kill counts as one only if
-it leaves that save unfinished. The others fall anywhere from the launch on. Then come five other
-faults. The seed fixes the choices, but not the machine's timing.
+it leaves that save unfinished. The others fall anywhere from the launch on. Then come runs with
+another mesh after each kill, which must end the same to rounding, and five other faults.
+The seed fixes the choices, but not the machine's timing.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -19,14 +21,23 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import torch
 from support import riata, sample_lines
 from support.faults import Training, assert_same_outcome, outcome, rewind, saved_steps, wait_until
-from support.gathering import flip_byte
+from support.gathering import flip_byte, read_weights
 
 SAVE_STEPS = 3
 STEPS = 90
 CONFIG = {"model_type": "gpt2", "n_layer": 2, "n_embd": 32, "n_head": 2, "n_positions": 128}
 LAYOUTS = [{"ranks": 2, "zero": 3}, {"ranks": 3, "zero": 1}, {"ranks": 2, "zero": 0}]
+MESHES = [
+    {"ranks": 2, "pipeline_stages": 2},
+    {"ranks": 3, "pipeline_stages": 3, "micro_batch_tokens": 64},
+    {"ranks": 2, "context_parallel": 2, "zero": 3},
+    {"ranks": 4, "pipeline_stages": 2, "pipeline_chunks": 2, "zero": 1},
+    {"ranks": 4, "pipeline_stages": 2, "context_parallel": 2},
+    {"ranks": 3, "zero": 2},
+]
 
 
 class Campaign:
@@ -54,6 +65,7 @@ class Campaign:
             "dropout": 0.1,
             "batch_size": 7,
             "learning_rate": 1e-3,
+            "adam_epsilon": 1e-5,
             "max_steps": STEPS,
             "eval_steps": 10,
             "save_steps": SAVE_STEPS,
@@ -137,6 +149,18 @@ class Campaign:
                 riata("train", **options)
             self.check_outcome()
 
+    def kill_across_meshes(self, kills):
+        meshes = itertools.cycle(self.random.sample(MESHES, len(MESHES)))
+        while kills > 0:
+            self.begin_run()
+            while kills > 0 and self.kill_once(self.options | next(meshes), during_save=True):
+                kills -= 1
+            riata("train", **self.options | next(meshes))
+            riata("gather", run_dir=self.run_dir)
+            weights = [read_weights(run / "model") for run in (self.run_dir, self.unbroken_dir)]
+            torch.testing.assert_close(*weights, rtol=0, atol=1e-5)
+            self.tally["runs across meshes"] += 1
+
     def begin_late(self):
         """Begins with a run that has a few saves to go. Returns its options and newest step."""
         options = self.begin_run()
@@ -209,6 +233,7 @@ def main():
     print(f"working in {folder}, which stays if anything fails", flush=True)
     campaign = Campaign(folder, arguments.seed)
     campaign.kill_at_random(arguments.kills)
+    campaign.kill_across_meshes(arguments.kills // 4)
     for fault in OTHER_FAULTS:
         getattr(campaign, fault)()
         campaign.tally[fault.replace("_", " ")] += 1

@@ -54,6 +54,10 @@ def test_random_kills(campaign):
     campaign.kill_at_random(6)
 
 
+def test_kills_with_another_mesh_after_each(campaign):
+    campaign.kill_across_meshes(5)
+
+
 @pytest.mark.parametrize("fault", OTHER_FAULTS)
 def test_other_faults(campaign, fault):
     getattr(campaign, fault)()

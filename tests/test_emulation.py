@@ -113,9 +113,10 @@ def test_the_real_gpt2_follows_the_cpus_losses_in_a_job(cluster, tmp_path):
         assert column(tmp_path / "cuda", key) == pytest.approx(expected, rel=close)
 
 
-def test_tokens_reach_their_experts_over_nccl(family, tmp_path):
+@pytest.mark.parametrize("mesh", [{}, {"pipeline_stages": 2, "context_parallel": 2}], ids=str)
+def test_exchanges_and_messages_go_over_nccl(family, tmp_path, mesh):
     workload = family("gpt-oss")
-    layout = {"ranks": 4, "zero": 3, "expert_parallel": 2}
+    layout = {"ranks": 4, "zero": 3, "expert_parallel": 2, "micro_batch_tokens": 40} | mesh
     options = TEN_STEPS | {"max_steps": 3, "batch_size": 3}
     workload.train(tmp_path, env=emulated(), **layout, **options)
     assert_same_training(tmp_path, workload.reference(options))

@@ -259,17 +259,63 @@ def test_deepspeed_names_its_missing_files(made, tmp_path, stage):
 
 
 @pytest.mark.parametrize(
-    ("file", "layout"),
+    ("name", "file"),
+    [("zero1-2", "mp_rank_01_model_states.pt"), ("pipeline0-4", "layer_03-model_01-model_states.pt")],
+)
+def test_tensor_parallelism_is_refused_by_name(made, tmp_path, name, file):
+    step = copy_of(made, name, tmp_path) / "global_step1"
+    shutil.copy(step / "mp_rank_00_model_states.pt", step / file)
+    assert "tensor parallelism" in refused(step, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["experts0-4", "experts1-4", "pipeline0-4", "pipeline1-4"])
+def test_experts_and_pipelines_gather_to_what_the_ranks_held(made, tmp_path, name):
+    """The files are dealt out to two folders, as if to two nodes."""
+    folders = [tmp_path / "a", tmp_path / "b"]
+    for i, file in enumerate(sorted((made / name / "global_step1").iterdir())):
+        folders[i % 2].mkdir(exist_ok=True)
+        shutil.copy(file, folders[i % 2])
+    riata("gather", checkpoint=folders, output=tmp_path / "out", ranks=2)
+    assert_identical(read_weights(tmp_path / "out"), converted(made, name))
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "message"),
     [
-        ("mp_rank_01_model_states.pt", "tensor"),
-        ("layer_03-model_00-model_states.pt", "pipeline"),
-        ("layer_0_expert_1_mp_rank_00_model_states.pt", "expert"),
+        ("experts1-4", "layer_1_expert_3_*", "lacks"),
+        ("experts1-4", "*zero_pp_rank_2_*", "lacks"),
+        ("pipeline0-4", "mp_rank_01_*", "lacks"),
+        ("pipeline1-4", "layer_03*", "matches no saved weight"),
     ],
 )
-def test_deepspeeds_model_parallel_layouts_are_refused_by_name(made, tmp_path, file, layout):
-    step = copy_of(made, "zero1-2", tmp_path) / "global_step1"
-    shutil.copy(step / "mp_rank_00_model_states.pt", step / file)
-    assert f"{layout} parallelism" in refused(step, tmp_path)
+def test_a_missing_file_of_those_is_noticed(made, tmp_path, name, file, message):
+    step = copy_of(made, name, tmp_path) / "global_step1"
+    next(step.glob(file)).unlink()
+    assert message in refused(step, tmp_path)
+
+
+def test_rules_give_a_pipelines_layers_the_models_names(made, tmp_path):
+    held = converted(made, "pipeline1-4")
+    names = {"0.weight": "embed.weight", "4.weight": "norm.weight", "4.bias": "norm.bias"}
+    names |= {f"{n}.{end}": f"blocks.{n - 1}.{end}" for n in (1, 3) for end in ("weight", "bias")}
+    expected = {new: held[old] for old, new in names.items()}
+    base, rules = tmp_path / "base", tmp_path / "rules.txt"
+    base.mkdir()
+    save_file({name: 0 * value for name, value in expected.items()}, base / "model.safetensors")
+    checkpoint = made / "pipeline1-4"
+    assert "0.weight, 1.bias, 1.weight" in refused(checkpoint, tmp_path, model=base)
+    for text, message in {
+        "0.weight embed.weight": "line 1: write a rule as OLD -> NEW",
+        "\n{n}.* -> blocks.{m}.*": "line 2: {m} isn't on the left",
+        "9.* -> x.*": "no tensor is left that 9.* matches",
+        "{n}.* -> *": "name two tensors",
+    }.items():
+        rules.write_text(text)
+        assert message in refused(checkpoint, tmp_path, model=base, rename=rules)
+    text = "\ufeff# ends\r\n0.* -> embed.*\r\n5.weight ->\r\n4.*->norm.*\r\n\r\n{n}.* -> blocks.{n-1}.*"
+    rules.write_text(text)
+    riata("gather", checkpoint=checkpoint, model=base, rename=rules, output=tmp_path / "out")
+    assert_identical(read_weights(tmp_path / "out"), expected)
 
 
 @pytest.mark.parametrize(

@@ -356,6 +356,6 @@ def test_a_mixture_counts_all_its_parameters(plan, tmp_path, config):
 
 
 def test_experts_are_divided_unasked(plan):
-    said = plan(QWEN3_30B, nodes=2, gpus_per_node=8, gpu_memory="80GiB", batch_size=64).stdout
+    said = plan(QWEN3_30B, nodes=2, gpus=8, gpu_memory="80GiB", batch_size=64).stdout
     assert re.search(r"\* zero \d, ep (8|16) ", said)
     assert "each may get 1.25 times its share of tokens" in said

@@ -32,6 +32,7 @@ Snapshot snapshot_of(Engine& engine, const SourceModel& source) {
   std::vector<Slice> slices;
   for (const State state : kStates) {
     for (Buffer& buffer : trained_buffers(engine)) {
+      if (!buffer.is_original()) continue;
       const at::Tensor& shard = shards->emplace_back(buffer.state(state));
       for (const PartSlice& slice : buffer.slices()) {
         slices.push_back({tensor_name(state, source.stored_name(*slice.part)), slice.part->shape,
@@ -40,7 +41,7 @@ Snapshot snapshot_of(Engine& engine, const SourceModel& source) {
       }
     }
   }
-  return {std::move(slices), shards, reader_of(shards->front())};
+  return {std::move(slices), shards, shards->empty() ? nullptr : reader_of(shards->front())};
 }
 
 }  // namespace

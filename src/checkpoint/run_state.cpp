@@ -28,7 +28,9 @@ std::string RunState::to_json() const {
               {"precision", precision},
               {"device", device},
               {"micro_batch_tokens", micro_batch_tokens},
-              {"expert_parallel", expert_parallel}}
+              {"expert_parallel", expert_parallel},
+              {"context_parallel", context_parallel},
+              {"pipeline_stages", pipeline_stages}}
       .dump();
 }
 
@@ -56,7 +58,9 @@ RunState RunState::from_json(const std::string& text, const fs::path& checkpoint
         .precision = json.at("precision"),
         .device = json.at("device"),
         .micro_batch_tokens = json.at("micro_batch_tokens"),
-        .expert_parallel = json.value("expert_parallel", 1)};
+        .expert_parallel = json.value("expert_parallel", 1),
+        .context_parallel = json.value("context_parallel", 1),
+        .pipeline_stages = json.value("pipeline_stages", 1)};
   } catch (const Json::exception& error) {
     throw InputError("{} doesn't describe a run: {}", checkpoint.string(), error.what());
   }

@@ -36,6 +36,8 @@ struct RunState {
   std::string device;
   int64_t micro_batch_tokens = 0;
   int expert_parallel = 1;
+  int context_parallel = 1;
+  int pipeline_stages = 1;
 
   [[nodiscard]] Settings made_from() const { return with_sizes(settings, batch_size, total_steps); }
   [[nodiscard]] bool finished() const { return step == total_steps; }

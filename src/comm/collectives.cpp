@@ -16,7 +16,10 @@ void require(bool holds, const char* rule) {
   if (!holds) throw std::invalid_argument(std::string("collectives: ") + rule);
 }
 
-const char* describe(Collective::Kind kind) {
+const char* describe(const Collective& collective) {
+  const Collective::Kind kind = collective.kind;
+  if (!collective.sent.empty() && collective.shard.numel() == 0) return "a send";
+  if (!collective.sent.empty() && collective.whole.numel() == 0) return "a receive";
   if (kind == Collective::Kind::kAllReduce) return "an all-reduce";
   if (kind == Collective::Kind::kAllToAll) return "an all-to-all";
   return kind == Collective::Kind::kAllGather ? "an all-gather" : "a reduce-scatter";
@@ -98,11 +101,18 @@ Transfer Collectives::all_to_all(at::Tensor input, at::Tensor output, std::vecto
                 std::move(received)});
 }
 
+Transfer Collectives::swap(at::Tensor input, at::Tensor output, int peer) {
+  std::vector<int64_t> sent(size_), received(size_);
+  sent.at(peer) = input.numel();
+  received.at(peer) = output.numel();
+  return all_to_all(std::move(input), std::move(output), sent, received);
+}
+
 Transfer Collectives::issue(Collective collective) {
   validate(collective, rank_, size_);
   Finish finish = start(collective);
   if (Timeline* timeline = Timeline::of_this_thread(); timeline != nullptr && timeline->traces()) {
-    const size_t transfer = timeline->depart(describe(collective.kind), collective.whole.nbytes());
+    const size_t transfer = timeline->depart(describe(collective), collective.whole.nbytes());
     finish = [finish = std::move(finish), transfer] {
       finish();
       if (Timeline* still = Timeline::of_this_thread()) still->arrive(transfer);
@@ -114,7 +124,7 @@ Transfer Collectives::issue(Collective collective) {
 
 void Collectives::finish_through(uint64_t ticket) {
   for (; finished_ < ticket; ++finished_) {
-    const Waiting waiting(describe(pending_.front().collective.kind));
+    const Waiting waiting(describe(pending_.front().collective));
     pending_.front().finish();
     pending_.pop_front();
   }

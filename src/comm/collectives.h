@@ -74,6 +74,13 @@ class Collectives {
   Transfer all_to_all(at::Tensor input, at::Tensor output, std::vector<int64_t> sent,
                       std::vector<int64_t> received);
 
+  // All-to-alls that only two ranks join. Each pair must meet them in the same order.
+  Transfer send(const at::Tensor& input, int to) { return swap(input, input.narrow(0, 0, 0), to); }
+  Transfer receive(const at::Tensor& output, int from) {
+    return swap(output.narrow(0, 0, 0), output, from);
+  }
+  Transfer swap(at::Tensor input, at::Tensor output, int peer);
+
   Transfer issue(Collective collective);
 
   // Blocks the host until the current stream is done, and ends the job if NCCL has failed

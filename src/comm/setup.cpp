@@ -50,7 +50,7 @@ at::Device local_device(const std::string& wanted, int local_rank) {
 }
 
 // Runs each collective once, on small whole numbers, whose sums are exact in any order.
-at::Tensor sample_results(Collectives& collectives, at::Device device) {
+at::Tensor sample_results(Collectives& collectives, at::Device device, bool exchanges) {
   constexpr int64_t kShard = 61;
   const auto options = at::TensorOptions(at::kFloat).device(device);
   const at::Tensor summed =
@@ -60,17 +60,18 @@ at::Tensor sample_results(Collectives& collectives, at::Device device) {
   collectives.all_reduce(summed).wait();
   collectives.reduce_scatter(gathered, shard).wait();
   collectives.all_gather(gathered, shard).wait();
-  const at::Tensor exchanged = at::empty({gathered.numel()}, options);
+  const at::Tensor exchanged = at::empty({exchanges ? gathered.numel() : 0}, options);
   const std::vector<int64_t> counts(collectives.size(), kShard);
-  collectives.all_to_all(gathered, exchanged, counts, counts).wait();
+  if (exchanges) collectives.all_to_all(gathered, exchanged, counts, counts).wait();
   collectives.synchronize();
   return at::cat({summed, shard, gathered, exchanged}).cpu();
 }
 
 // A broken GPU link or driver setting can make NCCL return wrong sums without an error.
-[[maybe_unused]] void check_against_ring(Collectives& nccl, const World& world, at::Device device) {
-  const at::Tensor expected = sample_results(*make_ring(world), at::kCPU);
-  if (world.any(!sample_results(nccl, device).equal(expected))) {
+[[maybe_unused]] void check_against_ring(Collectives& nccl, const World& world, at::Device device,
+                                         bool exchanges) {
+  const at::Tensor expected = sample_results(*make_ring(world), at::kCPU, exchanges);
+  if (world.any(!sample_results(nccl, device, exchanges).equal(expected))) {
     throw Error(
         "NCCL and MPI gave different sums in the start-up check; try NCCL_P2P_DISABLE=1, or "
         "--collectives ring");
@@ -78,7 +79,7 @@ at::Tensor sample_results(Collectives& collectives, at::Device device) {
 }
 
 std::unique_ptr<Collectives> make_backend(const std::string& wanted, const World& world,
-                                          at::Device device) {
+                                          at::Device device, bool exchanges) {
   if (device.is_cpu()) {
     if (wanted == "nccl") throw InputError("--collectives nccl needs GPUs; on CPUs, use ring");
     return make_ring(world);
@@ -91,7 +92,7 @@ std::unique_ptr<Collectives> make_backend(const std::string& wanted, const World
     const size_t distinct = std::set(gpus.begin(), gpus.end()).size();
     if (wanted != "ring" && distinct == gpus.size()) {
       std::unique_ptr<Collectives> nccl = make_nccl(world, device);
-      check_against_ring(*nccl, world, device);
+      check_against_ring(*nccl, world, device, exchanges);
       return nccl;
     }
     if (wanted == "nccl") {
@@ -122,10 +123,10 @@ at::Device choose_device(const CommOptions& options, const World& world) {
 }
 
 std::unique_ptr<Collectives> make_collectives(const CommOptions& options, const World& world,
-                                              at::Device device) {
+                                              at::Device device, bool exchanges) {
   const std::string& wanted = options.collectives;
   const std::string& compression = options.gradient_compression;
-  std::unique_ptr<Collectives> collectives = make_backend(wanted, world, device);
+  std::unique_ptr<Collectives> collectives = make_backend(wanted, world, device, exchanges);
   if (compression != "none" && world.size() > 1) {
     const at::ScalarType wire = compression == "fp16" ? at::kHalf : at::kBFloat16;
     collectives = with_compression(std::move(collectives), wire);
@@ -147,14 +148,18 @@ Mesh make_mesh(const CommOptions& options, const World& world, at::Device device
   earlier = {};  // so that the memory of the others is free for the next
   Mesh mesh;
   mesh.shape = shape;
+  // A launcher may deal the ranks out to the nodes in turn.
+  mesh.place = world.split(0, world.node_leader()).rank();
   for (const MeshAxis axis : kMeshAxes) {
     // A lone rank gets a back end too, which waits for its GPU and tries NCCL out.
     if (shape.size(axis) == 1 && !(world.size() == 1 && axis == kMeshAxes[0])) continue;
     std::shared_ptr<Collectives>& group = made[shape.bounds(axis)];
     if (!group) {
-      // A launcher may deal the ranks out to the nodes in turn.
-      const int place = world.split(0, world.node_leader()).rank();
-      group = make_collectives(options, world.split(shape.group(place, axis), place), device);
+      const bool exchanges = std::ranges::any_of(
+          std::array{MeshAxis::kPipeline, MeshAxis::kExpert, MeshAxis::kContext},
+          [&](MeshAxis other) { return shape.bounds(other) == shape.bounds(axis); });
+      group = make_collectives(options, world.split(shape.group(mesh.place, axis), mesh.place),
+                               device, exchanges);
     }
     mesh.groups.at(static_cast<size_t>(axis)) = group;
   }

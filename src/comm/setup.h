@@ -20,8 +20,9 @@ struct CommOptions : Options {
 // A GPU is picked by local rank, and becomes this thread's current device.
 at::Device choose_device(const CommOptions& options, const World& world);
 
+// Only with `exchanges` does NCCL connect every pair of ranks at once, which takes memory.
 std::unique_ptr<Collectives> make_collectives(const CommOptions& options, const World& world,
-                                              at::Device device);
+                                              at::Device device, bool exchanges = false);
 
 // Communicators are taken from `earlier` where it has the same groups.
 Mesh make_mesh(const CommOptions& options, const World& world, at::Device device,

@@ -68,6 +68,9 @@ void Buffer::run(const Instruction& instruction, const AdamWStep& step) {
     case Op::kAllReduce:
       target.transfer = ranks.all_reduce(shard(to));
       break;
+    case Op::kSwap:
+      target.transfer = ranks.swap(shard(from), target.tensor, instruction.peer);
+      break;
     case Op::kCopy:
       target.copy = target.tensor.numel() == held(from).tensor.numel()
                         ? link_.start(target.tensor, held(from).tensor)

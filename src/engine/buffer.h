@@ -20,6 +20,10 @@ class Buffer {
   Buffer(size_t index, const Placement& placement, const Mesh& mesh, const HostLink& link);
 
   [[nodiscard]] bool trained() const { return spec_.role.trained; }
+  // False for the last stage's copy of a tied matrix, which is neither measured nor saved.
+  [[nodiscard]] bool is_original() const {
+    return place_.stage_of(spec_.users.front()) == place_.stage;
+  }
   // Only an update reads `step`.
   void run(const Instruction& instruction, const AdamWStep& step);
   // The next writer of each gradient overwrites it.

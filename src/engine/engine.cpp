@@ -13,13 +13,6 @@
 namespace riata {
 namespace {
 
-// One token that weighs nothing, with which a rank that has no examples joins the all-to-alls.
-Batch filler(at::Device device) {
-  const Sequences rows = make_sequences({1}, {0}, device);
-  const at::Tensor zero = host_tensor<int64_t>({0}, device);
-  return {{rows, zero, rows.position}, {}, zero, {zero, host_tensor<float>({0}, device)}};
-}
-
 // The balancing loss is the sum of each expert's summed probability times this: transformers'
 // product of two means, over all layers and tokens.
 at::Tensor balancing_factors(const at::Tensor& tally, int64_t active) {
@@ -31,22 +24,27 @@ at::Tensor balancing_factors(const at::Tensor& tally, int64_t active) {
 }  // namespace
 
 Engine::Engine(Model& model, const Layout& layout, Mesh mesh)
-    : map_(model), mesh_(std::move(mesh)), place_{model, map_, layout, mesh_.shape} {
-  for (size_t i = 0; i < map_.specs.size(); ++i) buffers_.emplace_back(i, place_, mesh_, link_);
+    : map_(model),
+      mesh_(std::move(mesh)),
+      place_{model, map_, layout, mesh_.shape, mesh_[MeshAxis::kPipeline].rank()} {
+  for (size_t i = 0; i < map_.specs.size(); ++i) {
+    if (place_.users_here(i)) buffers_.try_emplace(i, i, place_, mesh_, link_);
+  }
 }
 
 void Engine::load(std::map<int, Pass>& passes, int micro_batch, const Operands& operands) {
   const at::Device device = place_.layout.device;
-  const Batch& batch = operands.micro_batches[micro_batch];
-  const bool only_serves = batch.empty() && mesh_.shape.experts > 1;
-  Pass& pass =
-      passes
-          .try_emplace(micro_batch, model(), (only_serves ? filler(device) : batch).to(device),
-                       place_.layout.fp8, operands.grad_scale, operands.cache)
-          .first->second;
-  pass.routing.ranks = &mesh_[MeshAxis::kExpert];
-  if (operands.tallies.defined() && !batch.empty())
-    pass.routing.tally = operands.tallies[micro_batch];
+  Collectives& context = mesh_[MeshAxis::kContext];
+  Batch batch = operands.micro_batches[micro_batch];
+  // A rank with no examples still serves its experts.
+  if (mesh_.shape.experts > 1 || (context.size() > 1 && !batch.empty()))
+    batch = batch.part(context.rank(), context.size(), device);
+  Pass& pass = passes.try_emplace(micro_batch, place_, batch.to(device), &link_).first->second;
+  pass.flow.grad_scale = operands.grad_scale;
+  pass.shared.cache = operands.cache;
+  pass.shared.split.ranks = &context;
+  pass.shared.routing.ranks = &mesh_[MeshAxis::kExpert];
+  if (operands.tallies.defined()) pass.shared.routing.tally = operands.tallies[micro_batch];
 }
 
 Engine::Results Engine::run(const Program& program, const Operands& operands) {
@@ -54,18 +52,25 @@ Engine::Results Engine::run(const Program& program, const Operands& operands) {
   std::map<int, Pass> passes;
   Results results;
   at::Tensor balancing_grad;
+  Transfer last_send;
   for (auto next = program.begin(); next != program.end(); ++next) {
     const int micro_batch = next->micro_batch;
     if (next->op == Op::kLoad) {
       load(passes, micro_batch, operands);
+    } else if (next->is_message()) {
+      // So a stage never holds more than one that is on its way.
+      if (next->op == Op::kSend) last_send.wait();
+      const Transfer started = passes.at(micro_batch).pass_on(*next, mesh_[MeshAxis::kPipeline]);
+      if (next->op == Op::kSend) last_send = started;
     } else if (next->op == Op::kBalance) {
+      last_send.wait();
       const at::Tensor tally = sum_over_ranks(operands.tallies.sum(0));
       balancing_grad = balancing_factors(tally, model().active_experts)
                            .mul(operands.balancing_scale)
                            .to(at::kFloat);
     } else if (next->computes()) {
       Pass& pass = passes.at(micro_batch);
-      if (pass.routing.tally.defined()) pass.routing.balancing_grad = balancing_grad;
+      pass.shared.routing.balancing_grad = balancing_grad;
       const Flops spent = pass.run(*next);
       results.flops += spent.done - spent.wasted;
     } else if (next->op == Op::kUnload) {
@@ -81,15 +86,16 @@ Engine::Results Engine::run(const Program& program, const Operands& operands) {
       std::optional<Span> span;
       if (next->transfers() && timeline != nullptr && timeline->traces())
         span.emplace(Work::kOther, describe(*next, place_));
-      buffers_[next->subject].run(*next, operands.step);
+      buffers_.at(next->subject).run(*next, operands.step);
     }
   }
+  last_send.wait();
   return results;
 }
 
 Engine::Totals Engine::compute_gradients(std::span<const Batch> micro_batches, double labels,
                                          double loss_scale) {
-  for (const Buffer& buffer : buffers_) buffer.forget_gradients();
+  for (const Buffer& buffer : buffers()) buffer.forget_gradients();
   Operands operands{.micro_batches = micro_batches,
                     .grad_scale = loss_scale / labels,
                     .balancing_scale = loss_scale * model().balancing};
@@ -100,8 +106,8 @@ Engine::Totals Engine::compute_gradients(std::span<const Batch> micro_batches, d
   const Results results =
       run(build_program(place_, Purpose::kStep, static_cast<int>(micro_batches.size())), operands);
   std::vector<at::Tensor> squares;
-  for (const Buffer& buffer : buffers_) {
-    if (buffer.trained()) squares.push_back(buffer.square_sum());
+  for (const Buffer& buffer : buffers()) {
+    if (buffer.trained() && buffer.is_original()) squares.push_back(buffer.square_sum());
   }
   return totals_of(results, squares, operands.tallies);
 }
@@ -122,12 +128,12 @@ Activations Engine::predict(const Batch& batch, KeyValueCache* cache) {
 }
 
 void Engine::publish() {
-  for (Buffer& buffer : buffers_) buffer.join_slices();
+  for (Buffer& buffer : buffers()) buffer.join_slices();
   run(build_program(place_, Purpose::kPublish), {});
 }
 
 at::Tensor Engine::sum_over_ranks(at::Tensor values) {
-  for (const MeshAxis axis : {MeshAxis::kShard, MeshAxis::kReplicate})
+  for (const MeshAxis axis : {MeshAxis::kShard, MeshAxis::kReplicate, MeshAxis::kPipeline})
     mesh_[axis].all_reduce(values.view(-1)).wait();
   return values;
 }

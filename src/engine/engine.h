@@ -1,7 +1,7 @@
 #pragma once
 
-#include <deque>
 #include <map>
+#include <ranges>
 #include <span>
 
 #include "engine/buffer.h"
@@ -10,7 +10,8 @@
 namespace riata {
 
 // Runs a model's programs on the ranks of a mesh. Every call is collective, and every rank gives
-// the same number of micro-batches, though some may be empty.
+// the same number of micro-batches, though some may be empty. The ranks of one share of the batch
+// give the same ones, on the host.
 class Engine {
  public:
   Engine(Model& model, const Layout& layout, Mesh mesh);
@@ -44,7 +45,8 @@ class Engine {
   void publish();
 
   [[nodiscard]] const Model& model() const { return place_.model; }
-  [[nodiscard]] std::deque<Buffer>& buffers() { return buffers_; }
+  [[nodiscard]] auto buffers() { return std::views::values(buffers_); }
+  [[nodiscard]] const Mesh& mesh() const { return mesh_; }
 
  private:
   struct Operands {
@@ -72,7 +74,7 @@ class Engine {
   Mesh mesh_;
   Placement place_;
   HostLink link_{place_.layout.device};
-  std::deque<Buffer> buffers_;
+  std::map<size_t, Buffer> buffers_;  // of this stage
   Program update_;
 };
 

@@ -38,6 +38,30 @@ BufferMap::BufferMap(const Model& model) : of_unit(model.units.size()) {
   }
 }
 
+size_t Placement::first_unit(int chunk) const {
+  if (chunk == 0) return 0;
+  return chunk > std::ssize(layout.cuts) ? model.units.size() : layout.cuts[chunk - 1];
+}
+
+int Placement::chunk_of(size_t unit) const {
+  return static_cast<int>(std::ranges::upper_bound(layout.cuts, unit) - layout.cuts.begin());
+}
+
+std::optional<std::pair<size_t, size_t>> Placement::users_here(size_t buffer) const {
+  std::optional<std::pair<size_t, size_t>> ends;
+  for (const size_t unit : buffers.specs[buffer].users) {
+    if (stage_of(unit) == stage) ends = {ends ? ends->first : unit, unit};
+  }
+  return ends;
+}
+
+std::optional<int> Placement::twin_stage(size_t buffer) const {
+  for (const size_t unit : buffers.specs[buffer].users) {
+    if (stage_of(unit) != stage) return stage_of(unit);
+  }
+  return std::nullopt;
+}
+
 std::vector<int64_t> Placement::shape_of(const Weight& weight) const {
   std::vector<int64_t> shape = weight.shape;
   if (weight.by_expert) shape[0] /= mesh.experts;
@@ -73,6 +97,7 @@ Storage Placement::storage(size_t buffer, Slot slot) const {
 }
 
 std::vector<Slot> Placement::lasting(size_t buffer) const {
+  if (!users_here(buffer)) return {};
   if (!buffers.specs[buffer].role.trained) return {Slot::kWeights};
   std::set slots{Slot::kWeights, updated(), master(), Slot::kMean, Slot::kSquare, summed()};
   if (!layout.shards_gradients()) slots.insert(Slot::kGrads);

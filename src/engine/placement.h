@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -55,9 +56,11 @@ enum class Slot : uint8_t {
   kGathered,  // whole weights, on the device
   kSum,       // a gradient's shard on its way to the host
   kEarlier,   // that of the earlier micro-batches, back from there
+  kTwin,      // that of a tied matrix, from the pipeline's other end
 };
-inline constexpr std::array kSlotNames{"weights", "host_weights", "master",   "mean", "square",
-                                       "grads",   "grad_shard",   "gathered", "sum",  "earlier"};
+inline constexpr std::array kSlotNames{"weights", "host_weights", "master",     "mean",
+                                       "square",  "grads",        "grad_shard", "gathered",
+                                       "sum",     "earlier",      "twin"};
 
 // What AdamW keeps of each trained element, in fp32, and so what a checkpoint holds.
 enum class State : uint8_t { kWeights, kMean, kSquare };
@@ -80,6 +83,16 @@ struct Placement {
   const BufferMap& buffers;
   Layout layout;
   MeshShape mesh;
+  int stage = 0;
+
+  // For the chunk past the last, the number of units.
+  [[nodiscard]] size_t first_unit(int chunk) const;
+  [[nodiscard]] int chunk_of(size_t unit) const;
+  [[nodiscard]] int stage_of(size_t unit) const { return chunk_of(unit) % layout.stages; }
+  // The buffer's first and last user on this stage, unless it has none.
+  [[nodiscard]] std::optional<std::pair<size_t, size_t>> users_here(size_t buffer) const;
+  // The other stage that holds the buffer, if one does. The earlier of the two saves it.
+  [[nodiscard]] std::optional<int> twin_stage(size_t buffer) const;
 
   // The ranks among which the buffer's experts are divided, if it has any.
   [[nodiscard]] int owners(size_t buffer) const {
@@ -92,7 +105,7 @@ struct Placement {
   [[nodiscard]] int64_t slice_size(size_t buffer) const;
   [[nodiscard]] int64_t shard_size(size_t buffer) const;
   [[nodiscard]] Storage storage(size_t buffer, Slot slot) const;
-  // The slots that a buffer holds from step to step.
+  // The slots that a buffer holds from step to step; none if it is another stage's.
   [[nodiscard]] std::vector<Slot> lasting(size_t buffer) const;
 
   // Which slot serves as the weights that a unit reads, as those that an update writes, as their

@@ -5,6 +5,8 @@
 #include <list>
 #include <span>
 
+#include "engine/visits.h"
+
 namespace riata {
 namespace {
 
@@ -18,34 +20,24 @@ class Builder {
   Program program;
 
   void add_passes(bool backward, int micro_batches, size_t first_unit) {
-    // No backward pass can start until the routing of every micro-batch is known.
-    const bool balances = backward && place_.model.balancing > 0;
-    for (int later = 1; balances && later < micro_batches; ++later) {
-      for (size_t unit = 0; unit + 1 < units_.size(); ++unit)
-        visits_.push_back({unit, later, true, false, Keep::kRouting});
-    }
-    for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch)
-      list_visits(micro_batch, backward, first_unit);
-    const auto begins_pass = [&](size_t now) {
-      return now == 0 || now == visits_.size() ||
-             (visits_[now].forward && visits_[now].unit == first_unit);
-    };
+    Visits visits = list_visits(place_, backward, micro_batches, first_unit);
+    visits_ = std::move(visits.list);
     for (size_t now = 0; now < visits_.size(); ++now) {
-      const Visit& visit = visits_[now];
-      const Keep keep = visit.keep == Keep::kRouting ? visit.keep : Keep::kNothing;
-      micro_batch_ = visit.micro_batch;
-      if (begins_pass(now)) emit({.op = kLoad, .keep = keep});
-      if (balances && micro_batch_ == 0 && visit.forward && visit.backward) emit({kBalance});
+      program.insert(program.end(), visits_[now].before.begin(), visits_[now].before.end());
+      micro_batch_ = visits_[now].micro_batch;
       add_visit(now, micro_batch_ + 1 == micro_batches);
-      if (begins_pass(now + 1)) emit({.op = kUnload, .keep = keep});
     }
+    program.insert(program.end(), visits.after.begin(), visits.after.end());
+    finish_sums();
+    // Only now is no other message due between the two ends.
+    sums_ = std::move(tied_sums_);
     finish_sums();
   }
 
   void add_update() {
     emit({kTotals});
     for (size_t buffer = 0; buffer < specs_.size(); ++buffer) {
-      if (!specs_[buffer].role.trained) continue;
+      if (!specs_[buffer].role.trained || !place_.users_here(buffer)) continue;
       emit(on(kUpdate, buffer, place_.updated(), place_.summed()));
       publish(buffer);
     }
@@ -55,6 +47,7 @@ class Builder {
   // pass.
   void publish(size_t buffer) {
     const Role& role = specs_[buffer].role;
+    if (!place_.users_here(buffer)) return;
     if (role.trained && place_.updated() != kWeights)
       emit(on(kCopy, buffer, kWeights, kHostWeights));
     if (layout_.shards_weights() || place_.mesh.size(role.split) == 1) return;
@@ -66,12 +59,6 @@ class Builder {
   }
 
  private:
-  struct Visit {
-    size_t unit;
-    int micro_batch;
-    bool forward, backward;
-    Keep keep;
-  };
   struct BufferState {
     bool is_published = false;  // since the last update
     bool is_gathered = false, is_awaited = false;
@@ -96,26 +83,10 @@ class Builder {
   }
   void emit(std::initializer_list<Instruction> instructions) { emit(std::span(instructions)); }
 
-  // Forward over the units, and for a step back again. The loss goes both ways at once, so that
-  // its logits never outlive a chunk.
-  void list_visits(int micro_batch, bool backward, size_t first_unit) {
-    const size_t start = visits_.size();
-    // The first blocks are the ones to recompute, as the others' memory is free by their turn.
-    int64_t recomputed = layout_.recompute;
-    for (size_t unit = first_unit; unit < units_.size(); ++unit) {
-      const Keep keep =
-          units_[unit].block != nullptr && recomputed-- > 0 ? Keep::kInput : Keep::kTape;
-      visits_.push_back({unit, micro_batch, true, backward && unit + 1 == units_.size(),
-                         backward ? keep : Keep::kNothing});
-    }
-    for (size_t unit = units_.size() - 1; backward && unit-- > 0;)
-      visits_.push_back({unit, micro_batch, false, true, visits_[start + unit].keep});
-  }
-
   [[nodiscard]] std::span<const size_t> reads(size_t now) const {
     if (now >= visits_.size()) return {};
     const Visit& visit = visits_[now];
-    if (!visit.forward && !units_[visit.unit].backward_reads_weights) return {};
+    if (!visit.forward && !(visit.backward && units_[visit.unit].backward_reads_weights)) return {};
     return place_.buffers.of_unit[visit.unit];
   }
 
@@ -135,20 +106,25 @@ class Builder {
     for (const size_t buffer : used) {
       const bool needs_room =
           visit.backward && specs_[buffer].role.trained && layout_.shards_gradients();
-      if (needs_room && !std::exchange(buffers_[buffer].has_grads, true))
-        emit(on(kAcquire, buffer, kGrads));
+      if (!needs_room || std::exchange(buffers_[buffer].has_grads, true)) continue;
+      finish_sum(buffer);
+      emit(on(kAcquire, buffer, kGrads));
     }
     const auto compute = [&](Op op) {
-      emit({.op = op, .subject = visit.unit, .keep = visit.keep});
+      emit({.op = op,
+            .subject = visit.unit,
+            .keep = visit.keep,
+            .defers = op == kBackward && !visit.ends_gradients});
     };
-    if (visit.forward || visit.keep == Keep::kInput) compute(visit.forward ? kForward : kRecompute);
-    if (visit.backward) compute(kBackward);
+    const bool recomputes = visit.backward && Instruction{.keep = visit.keep}.recomputes();
+    if (visit.forward || recomputes) compute(visit.forward ? kForward : kRecompute);
+    if (visit.backward || !visit.forward) compute(visit.backward ? kBackward : kWeightGrads);
     for (const size_t buffer : reads(now)) release(buffer, now);
-    if (!visit.backward || !(layout_.shards_gradients() || is_last)) return;
+    if (!visit.ends_gradients || !(layout_.shards_gradients() || is_last)) return;
     advance_sums(/*only_urgent=*/true);
     for (const size_t buffer : used) {
-      const BufferSpec& spec = specs_[buffer];
-      if (spec.role.trained && spec.users.front() == visit.unit) start_sum(buffer, is_last);
+      if (specs_[buffer].role.trained && place_.users_here(buffer).value().first == visit.unit)
+        start_sum(buffer, is_last);
     }
   }
 
@@ -173,7 +149,8 @@ class Builder {
   // would be prefetched again at once, as the last block's would.
   void release(size_t buffer, size_t now) {
     const Visit& visit = visits_[now];
-    if (!layout_.streams_weights() || (visit.forward && visit.unit < specs_[buffer].users.back()))
+    if (!layout_.streams_weights() ||
+        (visit.forward && visit.unit < place_.users_here(buffer).value().second))
       return;
     for (size_t next = now + 1; next <= now + 1 + layout_.prefetch; ++next) {
       if (std::ranges::count(reads(next), buffer) > 0) return;
@@ -199,26 +176,40 @@ class Builder {
       emit({on(kAcquire, buffer, kEarlier), on(kCopy, buffer, kEarlier, kGradShard)});
     emit(on(kReduceScatter, buffer, sum, kGrads));
 
-    std::list<Leg>& legs = sums_.emplace_back();
+    std::list<Leg>& first_legs = sums_.emplace_back();
+    std::list<Leg>* legs = &first_legs;
     const auto then = [&](Op op, Slot to, std::optional<Slot> from = {}) {
-      legs.back().instructions.push_back(on(op, buffer, to, from));
+      legs->back().instructions.push_back(on(op, buffer, to, from));
     };
-    legs.push_back({offloads || shards || has_copies, {on(kWait, buffer, sum)}});
+    legs->push_back({offloads || shards || has_copies, {on(kWait, buffer, sum)}});
     if (total == kEarlier) then(kWait, kEarlier);
     if (adds) then(kAdd, total, sum);
     if (total == kEarlier) then(kRelease, kSum);
     if (shards) then(kRelease, kGrads);
     if (has_copies) {
       then(kAllReduce, total);
-      legs.push_back({offloads, {on(kWait, buffer, total)}});
+      legs->push_back({offloads, {on(kWait, buffer, total)}});
+    }
+    // Both ends add the same two numbers, so a tied matrix stays equal to the last bit.
+    if (const auto twin = place_.twin_stage(buffer); twin && is_last) {
+      const Instruction swap{.op = kSwap,
+                             .subject = buffer,
+                             .to = kTwin,
+                             .from = total,
+                             .axis = MeshAxis::kPipeline,
+                             .peer = *twin};
+      legs = &tied_sums_.emplace_back();
+      legs->push_back({true, {on(kAcquire, buffer, kTwin), swap, on(kWait, buffer, kTwin)}});
+      then(kAdd, total, kTwin);
+      then(kRelease, kTwin);
     }
     if (is_last) then(kNorm, total);
     if (offloads) {
       then(kCopy, kGradShard, total);
-      legs.push_back({true, {on(kWait, buffer, kGradShard)}});
+      legs->push_back({true, {on(kWait, buffer, kGradShard)}});
       if (shards) then(kRelease, total);
     }
-    if (place_.mesh.size(role.split) == 1) advance(legs);
+    if (place_.mesh.size(role.split) == 1) advance(first_legs);
   }
 
   void advance(std::list<Leg>& legs) {
@@ -233,6 +224,13 @@ class Builder {
     }
   }
 
+  // A pipeline's backward passes may follow one another with no forward pass between.
+  void finish_sum(size_t buffer) {
+    for (std::list<Leg>& legs : sums_) {
+      while (!legs.empty() && legs.front().instructions.front().subject == buffer) advance(legs);
+    }
+  }
+
   void finish_sums() {
     while (!sums_.empty()) advance_sums(/*only_urgent=*/false);
   }
@@ -244,7 +242,8 @@ class Builder {
   std::vector<BufferState> buffers_;
   std::vector<Visit> visits_;
   int micro_batch_ = 0;
-  std::list<std::list<Leg>> sums_;  // in flight
+  std::list<std::list<Leg>> sums_;       // in flight
+  std::list<std::list<Leg>> tied_sums_;  // the last legs of those that both ends of a pipeline hold
 };
 
 }  // namespace
@@ -263,22 +262,30 @@ Program build_program(const Placement& placement, Purpose purpose, int micro_bat
 }
 
 std::string describe(const Instruction& instruction, const Placement& placement) {
-  constexpr std::array kOpNames{"load",   "unload",  "forward",    "recompute",      "backward",
-                                "totals", "balance", "all-gather", "reduce-scatter", "all-reduce",
-                                "copy",   "wait",    "acquire",    "release",        "add",
-                                "norm",   "update"};
+  constexpr std::array kOpNames{
+      "load",        "unload",         "forward",    "recompute", "backward", "weight-grads",
+      "fetch-input", "send",           "receive",    "take",      "totals",   "balance",
+      "all-gather",  "reduce-scatter", "all-reduce", "swap",      "copy",     "wait",
+      "acquire",     "release",        "add",        "norm",      "update"};
   const auto name = [](const auto& names, auto value) {
     return names.at(static_cast<size_t>(value));
   };
-  const auto& [op, subject, micro_batch, to, from, axis, keep] = instruction;
+  const auto& [op, subject, micro_batch, to, from, axis, keep, peer, is_gradient, defers] =
+      instruction;
   std::string text = fmt::format("{:<15}", name(kOpNames, op));
   if (op == kTotals) return text + "loss and gradient norm";
   if (op == kBalance) return text + "the tokens of each expert";
   if (op <= kUnload) return text + fmt::format("micro-batch {}", micro_batch);
+  if (instruction.is_message()) {
+    return text + fmt::format("{}'s input{}, micro-batch {}, {} stage {}",
+                              placement.model.units[subject].name, is_gradient ? " gradient" : "",
+                              micro_batch, op == kSend ? "to" : "from", peer);
+  }
   if (instruction.computes()) {
-    return text + placement.model.units[subject].name +
-           (op == kForward && keep == Keep::kInput ? ", keeping only its input" : "") +
-           (keep == Keep::kRouting ? ", only to route" : "");
+    text += placement.model.units[subject].name;
+    if (placement.layout.stages > 1) text += fmt::format(", micro-batch {}", micro_batch);
+    if (op == kForward && instruction.recomputes()) text += ", keeping only its input";
+    return text + (keep == Keep::kRouting ? ", only to route" : "");
   }
   text += fmt::format("{}: {}", placement.buffers.specs[subject].name, name(kSlotNames, from));
   if (to != from) text += fmt::format(" -> {}", name(kSlotNames, to));

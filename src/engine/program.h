@@ -1,5 +1,5 @@
-// A step as a flat list of instructions, the same on every rank. The engine runs it, and the layout
-// search counts it.
+// A step as a flat list of instructions, the same on every rank of a pipeline stage. The engine
+// runs it, and the layout search counts it.
 #pragma once
 
 #include "engine/placement.h"
@@ -13,14 +13,21 @@ enum class Op : uint8_t {
   kForward,
   kRecompute,
   kBackward,
+  kWeightGrads,  // what a backward pass has put off
+  kFetchInput,   // starts to bring it back from the host
+  // On what passes between stages, before a unit. The first two only start.
+  kSend,
+  kReceive,
+  kTake,
   // Sums the loss and the gradient's norm over the ranks. The host then decides on the update.
   kTotals,
   // Sums the experts' tokens over the whole step, for the gradient of the balancing loss.
   kBalance,
-  // On a buffer. These four only start, and a wait for their slot `to` ends them.
+  // On a buffer. These five only start, and a wait for their slot `to` ends them.
   kAllGather,  // behind any copy to `from`
   kReduceScatter,
   kAllReduce,
+  kSwap,  // with the pipeline's other end
   kCopy,  // to or from the host
   kWait,
   kAcquire,
@@ -32,7 +39,7 @@ enum class Op : uint8_t {
 
 // What a unit's forward pass leaves for its backward pass. For kRouting it runs as in training, but
 // leaves only the counts of its experts' tokens.
-enum class Keep : uint8_t { kNothing, kRouting, kInput, kTape };
+enum class Keep : uint8_t { kNothing, kRouting, kHostInput, kInput, kTape };
 
 struct Instruction {
   Op op;
@@ -42,8 +49,13 @@ struct Instruction {
   Slot from = to;
   MeshAxis axis = MeshAxis::kShard;
   Keep keep = Keep::kNothing;
+  int peer = 0;  // a stage
+  bool is_gradient = false;
+  bool defers = false;
 
-  [[nodiscard]] bool computes() const { return op >= Op::kForward && op <= Op::kBackward; }
+  [[nodiscard]] bool computes() const { return op >= Op::kForward && op <= Op::kFetchInput; }
+  [[nodiscard]] bool is_message() const { return op >= Op::kSend && op <= Op::kTake; }
+  [[nodiscard]] bool recomputes() const { return keep == Keep::kInput || keep == Keep::kHostInput; }
   [[nodiscard]] bool transfers() const { return op >= Op::kAllGather && op <= Op::kCopy; }
 };
 using Program = std::vector<Instruction>;

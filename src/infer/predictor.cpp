@@ -18,9 +18,8 @@ namespace {
 // Every rank has the whole model, on its device unless that is offloaded.
 Layout layout_for(const InferOptions& options, const World& world, at::Device device,
                   const Model& model) {
-  LayoutOptions alone = options.layout;
-  alone.expert_parallel.reset();  // which a recipe sets for training
-  const LayoutRequest request = read_request(alone, model, present_ranks(world, device));
+  const LayoutRequest request =
+      read_request(options.layout.undivided(), model, present_ranks(world, device));
   return {.device = device,
           .precision = request.precision,
           .micro_batch_tokens =

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cluster/host_memory.h"
+#include "layout/meshes.h"
 #include "ops/device.h"
 
 namespace riata {
@@ -75,21 +76,31 @@ Allocation present_allocation(const LayoutOptions& options, const World& world, 
     allocation.node_link = least(card->link_rate());
   }
   if (options.memory_limit) allocation.device_memory = least(*options.memory_limit);
+  return with_given_links(allocation, options);
+}
+
+Allocation with_given_links(Allocation allocation, const LayoutOptions& options) {
+  if (!options.link_gbps) return allocation;
+  allocation.network = *options.link_gbps * 1e9 / 8;
+  if (allocation.ranks == allocation.ranks_per_node) allocation.node_link = allocation.network;
   return allocation;
 }
 
-std::string objection_to_experts(int64_t expert_parallel, const Model& model, int ranks,
-                                 int shard_within) {
-  if (expert_parallel == 1) return "";
-  if (model.routers == 0) return "this model has no experts";
-  if (model.experts % expert_parallel != 0)
-    return fmt::format("it must divide a layer's {} experts", model.experts);
-  if (ranks % expert_parallel != 0) return fmt::format("it must divide the {} ranks", ranks);
-  if (shard_within > 0 && shard_within % expert_parallel != 0 &&
-      expert_parallel % shard_within != 0)
-    return fmt::format("it must divide --shard-within's {} ranks, or be a multiple of them",
-                       shard_within);
-  return "";
+Layout LayoutRequest::least_layout() const {
+  return {.precision = precision,
+          .fp8 = fp8,
+          .zero = zero.value_or(3),
+          .recompute = recompute.value_or(0),
+          .offload = offload,
+          .shard_within = shard_within,
+          .prefetch = prefetch.value_or(1),
+          .expert_parallel = expert_parallel.value_or(1),
+          .context_parallel = context_parallel.value_or(1),
+          .stages = stages.value_or(1),
+          .chunks_per_stage = chunks_per_stage.value_or(1),
+          .mlp_tile_tokens = mlp_tile_tokens.value_or(0),
+          .keeps_attention = keeps_attention.value_or(false),
+          .offloads_inputs = offloads_inputs.value_or(false)};
 }
 
 LayoutRequest read_request(const LayoutOptions& options, const Model& model,
@@ -99,14 +110,17 @@ LayoutRequest read_request(const LayoutOptions& options, const Model& model,
                         .micro_batch_tokens = options.micro_batch_tokens,
                         .recompute = read_recompute(options.recompute, model),
                         .shard_within = read_shard_within(options.shard_within, allocation),
-                        .prefetch = options.prefetch};
-  if (const auto asked = request.expert_parallel = options.expert_parallel) {
-    const std::string objection =
-        objection_to_experts(*asked, model, allocation.ranks, request.shard_within);
-    if (!objection.empty())
-      throw InputError("--expert-parallel is {}, but {}; leave it out, and Riata chooses", *asked,
-                       objection);
-  }
+                        .prefetch = options.prefetch,
+                        .expert_parallel = options.expert_parallel,
+                        .context_parallel = options.context_parallel,
+                        .stages = options.pipeline_stages,
+                        .chunks_per_stage = options.pipeline_chunks,
+                        .mlp_tile_tokens = options.mlp_tile_tokens,
+                        .keeps_attention = options.keep_attention,
+                        .offloads_inputs = options.offload_activations};
+  if (const std::string objection = objection_to(request.least_layout(), model, allocation.ranks);
+      !objection.empty())
+    throw InputError("{}; leave it out, and Riata chooses", objection);
   if (options.zero != "auto") request.zero = std::stoi(options.zero);
   if (const std::string& offload = options.offload; offload != "none") {
     request.offload = offload == "all" ? Offload::kAll : Offload::kOptimizer;

@@ -23,7 +23,22 @@ struct LayoutOptions : Options {
   std::optional<int64_t> micro_batch_tokens = if_given<int64_t>("micro_batch_tokens");
   std::optional<int64_t> prefetch = if_given<int64_t>("prefetch");
   std::optional<int64_t> expert_parallel = if_given<int64_t>("expert_parallel");
+  std::optional<int64_t> context_parallel = if_given<int64_t>("context_parallel");
+  std::optional<int64_t> pipeline_stages = if_given<int64_t>("pipeline_stages");
+  std::optional<int64_t> pipeline_chunks = if_given<int64_t>("pipeline_chunks");
+  std::optional<int64_t> mlp_tile_tokens = if_given<int64_t>("mlp_tile_tokens");
+  std::optional<bool> keep_attention = if_given<bool>("keep_attention");
+  std::optional<bool> offload_activations = if_given<bool>("offload_activations");
+  std::optional<double> link_gbps = if_given<double>("link_gbps");
   std::optional<int64_t> memory_limit = if_given<int64_t>("memory_limit");
+
+  // For scoring, where each rank has the whole model, though a recipe divides it for training.
+  [[nodiscard]] LayoutOptions undivided() const {
+    LayoutOptions alone = *this;
+    alone.expert_parallel = alone.context_parallel = alone.pipeline_stages = alone.pipeline_chunks =
+        std::nullopt;
+    return alone;
+  }
 };
 
 // What a run has to work with. Sizes are in bytes, and rates are a second.
@@ -53,6 +68,9 @@ Allocation present_ranks(const World& world, at::Device device);
 Allocation present_allocation(const LayoutOptions& options, const World& world, at::Device device,
                               at::ScalarType precision);
 
+// With --link-gbps in place of its links.
+Allocation with_given_links(Allocation allocation, const LayoutOptions& options);
+
 // What the options fix of a layout. A search chooses the rest.
 struct LayoutRequest {
   at::ScalarType precision = at::kFloat;
@@ -63,17 +81,18 @@ struct LayoutRequest {
   Offload offload = Offload::kNone;
   int shard_within = 0;
   std::optional<int> prefetch;
-  std::optional<int> expert_parallel;
+  std::optional<int> expert_parallel, context_parallel, stages, chunks_per_stage;
+  std::optional<int64_t> mlp_tile_tokens;
+  std::optional<bool> keeps_attention, offloads_inputs;
+
+  // With what is open left off.
+  [[nodiscard]] Layout least_layout() const;
 
   // With nothing fixed but the precision and this.
   [[nodiscard]] LayoutRequest only_with(Offload other) const {
     return {.precision = precision, .fp8 = fp8, .offload = other};
   }
 };
-
-// Why that many ranks can't divide the model's experts; empty if they can.
-std::string objection_to_experts(int64_t expert_parallel, const Model& model, int ranks,
-                                 int shard_within);
 
 // Throws InputError for what the model or the allocation can't do.
 LayoutRequest read_request(const LayoutOptions& options, const Model& model,

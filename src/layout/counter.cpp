@@ -1,5 +1,7 @@
 #include "layout/counter.h"
 
+#include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "base/log.h"
@@ -30,6 +32,31 @@ constexpr double kShareOfMemoryRate = 0.75;
 constexpr double kHostMemoryRate = 20e9;
 constexpr double kHostLinkRate = 20e9;
 
+double flops_rate(const Placement& placement, const Allocation& rated, double tokens) {
+  // An expert's matmuls see only its share of the tokens.
+  if (const Model& model = placement.model; model.routers > 0)
+    tokens *= std::min(static_cast<double>(model.active_experts * placement.mesh.experts) /
+                           static_cast<double>(model.experts),
+                       1.0);
+  const double half_speed = rated.gpus ? kHalfSpeedTokensOnGpu : kHalfSpeedTokensOnCpu;
+  return rated.flops * kShareOfPeak * tokens / (tokens + half_speed);
+}
+
+double update_seconds(double elements, const Placement& placement, const Allocation& rated) {
+  const bool on_gpu = rated.gpus && !placement.layout.offloads_optimizer();
+  return kUpdateBytes * elements /
+         (on_gpu ? kShareOfMemoryRate * rated.memory_rate : kHostMemoryRate);
+}
+
+// The rings of a node's ranks share the network.
+double link_rate(const MeshShape& mesh, MeshAxis axis, const Allocation& rated) {
+  const auto [stride, span] = mesh.bounds(axis);
+  if (span == mesh.ranks ? span <= rated.ranks_per_node : rated.ranks_per_node % span == 0)
+    return rated.node_link;
+  return (rated.ranks_per_node == 1 ? rated.network : std::min(rated.node_link, rated.network)) /
+         std::min(stride, rated.ranks_per_node);
+}
+
 // A reduce-scatter or an all-gather takes ranks - 1 hops, each with a rank's part of the bytes.
 double transfer_seconds(const Instruction& transfer, const Placement& placement,
                         const Allocation& rated) {
@@ -37,13 +64,8 @@ double transfer_seconds(const Instruction& transfer, const Placement& placement,
   const double from = placement.storage(transfer.subject, transfer.from).bytes();
   if (transfer.op == Op::kCopy) return std::min(to, from) / kHostLinkRate;
   const int ranks = placement.mesh.size(transfer.axis);
-  const int stride = placement.mesh.stride(transfer.axis);
-  double rate = rated.node_link;
-  if (ranks * stride > rated.ranks_per_node) {
-    // The rings of a node's ranks share the network.
-    rate = (rated.ranks_per_node == 1 ? rated.network : std::min(rate, rated.network)) /
-           std::min(stride, rated.ranks_per_node);
-  }
+  const double rate = link_rate(placement.mesh, transfer.axis, rated);
+  if (transfer.op == Op::kSwap) return to / rate;
   const auto shard = static_cast<double>(placement.shard_size(transfer.subject) * sizeof(float));
   const bool goes_both_ways = transfer.op == Op::kAllReduce;
   return (goes_both_ways ? 2 : 1) * (ranks - 1) *
@@ -85,13 +107,24 @@ Memory count_memory(const Program& program, const Placement& placement, const Pr
       double& on_device = slot <= Slot::kHostWeights ? memory.weights : of_state;
       (storage.on_host && allocation.gpus ? memory.host : on_device) += storage.bytes();
     }
-    if (!placement.buffers.specs[buffer].role.trained) continue;
+    if (!placement.buffers.specs[buffer].role.trained || !placement.users_here(buffer)) continue;
     memory.checkpoint += kStateBytes * static_cast<double>(placement.slice_size(buffer));
   }
-  double activations = 0;
+  // One message may still be on its way.
+  double activations = placement.layout.stages > 1 ? profile.hidden_bytes() : 0;
   double buffers = 0;
+  double inputs_on_host = 0;
+  double most_on_host = 0;
+  // LibTorch's pinned memory comes in powers of two.
+  const auto pinned =
+      static_cast<double>(std::bit_ceil(static_cast<uint64_t>(profile.hidden_bytes())));
   for (const Instruction& next : program) {
-    const Footprint footprint = next.op <= Op::kBackward ? profile.footprint(next) : Footprint();
+    const Footprint footprint = next.op <= Op::kTake ? profile.footprint(next) : Footprint();
+    if (next.keep == Keep::kHostInput && (next.op == Op::kForward || next.op == Op::kRecompute)) {
+      const int sign = next.op == Op::kForward ? 1 : -1;
+      most_on_host = std::max(most_on_host, inputs_on_host += sign * pinned);
+      if (!allocation.gpus) activations += sign * profile.hidden_bytes();
+    }
     if (next.op == Op::kAcquire) buffers += placement.storage(next.subject, next.to).bytes();
     if (next.op == Op::kRelease) buffers -= placement.storage(next.subject, next.to).bytes();
     if (activations + footprint.peak + buffers > memory.activations + memory.buffers) {
@@ -103,7 +136,7 @@ Memory count_memory(const Program& program, const Placement& placement, const Pr
   memory.runtime =
       fixed_runtime(allocation) +
       (allocation.gpus ? kGapShare * (memory.activations + memory.buffers) : kArenaSlack);
-  if (allocation.gpus) memory.host += kGpuProcessBytes;
+  if (allocation.gpus) memory.host += kGpuProcessBytes + most_on_host;
   return memory;
 }
 
@@ -117,42 +150,107 @@ Allocation with_rates(Allocation allocation, at::ScalarType precision) {
   return allocation;
 }
 
-StepTime count_time(const Program& program, const Placement& placement, const Profile& profile,
-                    const Allocation& allocation, double micro_batches, double tokens) {
+StageTime count_time(const Program& program, const Placement& placement, const Profile& profile,
+                     const Allocation& allocation, double tokens) {
+  using enum StageTask::Kind;
   const Allocation rated = with_rates(allocation, placement.layout.precision);
-  const int last = program.back().micro_batch;
-  double flops = 0;
-  double exchanges = 0;  // which nothing hides
-  double updated = 0;
-  std::vector<double> transfers(last + 1);
+  const double rate = flops_rate(placement, rated, tokens);
+  const MeshShape& mesh = placement.mesh;
+  const int last = std::ranges::max(program, {}, &Instruction::micro_batch).micro_batch;
+  StageTime time{.message = kSecondsAHop +
+                            profile.hidden_bytes() / link_rate(mesh, MeshAxis::kPipeline, rated)};
   for (const Instruction& next : program) {
-    if (next.computes() && next.micro_batch == last) {
-      const Footprint footprint = profile.footprint(next);
-      flops += footprint.flops;
-      exchanges += exchange_seconds(footprint.exchanged, placement.mesh.experts, rated);
-    }
-    if (next.transfers()) transfers[next.micro_batch] += transfer_seconds(next, placement, rated);
-    if (next.op == Op::kUpdate) updated += static_cast<double>(placement.shard_size(next.subject));
+    if (next.op == Op::kUpdate)
+      time.update +=
+          update_seconds(static_cast<double>(placement.shard_size(next.subject)), placement, rated);
+    // Nothing is left to hide this one behind.
+    if (next.op == Op::kSwap) time.update += transfer_seconds(next, placement, rated);
+    if (next.micro_batch < last - 1 || next.op == Op::kSwap) continue;
+    double moving = next.transfers() ? transfer_seconds(next, placement, rated) : 0;
+    if (next.op == Op::kFetchInput) moving = 2 * profile.hidden_bytes() / kHostLinkRate;
+    if (next.micro_batch == last) time.last_transfers += moving;
+    if (next.micro_batch == std::max(last - 1, 0)) time.transfers += moving;
+    if (!next.computes() || next.micro_batch != last) continue;
+    const Footprint footprint = profile.footprint(next);
+    const double computing = footprint.flops / rate;
+    const double exchanging = exchange_seconds(footprint.exchanged[0], mesh.experts, rated) +
+                              exchange_seconds(footprint.exchanged[1], mesh.context, rated);
+    time.compute += computing;
+    time.exchanges += exchanging;
+    const bool goes_forward =
+        next.op == Op::kForward || next.subject + 1 == placement.model.units.size();
+    const StageTask::Kind kind =
+        goes_forward ? kForward : (next.op == Op::kWeightGrads ? kWeightGrads : kBackward);
+    (next.keep == Keep::kRouting ? time.routing
+                                 : time.tasks[{placement.chunk_of(next.subject), kind}]) +=
+        computing + exchanging;
   }
-  // An expert's matmuls see only its share of the tokens.
-  const Model& model = placement.model;
-  if (model.routers > 0)
-    tokens *= std::min(static_cast<double>(model.active_experts * placement.mesh.experts) /
-                           static_cast<double>(model.experts),
-                       1.0);
-  const double half_speed = allocation.gpus ? kHalfSpeedTokensOnGpu : kHalfSpeedTokensOnCpu;
-  const double pass = flops / (rated.flops * kShareOfPeak * tokens / (tokens + half_speed));
-  const auto overlapped = [&](double seconds) {
-    return pass + exchanges + seconds - kHiddenShare * std::min(pass, seconds);
+  return time;
+}
+
+// A full pipeline moves at the pace of its slowest stage, so the schedule is followed only that
+// far.
+StepTime step_time(const std::vector<StageTime>& stages, const Layout& layout,
+                   double micro_batches) {
+  const auto unhidden = [](const StageTime& stage, double seconds) {
+    return seconds - kHiddenShare * std::min(stage.compute, seconds);
   };
-  const bool on_gpu = allocation.gpus && !placement.layout.offloads_optimizer();
-  const double update =
-      kUpdateBytes * updated / (on_gpu ? kShareOfMemoryRate * rated.memory_rate : kHostMemoryRate);
-  const double each = transfers[std::max(last - 1, 0)];
-  return {.compute = micro_batches * pass,
-          .transfers = (micro_batches - 1) * each + transfers[last] + micro_batches * exchanges,
-          .update = update,
-          .total = (micro_batches - 1) * overlapped(each) + overlapped(transfers[last]) + update};
+  const auto each = [&](const StageTime& stage) {
+    return stage.compute + stage.exchanges + unhidden(stage, stage.transfers);
+  };
+  const auto once = [&](const StageTime& stage) {
+    return unhidden(stage, stage.last_transfers) - unhidden(stage, stage.transfers) + stage.update;
+  };
+  const StageTime& slowest = *std::ranges::max_element(stages, {}, each);
+  StepTime time{
+      .compute = micro_batches * slowest.compute,
+      .transfers = (micro_batches - 1) * slowest.transfers + slowest.last_transfers +
+                   micro_batches * slowest.exchanges,
+      .update = slowest.update,
+      .total = micro_batches * each(slowest) + once(*std::ranges::max_element(stages, {}, once))};
+  if (layout.stages == 1) return time;
+  const int followed = static_cast<int>(std::min(std::ceil(micro_batches), 2.0 * layout.stages));
+  const auto seconds = [&](const StageTask& task) {
+    const StageTime& stage = stages[task.chunk % layout.stages];
+    const auto found = stage.tasks.find({task.chunk, task.kind});
+    return found == stage.tasks.end()
+               ? 0
+               : found->second * each(stage) / std::max(stage.compute + stage.exchanges, 1e-30);
+  };
+  const double filling = makespan(layout.pipeline(followed, true), seconds, slowest.message) -
+                         followed * (each(slowest) - slowest.routing);
+  const double on_link = 2 * layout.chunks_per_stage * slowest.message;
+  time.total += std::max(filling, 0.0) + (layout.stages - 1) * slowest.routing +
+                micro_batches * std::max(on_link - each(slowest), 0.0);
+  time.bubble = 1;
+  for (const StageTime& stage : stages)
+    time.bubble -= (micro_batches * each(stage) + once(stage)) / layout.stages / time.total;
+  return time;
+}
+
+std::vector<double> unit_seconds(const Placement& placement, const Profile& profile,
+                                 const Allocation& allocation, double micro_batches,
+                                 double tokens) {
+  const Allocation rated = with_rates(allocation, placement.layout.precision);
+  const Model& model = placement.model;
+  const double recomputed =
+      static_cast<double>(placement.layout.recompute) / static_cast<double>(model.blocks());
+  std::vector<double> seconds;
+  for (size_t unit = 0; unit < model.units.size(); ++unit) {
+    const auto flops = [&](Op op) {
+      return profile.footprint({.op = op, .subject = unit, .keep = Keep::kTape}).flops;
+    };
+    const double all =
+        flops(Op::kForward) * (model.units[unit].block ? 1 + recomputed : 1) + flops(Op::kBackward);
+    double updated = 0;
+    for (const size_t buffer : placement.buffers.of_unit[unit]) {
+      if (placement.buffers.specs[buffer].role.trained)
+        updated += static_cast<double>(placement.shard_size(buffer));
+    }
+    seconds.push_back(micro_batches * all / flops_rate(placement, rated, tokens) +
+                      update_seconds(updated, placement, rated));
+  }
+  return seconds;
 }
 
 }  // namespace riata

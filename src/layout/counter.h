@@ -33,18 +33,37 @@ double fixed_runtime(const Allocation& allocation);
 Memory count_memory(const Program& program, const Placement& placement, const Profile& profile,
                     const Allocation& allocation);
 
-// In seconds.
-struct StepTime {
+// In seconds, for one pipeline stage. All but the last two are of one micro-batch.
+struct StageTime {
+  std::map<std::pair<int, StageTask::Kind>, double> tasks;  // by chunk
   double compute = 0;
+  double exchanges = 0;  // inside units, where nothing hides them
+  double routing = 0;    // ahead of the step, for a balancing loss
+  double message = 0;    // one between stages
   double transfers = 0;  // between ranks and to the host, if nothing overlapped them
+  double last_transfers = 0;
   double update = 0;
-  double total = 0;
 };
 
-// For a step of `micro_batches` of `tokens` each. The program's last stands for the step's last,
-// and the one before that for all the others.
-StepTime count_time(const Program& program, const Placement& placement, const Profile& profile,
-                    const Allocation& allocation, double micro_batches, double tokens);
+// For micro-batches of `tokens` a rank. The program's last stands for the step's last, and the one
+// before that for all the others.
+StageTime count_time(const Program& program, const Placement& placement, const Profile& profile,
+                     const Allocation& allocation, double tokens);
+
+// In seconds; all but the total are those of the busiest stage.
+struct StepTime {
+  double compute = 0;
+  double transfers = 0;
+  double update = 0;
+  double total = 0;
+  double bubble = 0;  // the share of the total in which the mean stage waits for another
+};
+StepTime step_time(const std::vector<StageTime>& stages, const Layout& layout,
+                   double micro_batches);
+
+// What each unit adds to a step, by its arithmetic and its update.
+std::vector<double> unit_seconds(const Placement& placement, const Profile& profile,
+                                 const Allocation& allocation, double micro_batches, double tokens);
 
 // The allocation with a common figure for each rate that it leaves at zero.
 Allocation with_rates(Allocation allocation, at::ScalarType precision);

@@ -65,13 +65,24 @@ Tokens tokens_like(const BatchShape::Rows& shape, int64_t examples) {
   return {rows, no_data({count}, at::kLong), rows.position};
 }
 
-Batch batch_like(const BatchShape& shape) {
+// The last of the parts, which has the most heads, and as many of the labels as it has room for.
+Batch batch_like(const BatchShape& shape, int parts) {
   const int64_t examples = std::max<int64_t>(std::llround(shape.tokens.examples), 1);
-  const int64_t labels = std::llround(std::ceil(shape.labels));
-  return {tokens_like(shape.tokens, examples),
-          shape.source.count > 0 ? tokens_like(shape.source, examples) : Tokens(),
-          no_data({labels}, at::kLong),
-          {no_data({labels}, at::kLong), no_data({labels}, at::kFloat)}};
+  BatchShape::Rows rows = shape.tokens;
+  rows.count = std::max<double>(rows.count, parts);
+  Batch batch{tokens_like(rows, examples),
+              shape.source.count > 0 ? tokens_like(shape.source, examples) : Tokens()};
+  int64_t labels = std::llround(std::ceil(shape.labels));
+  if (parts > 1) {
+    batch.split = {batch.tokens.rows, parts, parts - 1};
+    const int64_t own = batch.split.rows_of(parts - 1);
+    const Sequences part = batch.tokens.rows.slice(0, own);
+    batch.tokens = {part, no_data({own}, at::kLong), part.position};
+    labels = std::min(labels, own);
+  }
+  batch.label_rows = no_data({labels}, at::kLong);
+  batch.labels = {no_data({labels}, at::kLong), no_data({labels}, at::kFloat)};
+  return batch;
 }
 
 // Points weights at tensors without data while it lives.
@@ -107,24 +118,59 @@ Profile::Profile(const Placement& placement, int generation, Purpose purpose,
   for (const size_t unit : stand_ins_) {
     for (Weight* weight : model.units[unit].weights) weights.add(*weight, placement);
   }
-  for (const int64_t recompute : {int64_t{0}, model.blocks()}) {
-    if (recompute > 0 && purpose != Purpose::kStep) break;
+  const auto record = [&](const Instruction& next, const std::function<Flops()>& run) {
+    const int64_t before = bytes.peak = bytes.live;
+    const Flops spent = run();
+    footprints_[{next.subject, next.op, next.keep, next.defers}] = {
+        static_cast<double>(bytes.live - before), static_cast<double>(bytes.peak - before),
+        spent.done, spent.exchanged};
+  };
+  // All on one stage: with everything kept, with every block recomputed, and with work put off.
+  Placement alone{model, placement.buffers, placement.layout};
+  alone.layout.stages = alone.layout.chunks_per_stage = 1;
+  alone.layout.cuts = {};
+  alone.layout.device = at::kMeta;
+  const int ways = purpose != Purpose::kStep ? 1 : (placement.layout.stages > 1 ? 3 : 2);
+  for (int way = 0; way < ways; ++way) {
+    alone.layout.recompute = way == 1 ? model.blocks() : 0;
     std::optional<Pass> pass;
     // Only a second micro-batch is routed ahead.
-    const int micro_batches = model.balancing > 0 && recompute == 0 ? 2 : 1;
-    for (const Instruction& next : build_program(
-             {model, placement.buffers, {.recompute = recompute}}, purpose, micro_batches)) {
+    for (Instruction next :
+         build_program(alone, purpose, model.balancing > 0 && way == 0 ? 2 : 1)) {
       if (next.micro_batch > 0 && next.keep != Keep::kRouting) continue;
-      if (next.op > Op::kBackward || stand_ins_[next.subject] != next.subject) continue;
-      const int64_t before = bytes.peak = bytes.live;
-      if (next.op == Op::kLoad) pass.emplace(model, batch_like(shape), placement.layout.fp8, 1);
-      const Flops spent = next.computes() ? pass.value().run(next) : Flops();
-      if (next.op == Op::kUnload) pass.reset();
-      footprints_[{next.subject, next.op, next.keep}] = {static_cast<double>(bytes.live - before),
-                                                         static_cast<double>(bytes.peak - before),
-                                                         spent.done, spent.exchanged};
+      if (next.op > Op::kFetchInput || stand_ins_[next.subject] != next.subject) continue;
+      next.defers = way == 2 && next.op == Op::kBackward && next.subject + 1 < model.units.size();
+      record(next, [&] {
+        if (next.op == Op::kLoad)
+          pass.emplace(alone, batch_like(shape, alone.layout.context_parallel), nullptr);
+        if (next.op == Op::kUnload) pass.reset();
+        return next.computes() ? pass.value().run(next) : Flops();
+      });
+      if (!std::exchange(next.defers, false)) continue;
+      next.op = Op::kWeightGrads;
+      record(next, [&] { return pass.value().run(next); });
     }
   }
+  hidden_bytes_ = std::ceil(shape.tokens.count / placement.layout.context_parallel) *
+                  static_cast<double>(model.width() * c10::elementSize(placement.layout.precision));
+}
+
+std::vector<int64_t> Profile::kind_of(const Layout& layout) {
+  return {static_cast<int64_t>(layout.precision),
+          layout.fp8,
+          layout.expert_parallel,
+          layout.context_parallel,
+          layout.stages > 1,
+          layout.mlp_tile_tokens,
+          layout.keeps_attention,
+          layout.offloads_inputs};
+}
+
+Footprint Profile::footprint(const Instruction& instruction) const {
+  if (instruction.op == Op::kReceive) return {hidden_bytes_, hidden_bytes_};
+  if (instruction.is_message()) return {instruction.op == Op::kSend ? -hidden_bytes_ : 0};
+  return footprints_.at({instruction.computes() ? stand_ins_[instruction.subject] : 0,
+                         instruction.op, instruction.keep, instruction.defers});
 }
 
 }  // namespace riata

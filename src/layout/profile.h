@@ -13,7 +13,7 @@ struct Footprint {
   double kept = 0;  // negative if it frees more than it leaves
   double peak = 0;
   double flops = 0;
-  double exchanged = 0;
+  std::array<double, 2> exchanged{};
 };
 
 class Profile {
@@ -21,15 +21,20 @@ class Profile {
   // Runs one unit of each kind, as a GPU of that `generation` would, or with 0 a CPU.
   Profile(const Placement& placement, int generation, Purpose purpose, const BatchShape& shape);
 
-  // For an instruction on a micro-batch, in any program of this model, precision and purpose.
-  [[nodiscard]] Footprint footprint(const Instruction& instruction) const {
-    return footprints_.at({instruction.computes() ? stand_ins_[instruction.subject] : 0,
-                           instruction.op, instruction.keep});
-  }
+  // All that it depends on of a layout.
+  static std::vector<int64_t> kind_of(const Layout& layout);
+
+  // For an instruction on a micro-batch, in any program of this model, kind and purpose.
+  [[nodiscard]] Footprint footprint(const Instruction& instruction) const;
+  // Of what passes from one block to the next.
+  [[nodiscard]] double hidden_bytes() const { return hidden_bytes_; }
 
  private:
+  using Key = std::tuple<size_t, Op, Keep, bool>;
+
   std::vector<size_t> stand_ins_;  // for each unit, the first of its kind
-  std::map<std::tuple<size_t, Op, Keep>, Footprint> footprints_;
+  std::map<Key, Footprint> footprints_;
+  double hidden_bytes_ = 0;
 };
 
 }  // namespace riata

@@ -131,7 +131,8 @@ Batching batch_workload(const Workload& workload, int ranks, int64_t micro_batch
     }
     busiest_tokens += most * repeats;
     batching.micro_batches += static_cast<double>(by_rank.front().size()) * repeats;
-    batching.ever_accumulates = batching.ever_accumulates || by_rank.front().size() > 1;
+    batching.most_micro_batches =
+        std::max(batching.most_micro_batches, std::ssize(by_rank.front()));
   }
   batching.typical =
       scaled(all, busiest_tokens / batching.micro_batches / std::max(all.rows(), 1.0));
@@ -147,7 +148,10 @@ Batching batch_workload(const Workload& workload, int ranks, int64_t micro_batch
   if (!workload.has_every_step && shortest < workload.longest) {
     const int64_t share = divide_up(std::ssize(workload.steps.front()), ranks) * workload.longest;
     batching.largest = larger(batching.largest, grown(all, fullest(share), workload.longest));
-    batching.ever_accumulates = share > micro_batch_tokens;
+    // Two bins together are always more than one could hold.
+    if (share > micro_batch_tokens)
+      batching.most_micro_batches =
+          std::max(batching.most_micro_batches, 2 * divide_up(share, micro_batch_tokens));
   }
   const int64_t held_out =
       std::min(workload.held_out_tokens, workload.held_out_tokens / ranks + workload.longest);

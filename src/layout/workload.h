@@ -52,7 +52,7 @@ struct Batching {
   // Of the rank that has most to do, in the mean step.
   BatchShape typical;
   double micro_batches = 0;
-  bool ever_accumulates = false;
+  int64_t most_micro_batches = 1;  // that any step may have
 };
 Batching batch_workload(const Workload& workload, int ranks, int64_t micro_batch_tokens,
                         int64_t attention_length);

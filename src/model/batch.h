@@ -23,14 +23,14 @@ struct Batch {
   Tokens source;          // what the encoder of an encoder-decoder reads
   at::Tensor label_rows;  // the rows of `tokens` that predict something
   Labels labels;
+  RowSplit split;
+  int64_t filler_rows = 0;  // at the end
 
   [[nodiscard]] bool empty() const { return tokens.rows.rows() == 0; }
-  [[nodiscard]] Batch to(at::Device device) const {
-    return {tokens.to(device),
-            source.to(device),
-            upload(label_rows, device),
-            {upload(labels.ids, device), upload(labels.weights, device)}};
-  }
+  [[nodiscard]] Batch to(at::Device device) const;
+  // On the host: one rank's run of the rows. So that it can join all-to-alls, it has at least a row
+  // and a label, if only ones that weigh nothing. `device` is where it will go.
+  [[nodiscard]] Batch part(int index, int parts, at::Device device) const;
 };
 
 }  // namespace riata

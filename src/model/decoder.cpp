@@ -165,16 +165,14 @@ void build_decoder(ModelBuilder& builder, const ModelConfig& config, const Decod
       rotaries.of_layer.emplace_back();
     }
   }
+  model.rotaries = rotaries.all;
   builder.describe(std::move(model));
 
   Weight* tokens = builder.token_table(prefix + "embed_tokens", width,
                                        {0, config.real("initializer_range", 0.02), 0, padding});
-  builder.end_lookup([=, factor = family.embedding_scale, all = rotaries.all](
-                         Context& context, const Batch& batch, Activations& flow) {
-    flow.rows = &batch.tokens.rows;
+  builder.end_lookup([=, factor = family.embedding_scale](Context& context, const Batch& batch,
+                                                          Activations& flow) {
     flow.hidden = scale(context, embed(context, batch.tokens.ids, *tokens, padding), factor);
-    for (const Rotary& rotary : all)
-      flow.rotations.push_back(rotation_of(rotary, *flow.rows, batch.tokens.positions));
   });
 
   for (size_t i = 0; i < layers.size(); ++i) {

@@ -4,6 +4,7 @@
 
 #include "ops/fp8.h"
 #include "ops/key_value_cache.h"
+#include "ops/tiles.h"
 
 namespace riata {
 
@@ -13,7 +14,7 @@ LayerSizes sizes_of(const Linear& layer) {
 }
 
 Value Projection::operator()(Context& context, const Value& input, const Sequences& rows) const {
-  const bool fp8 = context.fp8() && suits_fp8(layer.inputs(), layer.outputs());
+  const bool fp8 = context.fp8 && suits_fp8(layer.inputs(), layer.outputs());
   Value out = (fp8 ? fp8_linear : linear)(context, input, layer);
   for (const Adapter& adapter : adapters) {
     // Each module counts as a site, joined or not, so that later masks don't depend on that.
@@ -30,11 +31,14 @@ Value Projection::operator()(Context& context, const Value& input, const Sequenc
 Value SelfAttention::operator()(Context& context, const Batch& /*batch*/, const Activations& flow,
                                 const Value& input) const {
   const Sequences& rows = *flow.rows;
-  const Value projected =
-      normalize_columns(context, queries_keys_values(context, input, rows), norms);
+  Value projected = normalize_columns(context, queries_keys_values(context, input, rows), norms);
   const Positions positions{rotation ? flow.rotations[*rotation] : Rotation(), flow.position_bias};
   const Dropout of_scores = context.dropout(dropout, rows);
-  return out(context, self_attention(context, projected, shape, rows, of_scores, positions), rows);
+  return out(context,
+             context.shared().split.parts > 1
+                 ? split_attention(context, std::move(projected), shape, of_scores, positions)
+                 : self_attention(context, projected, shape, rows, of_scores, positions),
+             rows);
 }
 
 Value CrossAttention::operator()(Context& context, const Batch& batch, const Activations& flow,
@@ -53,9 +57,11 @@ Value CrossAttention::operator()(Context& context, const Batch& batch, const Act
 
 Value FeedForward::operator()(Context& context, const Batch& /*batch*/, const Activations& flow,
                               const Value& input) const {
-  const Sequences& rows = *flow.rows;
-  const Value inner = activate(context, up(context, input, rows), activation, gated);
-  return down(context, drop(context, inner, context.dropout(dropout, rows)), rows);
+  return in_tiles(context, input, *flow.rows,
+                  [this](Context& own, const Value& tile, const Sequences& rows) {
+                    const Value inner = activate(own, up(own, tile, rows), activation, gated);
+                    return down(own, drop(own, inner, own.dropout(dropout, rows)), rows);
+                  });
 }
 
 Value ExpertProjection::operator()(Context& context, const Value& input, const Groups& groups,

@@ -27,6 +27,17 @@ int64_t Weight::parameters() const {
   return c10::multiply_integers(shape) / shape[0] * (shape[0] - padding);
 }
 
+Activations Model::first_activations(const Batch& batch) const {
+  Activations flow{.rows = &batch.tokens.rows};
+  const RowSplit& split = batch.split;
+  for (const Rotary& rotary : rotaries) {
+    flow.rotations.push_back(split.parts > 1
+                                 ? rotation_of(rotary, split.whole, split.whole.position)
+                                 : rotation_of(rotary, *flow.rows, batch.tokens.positions));
+  }
+  return flow;
+}
+
 int64_t Model::parameters() const {
   int64_t count = 0;
   for (const auto& weight : weights) count += weight->parameters();

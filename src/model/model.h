@@ -98,8 +98,13 @@ struct Model {
   int64_t active_experts = 0;
   double balancing = 0;  // the weight of the balancing loss
 
+  std::vector<Rotary> rotaries;  // the distinct ones
+
   std::vector<std::unique_ptr<Weight>> weights;
   std::vector<Unit> units;
+
+  // What every pipeline stage works out for itself.
+  [[nodiscard]] Activations first_activations(const Batch& batch) const;
 
   [[nodiscard]] int64_t parameters() const;
   [[nodiscard]] int64_t trained_parameters() const;

@@ -60,7 +60,7 @@ AttentionResult attend(const AttentionCall& call) {
   }
   a_matmul *= static_cast<double>((call.causal ? 1 : 2) * call.inputs.queries.size(1) *
                                   call.inputs.queries.size(2));
-  flops().done += 2 * a_matmul;
+  if (call.saved.empty()) flops().done += 2 * a_matmul;
   AttentionResult result = choose_kernel(call);
   return {result.out,
           [a_matmul, backward = std::move(result.backward)](const at::Tensor& out_grad) {
@@ -68,21 +68,41 @@ AttentionResult attend(const AttentionCall& call) {
             flops().wasted += a_matmul;
             return backward(out_grad);
           },
-          result.sink_shares};
+          result.sink_shares, result.saved};
 }
 
 // A sink that rises takes its share from every other key, and so shrinks the output.
 void record_sinks(const Context& context, const Value& out, const AttentionResult& result,
-                  Parameter& sinks) {
-  context.on_backward(out, [&sinks, grad = out.grad, kept = result.out,
+                  Parameter& sinks, int64_t first_head) {
+  context.on_backward(out, [&sinks, first_head, grad = out.grad, kept = result.out,
                             shares = result.sink_shares](const at::Tensor& out_grad) {
     const at::Tensor along = out_grad.view(kept.sizes()).mul(kept).sum(2, false, at::kFloat);
-    sinks.add_grad(along.mul_(shares).sum(0).neg_());
+    sinks.zero_grad_if_fresh();
+    sinks.grad.narrow(0, first_head, shares.size(1)).sub_(along.mul_(shares).sum(0));
     grad.add(out_grad);
   });
 }
 
 }  // namespace
+
+AttentionResult attend_plainly(
+    const AttentionCall& call, at::ScalarType type,
+    const std::function<void(const at::Tensor&, const at::Tensor&)>& forward,
+    AttentionTensors (*backward)(const AttentionCall&, const at::Tensor&)) {
+  const at::Tensor& queries = call.inputs.queries;
+  std::vector<at::Tensor> saved = call.saved;
+  if (saved.empty()) {
+    const at::Tensor out = at::empty(queries.sizes(), queries.options().dtype(type));
+    const at::Tensor shares = call.sinks.defined()
+                                  ? at::empty({out.size(0), out.size(1)}, call.sinks.options())
+                                  : at::Tensor();
+    forward(out, shares);
+    saved = {out.to(queries.scalar_type()), shares};
+  }
+  AttentionCall again = call;
+  again.saved.clear();
+  return {saved[0], std::bind_front(backward, std::move(again)), saved[1], saved};
+}
 
 Value self_attention(const Context& context, const Value& projected, const Attention& attention,
                      const Sequences& rows, const Dropout& dropout, const Positions& positions) {
@@ -107,11 +127,22 @@ Value self_attention(const Context& context, const Value& projected, const Atten
   const Gradient& bias_grad = positions.bias.grad;
   // A window that hides nothing needn't keep a faster kernel out.
   const int64_t window = attention.window < rows.longest ? attention.window : 0;
-  AttentionResult result = attend({inputs, rows, rows, attention.scale, attention.causal, dropout,
-                                   bias_grad.wanted(), window, attention.soft_cap,
-                                   attention.sinks != nullptr
-                                       ? attention.sinks->value.to(at::kFloat, false, /*copy=*/true)
-                                       : at::Tensor()});
+  AttentionCall call{inputs,
+                     rows,
+                     rows,
+                     attention.scale,
+                     attention.causal,
+                     dropout,
+                     bias_grad.wanted(),
+                     window,
+                     attention.soft_cap};
+  if (attention.sinks != nullptr)
+    call.sinks = attention.sinks->value.narrow(0, attention.first_head, attention.heads)
+                     .to(at::kFloat, false, /*copy=*/true);
+  if (context.kept_attention != nullptr) call.saved = std::exchange(*context.kept_attention, {});
+  AttentionResult result = attend(call);
+  if (context.kept_attention != nullptr && call.saved.empty())
+    *context.kept_attention = result.saved;
   const bool trains_sinks = attention.sinks != nullptr && attention.sinks->trained;
   Value out = context.result(result.out.flatten(1),
                              projected.grad.wanted() || bias_grad.wanted() || trains_sinks);
@@ -123,7 +154,7 @@ Value self_attention(const Context& context, const Value& projected, const Atten
     projected_grad.add(joined);
     bias_grad.add(grads.bias);
   });
-  if (trains_sinks) record_sinks(context, out, result, *attention.sinks);
+  if (trains_sinks) record_sinks(context, out, result, *attention.sinks, attention.first_head);
   return out;
 }
 

@@ -14,6 +14,7 @@ struct Attention {
   int64_t window = 0;          // the keys that a query sees, its own among them
   double soft_cap = 0;         // a score becomes cap * tanh(score / cap)
   Parameter* sinks = nullptr;  // for each head, the score of a further key whose value is zero
+  int64_t first_head = 0;      // of the model's, if this rank has only some
 };
 
 // Either may be undefined.
@@ -27,6 +28,10 @@ struct Positions {
 Value self_attention(const Context& context, const Value& projected, const Attention& attention,
                      const Sequences& rows, const Dropout& dropout,
                      const Positions& positions = {});
+
+// The same where ranks divide the rows, as the context says. The rotation is that of all rows.
+Value split_attention(const Context& context, Value projected, const Attention& attention,
+                      Dropout dropout, const Positions& positions);
 
 // Each example's queries attend to its own rows of another sequence, keys and values side by side.
 Value cross_attention(const Context& context, const Value& queries, const Sequences& query_rows,

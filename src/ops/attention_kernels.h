@@ -25,6 +25,8 @@ struct AttentionCall {
   int64_t window = 0;
   double soft_cap = 0;
   at::Tensor sinks;  // fp32; may be undefined
+  // If it isn't empty, what the forward pass saved when it ran on the same inputs before.
+  std::vector<at::Tensor> saved;
 
   // The position of the first key that a query sees.
   [[nodiscard]] int64_t first_seen(int64_t position) const {
@@ -35,8 +37,15 @@ struct AttentionCall {
 struct AttentionResult {
   at::Tensor out;
   std::function<AttentionTensors(const at::Tensor& out_grad)> backward;
-  at::Tensor sink_shares;  // [rows, heads], in fp32: the probability that each sink took
+  at::Tensor sink_shares;         // [rows, heads], in fp32: the probability that each sink took
+  std::vector<at::Tensor> saved;  // empty if the kernel can't start from it
 };
+
+// For a kernel that saves nothing but its output and the sinks' shares. `forward` fills those two.
+AttentionResult attend_plainly(
+    const AttentionCall& call, at::ScalarType type,
+    const std::function<void(const at::Tensor&, const at::Tensor&)>& forward,
+    AttentionTensors (*backward)(const AttentionCall&, const at::Tensor&));
 
 // The CPU's: example by example, in blocks of queries. It keeps no scores for the backward pass.
 AttentionResult blocked_attention(const AttentionCall& call);

@@ -42,10 +42,32 @@ Sequences Sequences::to(at::Device device) const {
   return moved;
 }
 
+Sequences Sequences::slice(int64_t first, int64_t end) const {
+  return {{0, end - first},
+          end - first,
+          key,
+          {},
+          example.slice(0, first, end),
+          position.slice(0, first, end),
+          token_keys.slice(0, first, end)};
+}
+
 kernels::Dropout Dropout::for_kernel() const {
   if (rate == 0) return {};
   return {token_keys.data_ptr<int64_t>(), site, static_cast<uint32_t>(rate * 0x1p32),
           static_cast<float>(1 / (1 - rate))};
+}
+
+Context::Context(Tape* tape, size_t unit, const Shared* shared)
+    : tape_(tape), unit_(unit), shared_(shared) {
+  static const Shared nothing;
+  if (shared == nullptr) shared_ = &nothing;
+}
+
+Context Context::with_tape(Tape* tape) const {
+  Context copy = *this;
+  if (training()) copy.tape_ = tape;
+  return copy;
 }
 
 void Context::on_backward(const Value& out, std::function<void(const at::Tensor&)> rule) const {

@@ -26,6 +26,8 @@ struct Sequences {
   [[nodiscard]] int64_t count() const { return std::ssize(offsets) - 1; }
   [[nodiscard]] int64_t rows() const { return offsets.back(); }
   [[nodiscard]] int64_t length(int64_t i) const { return offsets[i + 1] - offsets[i]; }
+  // Those rows, as one run. It is of no use to attention.
+  [[nodiscard]] Sequences slice(int64_t first, int64_t end) const;
   [[nodiscard]] Sequences to(at::Device device) const;
 };
 
@@ -61,24 +63,46 @@ struct Routing {
   at::Tensor tally;
   // The balancing loss's gradient by a token's probability of each expert, as of the backward pass.
   at::Tensor balancing_grad;
+  int64_t real_rows = INT64_MAX;  // later ones are filler, and count for neither
+};
+
+// How ranks divide the rows of a micro-batch, in runs of about one length.
+struct RowSplit {
+  Sequences whole;  // empty if there is only one part
+  int parts = 1;
+  int own = 0;
+  Collectives* ranks = nullptr;  // null without data
+
+  [[nodiscard]] int64_t first_row(int part) const { return whole.rows() * part / parts; }
+  [[nodiscard]] int64_t rows_of(int part) const { return first_row(part + 1) - first_row(part); }
+};
+
+// What all units share of a micro-batch.
+struct Shared {
+  KeyValueCache* cache = nullptr;  // null unless generating
+  Routing routing;
+  RowSplit split;
+  int64_t tile_rows = 0;  // that a feed-forward takes at once; 0 for all
 };
 
 // What the operations of one unit share.
 class Context {
  public:
-  // Without a tape there is no backward pass and no dropout.
-  Context(Tape* tape, size_t unit, KeyValueCache* cache = nullptr, bool fp8 = false,
-          const Routing* routing = nullptr)
-      : tape_(tape), unit_(unit), cache_(cache), fp8_(fp8), routing_(routing) {}
+  // Without a tape there is no backward pass and no dropout. `shared` must outlive the tape.
+  Context(Tape* tape, size_t unit, const Shared* shared = nullptr);
+
+  // Whether this unit's projections should round their factors to 8 bits.
+  bool fp8 = false;
+  // If set, attention leaves its results here, and takes them when the unit runs again.
+  std::vector<at::Tensor>* kept_attention = nullptr;
 
   [[nodiscard]] bool training() const { return tape_ != nullptr; }
+  [[nodiscard]] Tape* tape() const { return tape_; }
   [[nodiscard]] size_t unit() const { return unit_; }
-  // Null unless generating.
-  [[nodiscard]] KeyValueCache* cache() const { return cache_; }
-  // Whether this unit's projections should round their factors to 8 bits.
-  [[nodiscard]] bool fp8() const { return fp8_; }
-  // It outlives the tape. Null stands for an empty one.
-  [[nodiscard]] const Routing* routing() const { return routing_; }
+  [[nodiscard]] const Shared& shared() const { return *shared_; }
+  [[nodiscard]] KeyValueCache* cache() const { return shared_->cache; }
+  // A copy that records there, if this one records at all.
+  [[nodiscard]] Context with_tape(Tape* tape) const;
 
   [[nodiscard]] Value result(at::Tensor data, bool depends_on_trained) const {
     return {std::move(data), Gradient::wanted_if(training() && depends_on_trained)};
@@ -94,9 +118,7 @@ class Context {
  private:
   Tape* tape_;
   size_t unit_;
-  KeyValueCache* cache_;
-  bool fp8_;
-  const Routing* routing_;
+  const Shared* shared_;
   int sites_ = 0;
 };
 

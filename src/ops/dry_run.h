@@ -5,6 +5,7 @@
 #include <c10/core/Device.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 namespace riata {
@@ -28,10 +29,13 @@ inline bool is_gpu(at::Device device) {
   return device.is_meta() ? dry_run().generation > 0 : device.is_cuda();
 }
 
+// What an all-to-all brings a rank.
+enum class Exchanged : uint8_t { kTokens, kHeads };
+
 struct Flops {
   double done = 0;
-  double wasted = 0;     // of those: on padding, or on what had been worked out before
-  double exchanged = 0;  // bytes, in all-to-alls
+  double wasted = 0;                  // of those: on padding, or on what had been worked out before
+  std::array<double, 2> exchanged{};  // bytes
 };
 // This thread's operations add their arithmetic to it, with data or without.
 Flops& flops();

@@ -5,16 +5,15 @@
 #include <numeric>
 
 #include "comm/collectives.h"
-#include "ops/dry_run.h"
 
 namespace riata {
-namespace {
 
 at::Tensor all_to_all(const at::Tensor& rows, Exchange exchange) {
   const int64_t width = rows.size(1);
   at::Tensor out = at::empty(
       {std::reduce(exchange.received.begin(), exchange.received.end()), width}, rows.options());
-  flops().exchanged += static_cast<double>(std::max(rows.nbytes(), out.nbytes()));
+  flops().exchanged.at(static_cast<size_t>(exchange.what)) +=
+      static_cast<double>(std::max(rows.nbytes(), out.nbytes()));
   if (rows.is_meta()) return out;
   for (std::vector<int64_t>* counts : {&exchange.sent, &exchange.received}) {
     for (int64_t& count : *counts) count *= width;
@@ -23,8 +22,6 @@ at::Tensor all_to_all(const at::Tensor& rows, Exchange exchange) {
       .wait();
   return out;
 }
-
-}  // namespace
 
 Permutation Permutation::of(const at::Tensor& order) {
   return {order, at::empty(order.sizes(), order.options())

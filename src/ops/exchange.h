@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/context.h"
+#include "ops/dry_run.h"
 
 namespace riata {
 
@@ -18,9 +19,11 @@ Value permute_rows(const Context& context, const Value& input, const Permutation
 struct Exchange {
   Collectives* ranks;  // null without data
   std::vector<int64_t> sent, received;
+  Exchanged what = Exchanged::kTokens;
 
-  [[nodiscard]] Exchange reversed() const { return {ranks, received, sent}; }
+  [[nodiscard]] Exchange reversed() const { return {ranks, received, sent, what}; }
 };
+at::Tensor all_to_all(const at::Tensor& rows, Exchange exchange);
 // The ranks must agree on whether its gradient is wanted.
 Value exchange_rows(const Context& context, const Value& input, const Exchange& exchange);
 

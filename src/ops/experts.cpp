@@ -29,27 +29,34 @@ Value router_logits(const Context& context, const Value& input, const Linear& la
   return record_linear(context, input, layer, logits);
 }
 
+// Unlike bincount, this doesn't wait for a GPU.
+at::Tensor count_tokens(const at::Tensor& chosen, int64_t experts) {
+  const at::Tensor all = chosen.flatten();
+  return at::zeros({experts}, all.options())
+      .scatter_add_(0, all, at::full(all.sizes(), 1, all.options()));
+}
+
 Choice route(const Context& context, const Value& input, const Router& router) {
   const Value logits = router_logits(context, input, router.layer);
   const at::Tensor probabilities = logits.data.softmax(1);
   const auto [top, experts] = probabilities.topk(router.active, 1);
   const at::Tensor total = router.normalizes ? top.sum(1, true) : at::Tensor();
-  const at::Tensor all = experts.flatten();
-  // Unlike bincount, this doesn't wait for a GPU.
-  const at::Tensor counts = at::zeros({probabilities.size(1)}, all.options())
-                                .scatter_add_(0, all, at::full(all.sizes(), 1, all.options()));
+  const at::Tensor counts = count_tokens(experts, probabilities.size(1));
   const Choice choice{experts,
                       context.result(total.defined() ? top.div_(total) : top, logits.grad.wanted()),
                       counts};
-  const Routing* routing = context.routing();
-  if (routing != nullptr && routing->tally.defined()) {
-    routing->tally[0][router.place].copy_(counts);
-    routing->tally[1][router.place].copy_(probabilities.sum(0, false, at::kDouble));
+  const Routing* routing = &context.shared().routing;
+  const int64_t real = routing->real_rows;
+  if (routing->tally.defined()) {
+    routing->tally[0][router.place].copy_(
+        real >= experts.size(0) ? counts : count_tokens(experts.slice(0, 0, real), counts.numel()));
+    routing->tally[1][router.place].copy_(
+        probabilities.slice(0, 0, real).sum(0, false, at::kDouble));
   }
   context.on_backward(choice.weights, [=, logits_grad = logits.grad](at::Tensor grad) {
     if (total.defined()) grad = grad.sub(grad.mul(choice.weights.data).sum(1, true)).div_(total);
     grad = at::zeros(probabilities.sizes(), grad.options()).scatter_(1, choice.experts, grad);
-    if (routing != nullptr && routing->balancing_grad.defined()) grad.add_(routing->balancing_grad);
+    if (routing->balancing_grad.defined()) grad.slice(0, 0, real).add_(routing->balancing_grad);
     logits_grad.add(grad.sub_(grad.mul(probabilities).sum(1, true)).mul_(probabilities));
   });
   return choice;
@@ -122,7 +129,7 @@ Value apply_on_owners(const Context& context, Value rows, const at::Tensor& own_
   const at::Device device = rows.data.device();
   const int64_t experts = own_counts.numel();
   const int64_t peers = experts / own;
-  Collectives* ranks = device.is_meta() ? nullptr : context.routing()->ranks;
+  Collectives* ranks = device.is_meta() ? nullptr : context.shared().routing.ranks;
   const int64_t rank = ranks != nullptr ? ranks->rank() : 0;
   const std::vector<int64_t> counts = ranks != nullptr
                                           ? counts_of_all(*ranks, own_counts)

@@ -34,17 +34,21 @@ AttentionResult without_data(const AttentionCall& call, int64_t workspace) {
     return at::empty(other.sizes(), other.options());
   };
   const AttentionTensors& in = call.inputs;
-  const at::Tensor out = like(in.queries);
-  const at::Tensor log_sums =
-      at::empty({out.numel() / out.size(-1)}, out.options().dtype(at::kFloat));
-  return {out,
-          [=, kept = out, bias_needs_grad = call.bias_needs_grad](const at::Tensor& /*out_grad*/) {
-            const at::Tensor scratch = at::empty({workspace}, log_sums.options());
-            return AttentionTensors{like(in.queries), like(in.keys), like(in.values),
-                                    bias_needs_grad ? like(in.bias) : at::Tensor()};
-          },
-          call.sinks.defined() ? at::empty({out.size(0), out.size(1)}, log_sums.options())
-                               : at::Tensor()};
+  std::vector<at::Tensor> saved = call.saved;
+  const at::TensorOptions fp32 = in.queries.options().dtype(at::kFloat);
+  if (saved.empty()) {
+    const at::IntArrayRef of_heads = in.queries.sizes().slice(0, in.queries.dim() - 1);
+    saved = {like(in.queries), call.sinks.defined() ? at::empty(of_heads, fp32) : at::Tensor(),
+             at::empty(of_heads, fp32)};
+  }
+  return {
+      saved[0],
+      [=, kept = saved, bias_needs_grad = call.bias_needs_grad](const at::Tensor& /*out_grad*/) {
+        const at::Tensor scratch = at::empty({workspace}, fp32);
+        return AttentionTensors{like(in.queries), like(in.keys), like(in.values),
+                                bias_needs_grad ? like(in.bias) : at::Tensor()};
+      },
+      saved[1], saved};
 }
 
 // Makes FlashAttention's results those of a softmax with sinks, from which its backward pass then
@@ -84,25 +88,28 @@ void seed_dropout(const AttentionCall& call) {
 
 AttentionResult flash_attention(const AttentionCall& call) {
   if (call.inputs.queries.is_meta()) return without_data(call, flash_workspace(call));
-  seed_dropout(call);
   const auto window = window_of(call);
-  const auto saved = at::_flash_attention_forward(
-      call.inputs.queries, call.inputs.keys, call.inputs.values, call.query_rows.device_offsets,
-      call.key_rows.device_offsets, call.query_rows.longest, call.key_rows.longest,
-      call.dropout.rate, call.causal, /*return_debug_mask=*/false, std::optional(call.scale),
-      window[0], window[1]);
-  return {std::get<0>(saved),
+  std::vector<at::Tensor> saved = call.saved;
+  if (saved.empty()) {
+    seed_dropout(call);
+    const auto [out, log_sums, random_state, unused, debug_mask] = at::_flash_attention_forward(
+        call.inputs.queries, call.inputs.keys, call.inputs.values, call.query_rows.device_offsets,
+        call.key_rows.device_offsets, call.query_rows.longest, call.key_rows.longest,
+        call.dropout.rate, call.causal, /*return_debug_mask=*/false, std::optional(call.scale),
+        window[0], window[1]);
+    saved = {out, log_sums, random_state, unused, add_sinks(call.sinks, out, log_sums)};
+  }
+  return {saved[0],
           [call, saved, window](const at::Tensor& out_grad) {
-            const auto& [out, log_sum, random_state, unused, debug_mask] = saved;
             AttentionTensors grads;
             std::tie(grads.queries, grads.keys, grads.values) = at::_flash_attention_backward(
-                out_grad, call.inputs.queries, call.inputs.keys, call.inputs.values, out, log_sum,
-                call.query_rows.device_offsets, call.key_rows.device_offsets,
+                out_grad, call.inputs.queries, call.inputs.keys, call.inputs.values, saved[0],
+                saved[1], call.query_rows.device_offsets, call.key_rows.device_offsets,
                 call.query_rows.longest, call.key_rows.longest, call.dropout.rate, call.causal,
-                random_state, unused, call.scale, window[0], window[1]);
+                saved[2], saved[3], call.scale, window[0], window[1]);
             return grads;
           },
-          add_sinks(call.sinks, std::get<0>(saved), std::get<1>(saved))};
+          saved[4], saved};
 }
 
 AttentionResult memory_efficient_attention(const AttentionCall& call) {

@@ -119,11 +119,14 @@ Value grouped_linear(const Context& context, const Value& input, const GroupedLi
   const bool trained = stack.weight->trained;
   Value out = context.result(multiply(input.data, matrices_of(stack), groups),
                              input.grad.wanted() || trained);
-  context.on_backward(out, [stack, groups, saved = trained ? input.data : at::Tensor(),
-                            input_grad = input.grad](const at::Tensor& out_grad) {
-    if (saved.defined()) add_stack_grad(stack, saved, out_grad, groups);
-    if (input_grad.wanted()) input_grad.add(multiply(out_grad, matrices_of(stack).mT(), groups));
-  });
+  context.on_backward(
+      out, [stack, groups, tape = context.tape(), saved = trained ? input.data : at::Tensor(),
+            input_grad = input.grad](const at::Tensor& out_grad) {
+        if (saved.defined())
+          tape->run_or_defer([=] { add_stack_grad(stack, saved, out_grad, groups); });
+        if (input_grad.wanted())
+          input_grad.add(multiply(out_grad, matrices_of(stack).mT(), groups));
+      });
   return out;
 }
 

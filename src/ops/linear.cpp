@@ -73,16 +73,17 @@ Value record_linear(const Context& context, const Value& input, const Linear& la
                     at::Tensor result) {
   Value out = context.result(std::move(result), has_gradient(input, layer));
   // A frozen layer doesn't need its input again.
-  context.on_backward(
-      out, [layer, saved = layer.weight->trained ? input.data : at::Tensor(),
-            type = input.data.scalar_type(), input_grad = input.grad](const at::Tensor& upstream) {
-        const at::Tensor out_grad = upstream.to(type);
-        add_layer_grads(layer, saved, out_grad);
-        input_grad.add_in_place({out_grad.size(0), layer.inputs()}, out_grad.options(),
-                                [&](const at::Tensor& grad, const at::Tensor& so_far) {
-                                  matmul(grad, out_grad, weight_of(layer), so_far);
-                                });
-      });
+  context.on_backward(out, [layer, saved = layer.weight->trained ? input.data : at::Tensor(),
+                            type = input.data.scalar_type(), tape = context.tape(),
+                            input_grad = input.grad](const at::Tensor& upstream) {
+    const at::Tensor out_grad = upstream.to(type);
+    if (layer.weight->trained || is_trained(layer.bias))
+      tape->run_or_defer([=] { add_layer_grads(layer, saved, out_grad); });
+    input_grad.add_in_place({out_grad.size(0), layer.inputs()}, out_grad.options(),
+                            [&](const at::Tensor& grad, const at::Tensor& so_far) {
+                              matmul(grad, out_grad, weight_of(layer), so_far);
+                            });
+  });
   return out;
 }
 

@@ -93,12 +93,23 @@ class Tape {
   void record(std::function<void()> rule) { rules_.push_back(std::move(rule)); }
 
   // Each rule frees what it had saved as soon as it has run.
-  void run_backward() {
+  void run_backward(bool defers = false) {
+    defers_ = defers;
     for (; !rules_.empty(); rules_.pop_back()) rules_.back()();
   }
 
+  // For the part of a rule that only writes a weight's gradient, and reads no weight.
+  void run_or_defer(std::function<void()> work) {
+    defers_ ? deferred_.push_back(std::move(work)) : work();
+  }
+  void run_deferred() {
+    for (std::function<void()>& work : deferred_) std::exchange(work, {})();
+    deferred_.clear();
+  }
+
  private:
-  std::vector<std::function<void()>> rules_;
+  std::vector<std::function<void()>> rules_, deferred_;
+  bool defers_ = false;
 };
 
 }  // namespace riata

@@ -112,17 +112,14 @@ AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad)
 }  // namespace
 
 AttentionResult tiled_attention(const AttentionCall& call) {
-  const AttentionTensors& in = call.inputs;
-  const at::Tensor out = at::empty(in.queries.sizes(), in.queries.options());
-  const at::Tensor shares = call.sinks.defined()
-                                ? at::empty({out.size(0), out.size(1)}, call.sinks.options())
-                                : at::Tensor();
-  for_each_tile(call, [&](const Tile& tile, const Weights& weights) {
-    if (shares.defined()) tile.query_rows(shares).copy_(tile.by_head(weights.sink_shares));
-    const at::Tensor mix = weights.dropped(weights.probabilities).to(out.scalar_type());
-    tile.query_rows(out).copy_(tile.by_head(mix.bmm(tile.of_keys(in.values))));
-  });
-  return {out, [call](const at::Tensor& out_grad) { return backward(call, out_grad); }, shares};
+  const auto forward = [&](const at::Tensor& out, const at::Tensor& shares) {
+    for_each_tile(call, [&](const Tile& tile, const Weights& weights) {
+      if (shares.defined()) tile.query_rows(shares).copy_(tile.by_head(weights.sink_shares));
+      const at::Tensor mix = weights.dropped(weights.probabilities).to(out.scalar_type());
+      tile.query_rows(out).copy_(tile.by_head(mix.bmm(tile.of_keys(call.inputs.values))));
+    });
+  };
+  return attend_plainly(call, call.inputs.queries.scalar_type(), forward, backward);
 }
 
 }  // namespace riata

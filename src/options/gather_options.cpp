@@ -34,6 +34,11 @@ OptionGroup gather_options() {
                .steps = kGather,
                .help = "write the model with its LoRA adapter merged in, not the adapter",
                .changes_result = true},
+              {.name = "rename",
+               .kind = Kind::kPath,
+               .steps = kGather,
+               .help = "a file of rules that give another tool's tensors the model's names, such "
+                       "as {n}.* -> model.layers.{n-1}.*"},
               {.name = "state_key",
                .kind = Kind::kText,
                .steps = kGather,

@@ -81,7 +81,8 @@ const std::vector<TrainerArgument>& trainer_arguments() {
       {{"bf16_full_eval", "fp16_full_eval"}, "give --precision to jobs/evaluate.sh"},
       {{"generation_max_length", "generation_config"}, "give --max-new-tokens and --num-beams"},
       {{"use_cpu", "no_cuda"}, "give --device cpu"},
-      {{"accelerator_config", "parallelism_config"}, "the layout is --zero and --shard-within"},
+      {{"accelerator_config", "parallelism_config"},
+       "the layout is --zero, --shard-within, --pipeline-stages and the like"},
   };
   return table;
 }

@@ -20,9 +20,8 @@ std::optional<int> fewest_nodes(const Forecast& forecast, const Model& model,
   const Machines& machines = forecast.machines;
   request.shard_within = 0;
   const auto fits = [&](int nodes) {
-    return LayoutSearch(model, forecast.demand.workload, machines.with_nodes(nodes))
-        .best(request)
-        .fits();
+    const LayoutSearch search(model, forecast.demand.workload, machines.with_nodes(nodes));
+    return search.allows(request) && search.best(request).fits();
   };
   int too_few = machines.nodes;
   int enough = 2 * too_few;
@@ -50,6 +49,9 @@ bool fits_with_lora(const Forecast& forecast, ModelChoice choice, const LayoutRe
 void check_batch(Forecast& forecast) {
   const Allocation& allocation = forecast.machines.allocation;
   const int64_t batch = forecast.demand.batch_size;
+  const Layout& layout =
+      (forecast.fastest ? forecast.layouts[*forecast.fastest] : forecast.as_given).layout;
+  if (layout.stages > 1 || layout.context_parallel > 1) return;
   const int64_t even = round_up(batch, allocation.ranks);
   const double tokens =
       forecast.demand.mean_length() * static_cast<double>(batch) / allocation.ranks;

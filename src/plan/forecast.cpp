@@ -1,5 +1,7 @@
 #include "plan/forecast.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -23,6 +25,8 @@ constexpr int64_t kMinutesRoundedTo = 15;
 // tenth faster, beside the tenth that a roomier layout may already be let off.
 constexpr double kWorthOffloading = 1.1 * 1.1;
 
+constexpr int64_t kMeshesListed = 3;
+
 // Only the weights tell for sure whether the head is tied, and only the tokenizer the vocabulary.
 Model load_shapes(const ModelChoice& choice) {
   if (fs::exists(choice.tokenizer.folder / "tokenizer.json") &&
@@ -34,18 +38,24 @@ Model load_shapes(const ModelChoice& choice) {
                      has_lora ? std::optional(Adapter(choice).lora()) : std::nullopt);
 }
 
-// Each stage, and then the best of what riata-train does only if it is asked to.
+// Each ZeRO stage, the best other meshes, and then the best of what riata-train does only if it is
+// asked to.
 std::vector<Estimate> list_layouts(const LayoutSearch& search, const LayoutRequest& request,
                                    const PlanOptions& options) {
   std::vector<Estimate> layouts = search.by_stage(request);
+  const std::vector<Estimate> meshes = search.by_mesh(request);
+  layouts.insert(layouts.end(), meshes.begin(),
+                 meshes.begin() + std::min(std::ssize(meshes), kMeshesListed));
   const Allocation& allocation = search.allocation();
   const int per_node = allocation.ranks_per_node;
   if (!options.given("shard_within") && request.zero != 0 && per_node > 1 &&
       per_node < allocation.ranks && allocation.ranks % per_node == 0) {
     LayoutRequest within_node = request;
     within_node.shard_within = per_node;
-    const Estimate estimate = search.best(within_node);
-    if (estimate.layout.zero > 0) layouts.push_back(estimate);
+    if (search.allows(within_node)) {
+      const Estimate estimate = search.best(within_node);
+      if (estimate.layout.zero > 0) layouts.push_back(estimate);
+    }
   }
   if (!options.given("offload") && allocation.gpus) {
     for (const Offload offload : {Offload::kOptimizer, Offload::kAll}) {
@@ -69,11 +79,18 @@ std::optional<size_t> find_fastest(const LayoutSearch& search, const std::vector
   return best->fits() ? std::optional<size_t>(best - layouts.begin()) : std::nullopt;
 }
 
-// The stage, micro-batch and recompute are left to the run, which knows the real lengths.
+// The stage, micro-batch and recompute are left to the run, which knows the real lengths. It
+// doesn't know the site's links, so it is told the mesh.
 std::string flags_beyond(const LayoutRequest& request, const Layout& layout) {
-  if (layout.shard_within != request.shard_within) return "--shard-within node";
-  if (layout.offload == request.offload) return "";
-  return layout.offloads_weights() ? "--offload all" : "--offload optimizer";
+  std::vector<std::string> flags;
+  if (layout.shard_within != request.shard_within) flags.emplace_back("--shard-within node");
+  if (layout.offload != request.offload)
+    flags.emplace_back(layout.offloads_weights() ? "--offload all" : "--offload optimizer");
+  if (!request.stages && layout.stages > 1)
+    flags.push_back(fmt::format("--pipeline-stages {}", layout.stages));
+  if (!request.context_parallel && layout.context_parallel > 1)
+    flags.push_back(fmt::format("--context-parallel {}", layout.context_parallel));
+  return fmt::to_string(fmt::join(flags, " "));
 }
 
 Cost estimate_cost(const Estimate& estimate, int64_t steps, const Machines& machines,
@@ -127,6 +144,7 @@ void explain_shortfall(Forecast& forecast, const LayoutSearch& search, const Mod
 
 Forecast make_forecast(const PlanOptions& options) {
   Forecast forecast{.machines = find_machines(options)};
+  forecast.machines.allocation = with_given_links(forecast.machines.allocation, options.layout);
   const Machines& machines = forecast.machines;
   const ModelChoice choice = model_to_train(options.source);
   const Model model = load_shapes(choice);

@@ -64,6 +64,9 @@ std::string describe_run(const Forecast& forecast) {
 std::string layout_name(const Layout& layout, const Allocation& allocation) {
   std::string name = fmt::format("zero {}", layout.zero);
   if (layout.expert_parallel > 1) name += fmt::format(", ep {}", layout.expert_parallel);
+  if (layout.context_parallel > 1) name += fmt::format(", cp {}", layout.context_parallel);
+  if (layout.stages > 1) name += fmt::format(", pp {}", layout.stages);
+  if (layout.chunks_per_stage > 1) name += fmt::format("x{}", layout.chunks_per_stage);
   if (layout.shard_within != 0) {
     name += layout.shard_within == allocation.ranks_per_node
                 ? ", within node"
@@ -72,12 +75,15 @@ std::string layout_name(const Layout& layout, const Allocation& allocation) {
   if (layout.offloads_optimizer()) {
     name += layout.offloads_weights() ? ", offload all" : ", offload optimizer";
   }
-  return name;
+  const std::string savings = std::string(layout.mlp_tile_tokens > 0 ? "t" : "") +
+                              (layout.keeps_attention ? "k" : "") +
+                              (layout.offloads_inputs ? "h" : "");
+  return savings.empty() ? name : name + " [" + savings + "]";
 }
 
 std::string layout_table(const Forecast& forecast) {
   constexpr std::string_view kRow =
-      "{:1} {:<{}}{:>7}{:>10}{:>8}{:>7}{:>7}{:>7}{:>8}{:>8}{:>7}{:>7}{:>8}  {}\n";
+      "{:1} {:<{}}{:>7}{:>10}{:>8}{:>7}{:>7}{:>7}{:>8}{:>8}{:>7}{:>7}{:>8}{:>7}  {}\n";
   const Allocation& allocation = forecast.machines.allocation;
   const auto gib = [](double bytes) {
     return fmt::format("{:.{}f}", bytes / 0x1p30, bytes < 10 * 0x1p30 ? 2 : 1);
@@ -88,8 +94,9 @@ std::string layout_table(const Forecast& forecast) {
   size_t width = 26;
   for (const Estimate& estimate : forecast.layouts)
     width = std::max(width, layout_name(estimate.layout, allocation).size() + 1);
-  table += fmt::format(kRow, "", "layout", width, "tokens", "recompute", "weights", "grads",
-                       "optim", "activ", "buffers", "runtime", "total", "host", "s/step", "fits");
+  table +=
+      fmt::format(kRow, "", "layout", width, "tokens", "recompute", "weights", "grads", "optim",
+                  "activ", "buffers", "runtime", "total", "host", "s/step", "bubble", "fits");
   for (size_t i = 0; i < forecast.layouts.size(); ++i) {
     const Estimate& estimate = forecast.layouts[i];
     const Memory& memory = estimate.memory;
@@ -103,7 +110,15 @@ std::string layout_table(const Forecast& forecast) {
         gib(memory.gradients), gib(memory.optimizer), gib(memory.activations), gib(memory.buffers),
         gib(memory.runtime), gib(memory.device()), gib(host),
         fmt::format("{:.2f}", estimate.time.total),
+        estimate.layout.stages > 1 ? fmt::format("{:.0f}%", 100 * estimate.time.bubble) : "",
         estimate.fits() ? "yes" : (device_is_full ? "no" : "no (host)"));
+  }
+  for (const auto& [sign, meaning] :
+       {std::pair(", cp ", "cp: the ranks that divide an example.\n"),
+        {", pp ",
+         "pp: pipeline stages, times the chunks of each. The memory is the fullest stage's.\n"},
+        {" [", "t: feed-forward in tiles; k: attention's output kept; h: inputs on the host.\n"}}) {
+    if (table.find(sign) != std::string::npos) table += meaning;
   }
   return table + "\n";
 }

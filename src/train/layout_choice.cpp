@@ -80,9 +80,21 @@ Estimate choose_layout(const LayoutSearch& search, const LayoutRequest& request,
     LayoutRequest as_before = open;
     as_before.zero = request.zero.value_or(saved->zero);
     as_before.micro_batch_tokens = request.micro_batch_tokens.value_or(saved->micro_batch_tokens);
-    if (saved->ranks == allocation.ranks)
-      as_before.expert_parallel = request.expert_parallel.value_or(saved->expert_parallel);
-    if (const Estimate estimate = search.best(as_before); estimate.fits()) return estimate;
+    // On other ranks, or with part of the mesh given anew, the old one says little.
+    const bool keeps_mesh =
+        saved->ranks == allocation.ranks &&
+        request.expert_parallel.value_or(saved->expert_parallel) == saved->expert_parallel &&
+        request.context_parallel.value_or(saved->context_parallel) == saved->context_parallel &&
+        request.stages.value_or(saved->pipeline_stages) == saved->pipeline_stages;
+    if (keeps_mesh) {
+      as_before.expert_parallel = saved->expert_parallel;
+      as_before.context_parallel = saved->context_parallel;
+      as_before.stages = saved->pipeline_stages;
+    }
+    if ((keeps_mesh || saved->pipeline_stages * saved->context_parallel == 1) &&
+        search.allows(as_before)) {
+      if (Estimate estimate = search.best(as_before); estimate.fits()) return estimate;
+    }
   }
   const Estimate estimate = search.best(open);
   if (estimate.fits()) return estimate;
@@ -112,6 +124,10 @@ void announce_layout(const Estimate& estimate, const Allocation& allocation, con
       allocation.ranks, allocation.gpus ? "GPU" : "CPU", layout.zero, layout.precision_name(),
       log::bytes(estimate.memory.state()));
   log::info("layout: {}", layout.flags());
+  for (size_t chunk = 0; chunk < layout.cuts.size(); ++chunk) {
+    log::info("pipeline stage {} takes over at {}", (chunk + 1) % layout.stages,
+              model.units[layout.cuts[chunk]].name);
+  }
   log::info("memory: {}, of {}", estimate.memory.describe(), log::bytes(allocation.device_memory));
 }
 

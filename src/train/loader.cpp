@@ -7,13 +7,14 @@
 namespace riata {
 
 Loader::Loader(const Dataset& dataset, Objective objective, Sampler sampler, const Layout& layout,
-               const World& world, int64_t attention_length)
+               const Mesh& mesh, int64_t attention_length)
     : dataset_(&dataset),
       objective_(std::move(objective)),
       sampler_(sampler),
       layout_(layout),
-      rank_(world.rank()),
-      ranks_(world.size()),
+      share_(mesh.shape.batch_share(mesh.place)),
+      shares_(mesh.shape.batch_shares()),
+      counts_labels_(mesh[MeshAxis::kPipeline].rank() == 0 && mesh[MeshAxis::kContext].rank() == 0),
       attention_length_(attention_length) {}
 
 Share Loader::training_step(int64_t step) {
@@ -42,14 +43,14 @@ Share Loader::load(Split split, const std::vector<int64_t>& examples, int64_t st
   Share share{.total_tokens = std::reduce(lengths.begin(), lengths.end())};
   // The estimate takes the held-out tokens to be shared evenly.
   const auto by_rank =
-      split_batch(lengths, ranks_, layout_.micro_batch_tokens,
+      split_batch(lengths, shares_, layout_.shared_tokens(),
                   split == Split::kTrain ? std::optional(attention_length_) : std::nullopt);
   const int64_t epoch = (step + sampler_.steps_per_epoch() - 1) / sampler_.steps_per_epoch();
   const auto read = std::bind_front(&Dataset::read, dataset_, split);
-  for (const MicroBatch& items : by_rank[rank_]) {
+  for (const MicroBatch& items : by_rank[share_]) {
     share.micro_batches.push_back(make_batch(objective_, {sampler_.seed(), epoch, step}, examples,
                                              items, read, layout_.device));
-    share.labels += share.micro_batches.back().label_rows.numel();
+    if (counts_labels_) share.labels += share.micro_batches.back().label_rows.numel();
   }
   return share;
 }

@@ -3,7 +3,6 @@
 #include <future>
 #include <vector>
 
-#include "cluster/world.h"
 #include "engine/layout.h"
 #include "tasks/objective.h"
 
@@ -12,7 +11,7 @@ namespace riata {
 // This rank's share of some examples.
 struct Share {
   std::vector<Batch> micro_batches;
-  int64_t labels = 0;        // on this rank
+  int64_t labels = 0;        // 0 on all but one of the ranks that read them
   int64_t total_tokens = 0;  // on all ranks
 };
 
@@ -20,7 +19,7 @@ struct Share {
 class Loader {
  public:
   Loader(const Dataset& dataset, Objective objective, Sampler sampler, const Layout& layout,
-         const World& world, int64_t attention_length);
+         const Mesh& mesh, int64_t attention_length);
 
   // Also starts to read the step after it, on another thread.
   Share training_step(int64_t step);
@@ -34,8 +33,9 @@ class Loader {
   Objective objective_;
   Sampler sampler_;
   Layout layout_;
-  int rank_;
-  int ranks_;
+  int share_;
+  int shares_;
+  bool counts_labels_;  // for all the ranks of its share
   int64_t attention_length_;
   int64_t next_step_ = 0;
   std::future<Share> next_;  // last, so that its thread ends before the members that it reads

@@ -43,7 +43,7 @@ Loop::Loop(const TrainOptions& options, const World& world, const Dataset& datas
       checkpoints_(checkpoints),
       state_(std::move(state)),
       sampler_(dataset.size(Split::kTrain), state_.batch_size, options.seed),
-      loader_(dataset, objective, sampler_, estimate.layout, world,
+      loader_(dataset, objective, sampler_, estimate.layout, engine.mesh(),
               attention_length(engine.model())),
       learning_rate_(options, state_.total_steps),
       peak_flops_(static_cast<double>(
@@ -126,8 +126,9 @@ int64_t Loop::step() {
   }
   int64_t own_tokens = 0;
   for (const Batch& batch : share.micro_batches) {
-    own_tokens += tokens_in(batch);
-    most_tokens_ = std::max(most_tokens_, tokens_in(batch));
+    const int64_t tokens = tokens_in(batch) / estimate_.layout.context_parallel;
+    own_tokens += tokens;
+    most_tokens_ = std::max(most_tokens_, tokens);
   }
   return own_tokens;
 }

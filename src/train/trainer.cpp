@@ -42,6 +42,8 @@ void adopt_layout(RunState& state, const Layout& layout, const TrainOptions& opt
   state.device = layout.device.is_cuda() ? "cuda" : "cpu";
   state.micro_batch_tokens = layout.micro_batch_tokens;
   state.expert_parallel = layout.expert_parallel;
+  state.context_parallel = layout.context_parallel;
+  state.pipeline_stages = layout.stages;
 }
 
 // Keeps tensors and the copies for checkpoints inside what the allocation has.
@@ -143,10 +145,7 @@ void train(const TrainOptions& options, const World& world) {
   const LayoutRequest request = read_request(options.layout, model, present_ranks(world, device));
   // NCCL takes its memory before the estimate is made. An open stage is taken to be one that
   // shards.
-  const Layout guess{.zero = request.zero.value_or(3),
-                     .shard_within = request.shard_within,
-                     .expert_parallel = request.expert_parallel.value_or(1)};
-  Mesh mesh = make_mesh(options.comm, world, device, guess.mesh(world.size()));
+  Mesh mesh = make_mesh(options.comm, world, device, request.least_layout().mesh(world.size()));
   const Allocation allocation =
       present_allocation(options.layout, world, device, request.precision);
   std::optional<LayoutSearch> search;

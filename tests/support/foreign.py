@@ -16,6 +16,7 @@ from types import SimpleNamespace
 os.environ["DS_ACCELERATOR"] = "cpu"
 
 import deepspeed
+import deepspeed_parallel
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -211,6 +212,11 @@ MAKERS = {
         "zero3-lora": zero3_lora,
     },
     3: EVERY_RANK_COUNT | {"safetensors": as_safetensors, "writer": by_hugging_face_writer},
+    4: {
+        f"{maker.__name__}{stage}": functools.partial(maker, stage=stage, bf16=stage > 0)
+        for maker in (deepspeed_parallel.experts, deepspeed_parallel.pipeline)
+        for stage in (0, 1)
+    },
     28: {"lora": lora_fsdp1},
 }
 
@@ -243,7 +249,7 @@ def convert(folder):
         torch.save(perturb(load(folder.parent / "llama")).state_dict(), f"{folder}.pt")
     elif metadata := next(folder.rglob(".metadata"), None):
         dcp_to_torch_save(metadata.parent, f"{folder}.pt")
-    elif not folder.name.startswith("zero0"):
+    elif not folder.name.startswith(("zero0", "experts", "pipeline")):
         torch.save(get_fp32_state_dict_from_zero_checkpoint(folder), f"{folder}.pt")
 
 

@@ -1,6 +1,7 @@
 // Small models of every family, and what it takes to run them on one rank of an imagined mesh.
 #pragma once
 
+#include <deque>
 #include <nlohmann/json.hpp>
 
 #include "engine/engine.h"
@@ -45,17 +46,36 @@ inline Batch tiny_batch(const Model& model, const std::vector<int64_t>& lengths,
 // Notes what it was asked to move. It gathers only counts, as if all ranks had this one's.
 class Recorder final : public Collectives {
  public:
-  using Calls = std::vector<std::tuple<int, Collective::Kind, int64_t, at::ScalarType>>;
+  // As every member must see it.
+  struct Call {
+    std::vector<int> members;
+    Collective::Kind kind;
+    int64_t elements;  // 0 if the members needn't agree on them
+    at::ScalarType type;
+    int sender = -1;
+
+    bool operator==(const Call&) const = default;
+  };
+  using Calls = std::deque<Call>;
 
   Recorder(int place, const MeshShape& shape, MeshAxis axis, Calls& calls)
-      : Collectives(shape.coordinate(place, axis), shape.size(axis)), axis_(axis), calls_(&calls) {}
+      : Collectives(shape.coordinate(place, axis), shape.size(axis)), axis_(axis), calls_(&calls) {
+    for (int i = 0; i < size(); ++i)
+      members_.push_back(shape.group(place, axis) + i * shape.stride(axis));
+  }
   void synchronize() override {}
 
  protected:
   Finish start(const Collective& collective) override {
-    calls_->emplace_back(static_cast<int>(axis_), collective.kind,
-                         collective.sent.empty() ? collective.whole.numel() : 0,
-                         collective.whole.scalar_type());
+    const auto& [kind, whole, shard, sent, received] = collective;
+    Call call{members_, kind, sent.empty() ? whole.numel() : 0, whole.scalar_type()};
+    for (int peer = 0; axis_ == MeshAxis::kPipeline && peer < std::ssize(sent); ++peer) {
+      if (sent[peer] + received[peer] == 0) continue;
+      call.members = {members_[std::min(peer, rank())], members_[std::max(peer, rank())]};
+      call.elements = sent[peer] + received[peer];
+      if (sent[peer] != received[peer]) call.sender = sent[peer] > 0 ? rank() : peer;
+    }
+    if (axis_ != MeshAxis::kPipeline || call.elements > 0) calls_->push_back(call);
     if (collective.kind == Collective::Kind::kAllGather &&
         collective.whole.scalar_type() == at::kDouble)
       collective.whole.view({size(), -1}).copy_(collective.shard);
@@ -65,11 +85,13 @@ class Recorder final : public Collectives {
  private:
   MeshAxis axis_;
   Calls* calls_;
+  std::vector<int> members_;
 };
 
 inline Mesh recording_mesh(int place, const MeshShape& shape, Recorder::Calls& calls) {
   Mesh mesh;
   mesh.shape = shape;
+  mesh.place = place;
   for (const MeshAxis axis : kMeshAxes) {
     mesh.groups.at(static_cast<size_t>(axis)) =
         std::make_unique<Recorder>(place, shape, axis, calls);

@@ -51,7 +51,6 @@ void build_gpt2(ModelBuilder& builder, const ModelConfig& config) {
   Weight* tokens = builder.token_table("transformer.wte", width, initializer);
   Weight* positions = builder.matrix({"transformer.wpe.weight", {max_length, width}, initializer});
   builder.end_lookup([=](Context& context, const Batch& batch, Activations& flow) {
-    flow.rows = &batch.tokens.rows;
     const Value token = embed(context, batch.tokens.ids, *tokens);
     const Value sum = add(context, token, embed(context, batch.tokens.positions, *positions));
     flow.hidden = drop(context, sum, context.dropout(dropout, *flow.rows));

@@ -166,16 +166,14 @@ AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad)
 }  // namespace
 
 AttentionResult blocked_attention(const AttentionCall& call) {
-  const AttentionTensors in = converted(call.inputs, at::kFloat);
-  const at::Tensor out = at::empty(in.queries.sizes(), in.queries.options());
-  const at::Tensor shares =
-      call.sinks.defined() ? at::empty({out.size(0), out.size(1)}, out.options()) : at::Tensor();
-  for_each_block(call, [&](const Block& block) {
-    matmul(block.of_queries(out), {block.queries, in.keys.size(2), block.keys},
-           probabilities(call, in, block, nullptr, shares), block.of_keys(in.values));
-  });
-  return {out.to(call.inputs.queries.scalar_type()),
-          [call](const at::Tensor& out_grad) { return backward(call, out_grad); }, shares};
+  const auto forward = [&](const at::Tensor& out, const at::Tensor& shares) {
+    const AttentionTensors in = converted(call.inputs, at::kFloat);
+    for_each_block(call, [&](const Block& block) {
+      matmul(block.of_queries(out), {block.queries, in.keys.size(2), block.keys},
+             probabilities(call, in, block, nullptr, shares), block.of_keys(in.values));
+    });
+  };
+  return attend_plainly(call, at::kFloat, forward, backward);
 }
 
 }  // namespace riata

@@ -197,8 +197,10 @@ AttentionResult cudnn_attention(const AttentionCall& call) {
                       .bf16 = options.dtype() == at::kBFloat16};
   const int64_t rows = cudnn_rows(call.query_rows.rows());
   const auto lists = lists_of(call.query_rows, bucket, options.device());
-  const at::Tensor out = at::empty(in.queries.sizes(), options);
-  const at::Tensor log_sums = at::empty({rows, bucket.heads}, options.dtype(at::kFloat));
+  const bool is_new = call.saved.empty();
+  const at::Tensor out = is_new ? at::empty(in.queries.sizes(), options) : call.saved[0];
+  const at::Tensor log_sums =
+      is_new ? at::empty({rows, bucket.heads}, options.dtype(at::kFloat)) : call.saved[1];
   const auto run = [=, scale = static_cast<float>(call.scale)](const Bucket& of, Addresses more) {
     more.insert({{kQueries, in.queries.data_ptr()},
                  {kKeys, in.keys.data_ptr()},
@@ -212,8 +214,9 @@ AttentionResult cudnn_attention(const AttentionCall& call) {
     }
     Graphs::of_this_process().run(of, std::move(more), scale, options.device());
   };
-  run(bucket, {});
-  return {out, [=](const at::Tensor& out_grad) {
+  if (is_new) run(bucket, {});
+  return {out,
+          [=](const at::Tensor& out_grad) {
             const at::Tensor upstream = out_grad.contiguous();
             AttentionTensors grads{at::empty(in.queries.sizes(), options),
                                    at::empty(in.keys.sizes(), options),
@@ -225,7 +228,9 @@ AttentionResult cudnn_attention(const AttentionCall& call) {
                            {kKeyGrad, grads.keys.data_ptr()},
                            {kValueGrad, grads.values.data_ptr()}});
             return grads;
-          }};
+          },
+          {},
+          {out, log_sums}};
 }
 
 }  // namespace riata

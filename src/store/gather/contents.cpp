@@ -73,6 +73,7 @@ class ContentsBuilder {
       log::warning("the checkpoint holds no LoRA tensors, so there is nothing to merge");
     }
     if (lora_ || !source_.run) align_with_base();
+    if (source_.has_own_names && !lora_) require_models_names();
     if (contents_.is_adapter) {
       add_adapter();
     } else {
@@ -119,6 +120,23 @@ class ContentsBuilder {
     }
     log::warning("{} has none of the checkpoint's tensors, such as {}; is it the right --model?",
                  base_.name, names.front());
+  }
+
+  // A folder with only a config has no names to compare with, but no model has DeepSpeed's.
+  void require_models_names() const {
+    std::vector<std::string> strange;
+    for (const std::string& name : names_of(weights_)) {
+      const bool is_strange = base_.weights.tensors().empty()
+                                  ? std::isdigit(static_cast<unsigned char>(name[0])) != 0 ||
+                                        name.find("deepspeed_") != name.npos
+                                  : base_.weights.find(name) == nullptr && name != "lm_head.weight";
+      if (is_strange) strange.push_back(name);
+    }
+    if (strange.empty() || base_.name.empty()) return;
+    throw InputError(
+        "{} has no tensors named {}. Give --rename a file of rules, such as \"{{n}}.* -> "
+        "model.layers.{{n-1}}.*\"; --list shows every name",
+        base_.name, abridge(strange, 40));
   }
 
   void add_outputs(const std::vector<StoredTensor>& tensors) {

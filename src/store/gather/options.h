@@ -12,6 +12,7 @@ struct GatherOptions : Options {
   std::vector<std::string> checkpoint = list("checkpoint");
   std::optional<fs::path> local_dir = if_given("local_dir");
   std::optional<std::string> state_key = if_given("state_key");
+  std::optional<fs::path> rename = if_given("rename");
   std::string dtype = text("dtype");
   int64_t max_shard_size = integer("max_shard_size");
   bool merge = flag("merge");

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "cluster/world.h"
+#include "store/gather/rename.h"
 #include "store/local_steps.h"
 #include "store/torch/dcp.h"
 #include "store/torch/deepspeed.h"
@@ -236,6 +237,7 @@ void take_deepspeed_checkpoint(Source& source, const std::string& subfolder) {
   DeepSpeedModel model = list_deepspeed(source.files, subfolder);
   source.kind = "DeepSpeed checkpoint";
   source.catalog = std::move(model.catalog);
+  source.has_own_names = model.has_own_names;
   // Its own converter widens the buffers, to go with the fp32 weights.
   for (const std::string& name : model.buffers) source.export_dtypes[name] = DType::kF32;
 }
@@ -297,10 +299,19 @@ Source open_source(const GatherOptions& options, const Location& location,
       take_deepspeed_checkpoint(source, choice.subfolder);
     }
   });
+  if (choice.is_riata && options.rename)
+    throw InputError("Riata's own checkpoints have the model's names; leave --rename out");
   if (choice.is_riata) return source;
   if (source.kind.empty()) {
     source.kind = "PyTorch distributed checkpoint";
     source.catalog = list_dcp(files, choice.subfolder, state_key);
+  }
+  if (const auto& file = options.rename) {
+    const auto texts = files->share([&] { return fs::exists(*file) ? read_file(*file) : ""; });
+    const std::string rules = std::ranges::max(texts);
+    if (rules.empty()) throw InputError("{} is missing or empty; check --rename", file->string());
+    source.catalog = rename_tensors(source.catalog, rules, *file);
+    source.has_own_names = true;
   }
   source.weights = source.catalog.tensors();
   for (const fs::path& folder : location.folders) {

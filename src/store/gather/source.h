@@ -33,6 +33,7 @@ struct Source {
   SideFiles side_files;
   std::optional<CheckpointInfo> run;  // Only for Riata's own.
   std::string run_id;
+  bool has_own_names = false;  // So they must be seen to be the model's.
 };
 
 // Collective.

@@ -95,6 +95,8 @@ class Lister {
   }
 
   DeepSpeedModel list() {
+    if (any_name([](auto name) { return name.starts_with("layer_") || contains(name, "expp_"); }))
+      return list_deepspeed_parallel(files_, subfolder_, names_);
     refuse_model_parallelism();
     stage3_ = any_name([](std::string_view name) {
       return name.starts_with("zero_pp_rank_") && name.ends_with("_model_states.pt");
@@ -105,7 +107,7 @@ class Lister {
       if (const auto* size = states.root().find("mp_world_size"); size && size->integer > 1) {
         refuse("tensor");
       }
-      if (states.root().find("ds_autoep_layers") != nullptr) refuse("expert");
+      if (states.root().find("ds_autoep_layers") != nullptr) refuse("AutoEP");
       if (states.root().find("param_shapes") != nullptr) {
         add_zero_model(states);
       } else {  // Without ZeRO, the model is whole in this file.
@@ -123,17 +125,13 @@ class Lister {
   }
 
   [[noreturn]] void refuse(std::string_view kind) const {
-    throw InputError(
-        "{} was saved with DeepSpeed's {} parallelism, which isn't supported; only ZeRO's data "
-        "parallelism is",
-        files_->describe(), kind);
+    throw InputError("{} was saved with DeepSpeed's {} parallelism, which isn't supported",
+                     files_->describe(), kind);
   }
 
   void refuse_model_parallelism() const {
-    if (any_name([](auto name) { return contains(name, "expert_") || contains(name, "expp_"); })) {
-      refuse("expert");
-    }
-    if (any_name([](auto name) { return name.starts_with("layer_"); })) refuse("pipeline");
+    if (any_name([](auto name) { return contains(name, "expert_"); }))
+      refuse("early form of expert");
     if (any_name([](auto name) {
           return contains(name, "mp_rank_") && !contains(name, "mp_rank_00_");
         })) {
@@ -165,10 +163,7 @@ class Lister {
       }
     }
     if (missing.empty()) return found;
-    throw InputError(
-        "{} lacks {}; run on every node that took part in training, or give each node's copy "
-        "after --checkpoint",
-        files_->describe(), abridge(missing));
+    refuse_missing_deepspeed_files(*files_, missing);
   }
 
   void keep_records(const TorchFile& saved) {
@@ -325,6 +320,13 @@ class Lister {
 };
 
 }  // namespace
+
+void refuse_missing_deepspeed_files(const Files& files, const std::vector<std::string>& names) {
+  throw InputError(
+      "{} lacks {}; run on every node that took part in training, or give each node's copy "
+      "after --checkpoint",
+      files.describe(), abridge(names));
+}
 
 DeepSpeedModel list_deepspeed(const std::shared_ptr<Files>& files, const std::string& subfolder) {
   return Lister(files, subfolder).list();

@@ -38,7 +38,7 @@ TEST(Mesh, ShardsAnExpertOverTheRanksThatHoldIt) {
 
 TEST(Mesh, EveryGroupHasEachCoordinateOnceAndInOrder) {
   for (const MeshShape shape :
-       {MeshShape{5, 5}, {4, 1}, {12, 4}, {12, 6, 2}, {12, 2, 6}, {6, 1, 3}}) {
+       {MeshShape{5, 5}, {4, 1}, {12, 4}, {12, 6, 2}, {12, 2, 6}, {6, 1, 3}, {24, 4, 2, 3, 2}}) {
     for (const MeshAxis axis : kMeshAxes) {
       std::map<int, int> members;
       for (int place = 0; place < shape.ranks; ++place) {

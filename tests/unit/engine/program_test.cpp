@@ -72,7 +72,7 @@ class Checker {
       follow(next);
     }
     EXPECT_EQ(held_, lasting_);
-    EXPECT_TRUE(loaded_.empty());
+    EXPECT_TRUE(loaded_.empty() && asked_for_.empty());
     for (const auto& [key, sources] : in_flight_) EXPECT_EQ(key.second, Slot::kWeights);
   }
 
@@ -88,10 +88,12 @@ class Checker {
 
   void follow_unit(const Instruction& next) {
     EXPECT_TRUE(loaded_.contains(next.micro_batch));
-    const bool is_backward = next.op == Op::kBackward;
+    if (next.op == Op::kFetchInput) return;
+    const bool is_backward = next.op == Op::kBackward || next.op == Op::kWeightGrads;
     const bool is_loss = next.subject + 1 == place_.model.units.size();
     for (const size_t buffer : place_.buffers.of_unit[next.subject]) {
-      if (!is_backward || place_.model.units[next.subject].backward_reads_weights)
+      if (!is_backward ||
+          (next.op == Op::kBackward && place_.model.units[next.subject].backward_reads_weights))
         expect_ready({buffer, place_.readable()});
       if (!place_.buffers.specs[buffer].role.trained ||
           !(is_backward || (is_loss && next.keep == Keep::kTape)))
@@ -101,10 +103,22 @@ class Checker {
     }
   }
 
+  void follow_message(const Instruction& next) {
+    EXPECT_TRUE(loaded_.contains(next.micro_batch));
+    const std::tuple key(next.subject, next.micro_batch, next.is_gradient);
+    if (next.op == Op::kReceive) {
+      EXPECT_TRUE(asked_for_.insert(key).second);
+    }
+    if (next.op == Op::kTake) {
+      EXPECT_EQ(asked_for_.erase(key), 1);
+    }
+  }
+
   void follow(const Instruction& next) {
     const Key to{next.subject, next.to};
     const Key from{next.subject, next.from};
     if (next.computes()) return follow_unit(next);
+    if (next.is_message()) return follow_message(next);
     switch (next.op) {
       case Op::kLoad:
         EXPECT_TRUE(loaded_.insert(next.micro_batch).second);
@@ -140,7 +154,26 @@ class Checker {
   std::set<Key> lasting_, held_;
   std::map<Key, std::set<Key>> in_flight_;
   std::set<int> loaded_;
+  std::set<std::tuple<size_t, int, bool>> asked_for_;
 };
+
+// Under the strictest rule there is: every transfer stops its rank until all its members have come
+// to it. Ranks that get through so also get through with transfers that overlap.
+void expect_no_deadlock(std::vector<Recorder::Calls> calls) {
+  for (bool has_moved = true; std::exchange(has_moved, false);) {
+    for (const Recorder::Calls& own : calls) {
+      if (own.empty()) continue;
+      const Recorder::Call call = own.front();
+      const auto has_come = [&](int rank) {
+        return !calls[rank].empty() && calls[rank].front() == call;
+      };
+      if (!std::ranges::all_of(call.members, has_come)) continue;
+      for (const int rank : call.members) calls[rank].pop_front();
+      has_moved = true;
+    }
+  }
+  for (const Recorder::Calls& left : calls) EXPECT_EQ(left.size(), 0);
+}
 
 TEST(Program, IsSoundForRandomModelsAndLayouts) {
   prepare_cpu(1, /*poison=*/false);
@@ -154,39 +187,55 @@ TEST(Program, IsSoundForRandomModelsAndLayouts) {
     Model model = build_model(ModelConfig::of(config),
                               below(3) == 0 ? std::optional(Lora{2, 1}) : std::nullopt);
     const int shards = 1 + below(3);
-    const int ranks = shards * (1 + below(2));
-    const Layout layout{
+    const int own = shards * (1 + below(2));
+    const bool is_decoder = model.family.architecture == Architecture::kDecoder;
+    const auto units = static_cast<int>(model.units.size());
+    const int stages = is_decoder ? 1 + below(std::min(units, 4)) : 1;
+    const int ranks = own * stages;
+    Layout layout{
         .precision = below(2) == 0 ? at::kFloat : at::kBFloat16,
         .zero = below(4),
-        .recompute = below(model.blocks() + 1),
+        .recompute = below(2) * below(model.blocks() + 1),
         .offload = static_cast<Offload>(below(3)),
         .shard_within = shards,
         .prefetch = 1 + below(4),
-        .expert_parallel = model.routers > 0 ? std::array{1, shards, ranks}.at(below(3)) : 1};
-    const int micro_batches = 1 + below(3);
+        .expert_parallel = model.routers > 0 ? std::array{1, shards, own}.at(below(3)) : 1,
+        .context_parallel = is_decoder && below(2) == 0 ? shards : 1,
+        .stages = stages,
+        .chunks_per_stage = stages > 1 ? 1 + below(units / stages) : 1,
+        .keeps_attention = below(2) == 0,
+        .offloads_inputs = below(2) == 0};
+    std::vector<size_t> starts(units - 1);
+    std::iota(starts.begin(), starts.end(), 1);
+    std::ranges::sample(starts, std::back_inserter(layout.cuts),
+                        stages * layout.chunks_per_stage - 1, random);
+    const int micro_batches = 1 + below(size_t{2} * stages + 1);
     SCOPED_TRACE(fmt::format("{} with {} on {} ranks", config.dump(), layout.flags(), ranks));
 
     const BufferMap buffers(model);
-    const Placement place{model, buffers, layout, layout.mesh(ranks)};
-    Checker checker(place);
-    for (const Purpose purpose :
-         {Purpose::kPublish, Purpose::kStep, Purpose::kStep, Purpose::kInference}) {
-      checker.check(build_program(place, purpose, micro_batches));
+    const MeshShape mesh = layout.mesh(ranks);
+    for (int stage = 0; stage < stages; ++stage) {
+      const Placement place{model, buffers, layout, mesh, stage};
+      Checker checker(place);
+      for (const Purpose purpose :
+           {Purpose::kPublish, Purpose::kStep, Purpose::kStep, Purpose::kInference}) {
+        checker.check(build_program(place, purpose, micro_batches));
+      }
     }
 
-    // Each rank runs them for real, with examples of its own or with none.
+    // Each rank runs them for real, with its share's examples or with none.
+    std::vector<std::vector<Batch>> shares(mesh.batch_shares(), std::vector<Batch>(micro_batches));
+    for (Batch& batch : std::views::join(shares))
+      batch = tiny_batch(model, std::vector<int64_t>(below(3), 1 + below(5)));
     std::vector<Recorder::Calls> calls(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
-      std::vector<Batch> batches(micro_batches);
-      for (Batch& batch : batches)
-        batch = tiny_batch(model, std::vector<int64_t>(below(3), 1 + below(5)));
-      Engine engine(model, layout, recording_mesh(rank, place.mesh, calls[rank]));
+      Engine engine(model, layout, recording_mesh(rank, mesh, calls[rank]));
       engine.publish();
-      engine.compute_gradients(batches, 1);
+      engine.compute_gradients(shares[mesh.batch_share(rank)], 1);
       engine.update({.epsilon = 1});
-      engine.compute_loss(batches);
-      EXPECT_EQ(calls[rank], calls[0]);
+      engine.compute_loss(shares[mesh.batch_share(rank)]);
     }
+    expect_no_deadlock(calls);
   }
 }
 

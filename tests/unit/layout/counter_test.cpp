@@ -2,6 +2,7 @@
 #include <c10/core/InferenceMode.h>
 #include <gtest/gtest.h>
 
+#include "layout/meshes.h"
 #include "layout/search.h"
 #include "ops/cpu/arena.h"
 #include "ops/device.h"
@@ -135,6 +136,45 @@ TEST_P(Peak, OfTensorsIsWithinFivePercentOfTheEstimate) {
     worst = std::max(worst, std::abs(ratio - 1));
   }
   RecordProperty("worst_error", std::to_string(worst));
+}
+
+TEST(PeakOfTensors, IsAsCloseForEveryStageAndForLongExamples) {
+  prepare_cpu(1, /*poison=*/false);
+  at::set_num_threads(1);
+  const c10::InferenceMode without_autograd;
+  constexpr int64_t kLength = 192;
+  const Model model = model_of(tiny_config("llama", 8, 64), std::nullopt);
+  const std::vector batches(8, tiny_batch(model, {kLength}));
+  for (Layout layout : {Layout{.stages = 2},
+                        {.recompute = 8, .stages = 4},
+                        {.stages = 2, .chunks_per_stage = 2},
+                        {.zero = 3, .context_parallel = 2},
+                        {.recompute = 8, .mlp_tile_tokens = 50},
+                        {.recompute = 8, .keeps_attention = true, .offloads_inputs = true}}) {
+    const int ranks = layout.stages * layout.context_parallel;
+    layout.micro_batch_tokens = kLength / layout.context_parallel;
+    const Estimate estimate =
+        LayoutSearch(model, even_workload({kLength, 0, kLength}, 8), {.ranks = ranks})
+            .estimate(layout);
+    int64_t real = 0;
+    // The first run leaves the matmul's scratch.
+    for (int rank = -1; rank < ranks; ++rank) {
+      Model fresh = model_of(tiny_config("llama", 8, 64), std::nullopt);
+      TensorBytes& bytes = arena_bytes();
+      const int64_t before = bytes.peak = bytes.live;
+      Recorder::Calls calls;
+      Engine(fresh, estimate.layout, recording_mesh(std::max(rank, 0), layout.mesh(ranks), calls))
+          .compute_gradients(batches, 1);
+      if (rank >= 0) real = std::max(real, bytes.peak - before);
+    }
+    EXPECT_NEAR(estimate.memory.tensors() / static_cast<double>(real), 1, 0.05) << layout.flags();
+  }
+}
+
+TEST(Cuts, CountWhatEachUnitCosts) {
+  EXPECT_EQ(cut_evenly({0, 1, 1, 1, 1, 1, 1, 1, 3}, 2), std::vector<size_t>({6}));
+  EXPECT_EQ(cut_evenly({0, 1, 1, 1, 1, 9}, 3), std::vector<size_t>({3, 5}));
+  EXPECT_EQ(cut_evenly({0, 1, 1}, 3), std::vector<size_t>({1, 2}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, Peak, testing::ValuesIn(kFamilies));

@@ -111,7 +111,8 @@ TEST_P(Attending, GivesFromTheCacheWhatItGivesAtOnce) {
     const Attention shape{4, 2, 16, 0.25, true, window, cap};
     const at::Tensor expected = reference(x.flatten(0, 1), {}, shape, {60, 60}).view({2, 60, -1});
     KeyValueCache cache;
-    const Context context(nullptr, 0, &cache);
+    const Shared shared{.cache = &cache};
+    const Context context(nullptr, 0, &shared);
     self_attention(context, {place(at::cat({x[0].slice(0, 0, 12), x[1].slice(0, 0, 3)}))}, shape,
                    sequences({12, 3}), {});
     for (int64_t step = 0; step < 48; ++step) {
