@@ -296,7 +296,7 @@ def test_a_missing_file_of_those_is_noticed(made, tmp_path, name, file, message)
 
 def test_rules_give_a_pipelines_layers_the_models_names(made, tmp_path):
     held = converted(made, "pipeline1-4")
-    names = {"0.weight": "embed.weight", "4.weight": "norm.weight", "4.bias": "norm.bias"}
+    names = {"0.weight": "embed.weight", "4.weight": "norm.weight"}
     names |= {f"{n}.{end}": f"blocks.{n - 1}.{end}" for n in (1, 3) for end in ("weight", "bias")}
     expected = {new: held[old] for old, new in names.items()}
     base, rules = tmp_path / "base", tmp_path / "rules.txt"
@@ -312,7 +312,7 @@ def test_rules_give_a_pipelines_layers_the_models_names(made, tmp_path):
     }.items():
         rules.write_text(text)
         assert message in refused(checkpoint, tmp_path, model=base, rename=rules)
-    text = "\ufeff# ends\r\n0.* -> embed.*\r\n5.weight ->\r\n4.*->norm.*\r\n\r\n{n}.* -> blocks.{n-1}.*"
+    text = "\ufeff# ends\r\n0.* -> embed.*\r\n4.bias ->\r\n4.*->norm.*\r\n\r\n{n}.* -> blocks.{n-1}.*"
     rules.write_text(text)
     riata("gather", checkpoint=checkpoint, model=base, rename=rules, output=tmp_path / "out")
     assert_identical(read_weights(tmp_path / "out"), expected)

@@ -111,6 +111,8 @@ def test_llama_on_lonestar6(plan):
     assert two["parameters"] == 8_030_261_248
     assert two["fits"] and state(two["layout"]) / GIB == pytest.approx(22.4, abs=0.1)
     fitting = [layout for layout in two["layouts"] if layout["fits"]]
+    # A pipeline that nearly fills the GPUs would have to be faster by more than it is.
+    fitting = [layout for layout in fitting if layout["pipeline_stages"] == 1]
     assert two["layouts"][two["fastest"]] == min(fitting, key=lambda it: it["step_seconds"])
 
     one = plan(LLAMA_8B, site="lonestar6", json=True, expect=2)
@@ -150,6 +152,7 @@ def test_a_window_saves_time_on_long_examples(plan, precision):
         "gpu_memory": "400G",
         "max_length": 65536,
         "precision": precision,
+        "keep_attention": "false",
         "json": True,
     }
     config = LLAMA_8B | {"model_type": "mistral"}
@@ -211,6 +214,7 @@ def test_short_text_is_not_refused_for_a_length_that_it_lacks(plan, tmp_path):
     text = tmp_path / "text.txt"
     text.write_text("\n".join(sample_lines(101)))
     options = {"site": "lonestar6", "lora_r": 8, "max_length": 131072, "epochs": 2, "json": True}
+    options |= {"mlp_tile_tokens": 0, "offload_activations": "false", "context_parallel": 1}
     found = plan(LLAMA_8B, train_file=text, **options)
     assert found["steps"] == 8 and "only if its examples are short" in found["warnings"][0]
     plan(LLAMA_8B, train_file=text, concatenate=True, expect=2, **options)
@@ -357,5 +361,24 @@ def test_a_mixture_counts_all_its_parameters(plan, tmp_path, config):
 
 def test_experts_are_divided_unasked(plan):
     said = plan(QWEN3_30B, nodes=2, gpus=8, gpu_memory="80GiB", batch_size=64).stdout
-    assert re.search(r"\* zero \d, ep (8|16) ", said)
+    assert re.search(r"\* zero \d, ep [48]\b", said)
     assert "each may get 1.25 times its share of tokens" in said
+
+
+def test_a_slow_link_brings_a_pipeline_unless_a_stage_is_named(plan):
+    options = {"site": "vista", "nodes": 4, "max_length": 2048, "batch_size": 32, "json": True}
+    assert plan(LLAMA_8B, link_gbps=1e4, **options)["layout"]["pipeline_stages"] == 1
+    slow = plan(LLAMA_8B, link_gbps=10, **options)
+    assert slow["layout"]["pipeline_stages"] == 4 and 0 < slow["layout"]["bubble"] < 0.2
+    assert "--pipeline-stages 4" in slow["command"]
+    assert plan(LLAMA_8B, link_gbps=10, zero=3, **options)["layout"]["pipeline_stages"] == 1
+
+
+def test_long_examples_find_a_layout(plan):
+    options = {"batch_size": 1, "json": True}
+    split = plan(LLAMA_8B, site="lonestar6", nodes=2, max_length=131072, **options)
+    assert split["fits"] and split["layout"]["context_parallel"] > 1
+    options |= {"gpus": 1, "gpu_memory": "80GiB", "host_memory": "512GiB", "offload": "all"}
+    longer = LLAMA_8B | {"max_position_embeddings": 500_000}
+    flags = plan(longer, max_length=500_000, **options)["layout"]["flags"]
+    assert "--mlp-tile-tokens" in flags and "--offload-activations" in flags

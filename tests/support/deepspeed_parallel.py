@@ -74,6 +74,5 @@ def pipeline(_, folder, stage, bf16=False):
     engine = start(model, model.parameters(), stage, bf16)
     tokens = torch.arange(6) + model._grid.data_parallel_id
     engine.train_batch(itertools.repeat((tokens, tokens * 3)))
-    tied = "0" if engine.is_first_stage() else "5"
-    named = [(n.replace("tied_modules.table", tied), p) for n, p in model.named_parameters()]
+    named = [(n.replace("tied_modules.table", "0"), p) for n, p in model.named_parameters()]
     save(engine, folder, named)
