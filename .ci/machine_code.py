@@ -18,6 +18,7 @@ HOT = {
     "AddDropout": 0,
     "AddNorm": 0,
     "CrossEntropy": 1,
+    "DequantizeNf4": 0,
     "LargestMagnitudes": 0,
     "NormBackward": 0,
     "Quantize": 0,
@@ -46,6 +47,9 @@ def faults_of(kind: str, code: str) -> Iterator[str]:
         for access, suffixes in re.findall(r"\b(LD|ST)G?(\.E\S*)", code)
     )
     stores = widths["ST", "64" if kind == "Quantize" else "128"]
+    # It reads an eighth of what it writes, a word of codes at a time.
+    if kind == "DequantizeNf4" and stores:
+        return
     if not widths["LD", "128"] or not (stores or kind in ONLY_REDUCE):
         yield f"moves no packs: {dict(widths)}"
     narrow = sum(count for (_, bits), count in widths.items() if bits in ("8", "16"))

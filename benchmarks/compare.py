@@ -42,6 +42,8 @@ ROWS = {
     **recipe_row("t5", "flan-t5-small on SciTLDR, 8 examples a rank"),
     **recipe_row("lora", "SmolLM2-135M with LoRA on Self-Instruct, 4 examples a rank"),
     **recipe_row("masked", "roberta-base on WikiText-2, 8 examples a rank"),
+    **recipe_row("dpo", "DPO of SmolLM2-135M on pairs from SciTLDR, 4 pairs a rank"),
+    **recipe_row("classify", "roberta-base classifies sentences of SciTLDR, 8 a rank"),
     "experts": Row(
         "Qwen3-MoE 395M, 4 of 32 experts, 2 blocks of 512 a rank",
         train.experts,

@@ -49,16 +49,25 @@ class Log:
         print(f"step {self.steps}/", flush=True)
 
 
+def records(job: Job) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in Path(job.file).read_text().splitlines()]
+
+
+def class_names(job: Job) -> list[str]:
+    return sorted({record["label"] for record in records(job)})
+
+
 def load_model(job: Job) -> Any:
     import transformers
 
-    head = {"seq2seq": "Seq2SeqLM", "mlm": "MaskedLM"}.get(job.task, "CausalLM")
-    loader = getattr(transformers, f"AutoModelFor{head}")
+    heads = {"seq2seq": "Seq2SeqLM", "mlm": "MaskedLM", "classify": "SequenceClassification"}
+    loader = getattr(transformers, f"AutoModelFor{heads.get(job.task, 'CausalLM')}")
     if job.from_scratch:
         model = loader.from_config(transformers.AutoConfig.from_pretrained(job.model))
     else:
         frozen = torch.bfloat16 if job.lora and job.precision == "bf16" else torch.float32
-        model = loader.from_pretrained(job.model, dtype=frozen)
+        classes = {"num_labels": len(class_names(job))} if job.task == "classify" else {}
+        model = loader.from_pretrained(job.model, dtype=frozen, **classes)
     model.config.use_cache = False
     if job.level and job.device == "cuda" and model.config.model_type != "gpt2":
         from liger_kernel.transformers import _apply_liger_kernel_to_instance
@@ -232,6 +241,41 @@ def features(example: dict[str, list[int]], task: str) -> dict[str, list[int]]:
     return {"input_ids": tokens, "labels": labels}
 
 
+def make_trainer(job: Job, examples: list[dict[str, Any]], settings: dict[str, Any]) -> Any:
+    import transformers
+
+    collator = None
+    if job.task != "causal":
+        kinds = {"mlm": "ForLanguageModeling", "classify": "WithPadding"}
+        tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
+        collator = getattr(transformers, "DataCollator" + kinds.get(job.task, "ForSeq2Seq"))(
+            tokenizer
+        )
+    rows: list[dict[str, Any]]
+    if job.task == "classify":
+        names, given = class_names(job), records(job)
+        rows = [
+            {"input_ids": each["tokens"], "label": names.index(given[each["index"]]["label"])}
+            for each in examples
+        ]
+    else:
+        rows = [features(example, job.task) for example in examples]
+    arguments = transformers.TrainingArguments(**settings)
+    return transformers.Trainer(load_model(job), arguments, collator, rows)
+
+
+def make_dpo_trainer(job: Job, examples: list[dict[str, Any]], settings: dict[str, Any]) -> Any:
+    """In fp32, like the others. Tuning it turns off its recomputation too."""
+    import datasets
+    import trl
+
+    given = records(job)
+    pairs = datasets.Dataset.from_list([given[example["index"]] for example in examples])
+    tuning = {"gradient_checkpointing": False} if job.level else {}
+    arguments = trl.DPOConfig(**settings, **tuning, bf16=False)
+    return trl.DPOTrainer(load_model(job), load_model(job), arguments, train_dataset=pairs)
+
+
 def run_trainer(job: Job) -> None:
     """Each rank pads its own examples to the longest of them."""
     # Accelerate imports DeepSpeed wherever it is installed, which would add seconds to the start.
@@ -239,24 +283,19 @@ def run_trainer(job: Job) -> None:
     import transformers
 
     steps = job.grouped_steps if job.level else job.steps
-    collator = None
-    if job.task != "causal":
-        kind = "LanguageModeling" if job.task == "mlm" else "Seq2Seq"
-        tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
-        collator = getattr(transformers, f"DataCollatorFor{kind}")(tokenizer)
-    arguments = transformers.TrainingArguments(
-        output_dir=str(job.folder),
-        use_cpu=True,
-        ddp_backend="gloo",
-        ddp_find_unused_parameters=False,
-        per_device_train_batch_size=job.batch,
-        train_sampling_strategy="sequential",
-        num_train_epochs=1000,
-        save_strategy="no",
-        disable_tqdm=True,
-    )
-    examples = [features(example, job.task) for step in steps for example in step]
-    trainer = transformers.Trainer(load_model(job), arguments, collator, examples)
+    settings = {
+        "output_dir": str(job.folder),
+        "use_cpu": True,
+        "ddp_backend": "gloo",
+        "ddp_find_unused_parameters": False,
+        "per_device_train_batch_size": job.batch,
+        "train_sampling_strategy": "sequential",
+        "num_train_epochs": 1000,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+    }
+    make = make_dpo_trainer if job.kind == "trl" else make_trainer
+    trainer = make(job, [example for step in steps for example in step], settings)
     trainer.accelerator.ddp_handler.gradient_as_bucket_view = job.level != ""
     log = Log(job)
     tokens = itertools.cycle(sum(len(example["tokens"]) for example in step) for step in steps)
@@ -288,7 +327,7 @@ def main() -> None:
     backend = "nccl" if job.device == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=job.ranks)
     torch.manual_seed(0)
-    (run_trainer if job.kind == "trainer" else run_loop)(job)
+    (run_trainer if job.kind in ("trainer", "trl") else run_loop)(job)
 
 
 if __name__ == "__main__":

@@ -191,6 +191,8 @@ int main() {
       "| KiB a token | Our kernels | LibTorch's operations | LoRA's matmuls | All | The least | "
       "Ratio |\n|---|---|---|---|---|---|---|\n");
   riata::print_row("in full", std::nullopt);
-  riata::print_row("LoRA on all layers", riata::Lora{riata::kRank, 2, 0, {"all-linear"}});
-  riata::print_row("LoRA with dropout", riata::Lora{riata::kRank, 2, 0.05, {"all-linear"}});
+  riata::print_row("LoRA on all layers",
+                   riata::Lora{riata::kRank, 2 * riata::kRank, 0, {"all-linear"}});
+  riata::print_row("LoRA with dropout",
+                   riata::Lora{riata::kRank, 2 * riata::kRank, 0.05, {"all-linear"}});
 }

@@ -6,6 +6,7 @@ import ctypes.util
 import dataclasses
 import functools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,6 +28,7 @@ LABELS = {
     "deepspeed": "DeepSpeed stage 3",
     "pipelining": "torch.distributed.pipelining",
     "trainer": "Trainer",
+    "trl": "TRL",
     "transformers": "transformers",
 }
 
@@ -43,9 +45,10 @@ GPT2_HEATS: Heats = {
 }
 EXPERTS_HEATS: Heats = {"fsdp2": ["riata", "dense"], "fsdp2-tuned": ["riata", "dense"]}
 TRAINER_HEATS: Heats = {f"trainer{level}": ["riata"] for level in ("", "-tuned", "-compiled")}
+TRL_HEATS: Heats = {"trl": ["riata"], "trl-tuned": ["riata"]}
 GPU_PEERS = ["transformers", "transformers-liger", "transformers-compiled"]
 PIPELINE_PEERS = ["pipelining", "pipelining-tuned"]
-PEERS = [*GPT2_HEATS, *TRAINER_HEATS, *PIPELINE_PEERS, *GPU_PEERS]
+PEERS = [*GPT2_HEATS, *TRAINER_HEATS, *TRL_HEATS, *PIPELINE_PEERS, *GPU_PEERS]
 
 
 def label(name: str) -> str:
@@ -91,6 +94,13 @@ def timed_turn(job: Contestant, steps: int) -> Record:
     return result
 
 
+def with_reference(turn: Record, job: Contestant, workload: Workload) -> Record:
+    """Adds the turn's share of Riata's reference pass, as in a run of one epoch."""
+    if found := re.search(r"scored the reference in ([\d.]+) s", "".join(job.output)):
+        turn["seconds"] += float(found[1]) * turn["tokens"] / workload.epoch_tokens
+    return turn
+
+
 def run_heats(
     heats: Heats, workload: Workload, steps: int, args: argparse.Namespace, save: Save
 ) -> None:
@@ -102,7 +112,10 @@ def run_heats(
             jobs = {name: regular(name) for name in heats[peer]}
             with warmed_up(peer, workload) as jobs[peer]:
                 for _ in range(args.rounds):
-                    turns = {name: timed_turn(job, steps) for name, job in jobs.items()}
+                    turns = {
+                        name: with_reference(timed_turn(job, steps), job, workload)
+                        for name, job in jobs.items()
+                    }
                     save({"part": peer, "turns": turns})
 
 
@@ -122,7 +135,7 @@ def experts(folder: Path, args: argparse.Namespace, save: Save) -> None:
 def recipe(name: str, folder: Path, args: argparse.Namespace, save: Save) -> None:
     steps = args.steps or 2
     workload = workloads.real(name, folder, args, steps * args.rounds)
-    run_heats(TRAINER_HEATS, workload, steps, args, save)
+    run_heats(TRL_HEATS if name == "dpo" else TRAINER_HEATS, workload, steps, args, save)
 
 
 def speed(turn: Record) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from derived import derive
 from harness import measure
 from inputs import Config, block_flags
 
@@ -14,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 WARMUP = 2  # steps; DDP settles its buckets in the second
 STEPS_GROUPED_AT_ONCE = 50  # as Trainer's sampler has it
 
-Examples = list[dict[str, list[int]]]
+Examples = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Workload:
     device: str
     precision: str
     dense_flags: list[object] = field(default_factory=list)  # for a twin without experts
+    epoch_tokens: int = 0
 
 
 def make_workload(folder: Path, flags: list[object], **settings: Any) -> Workload:
@@ -32,7 +34,8 @@ def make_workload(folder: Path, flags: list[object], **settings: Any) -> Workloa
     (folder / "job.json").write_text(json.dumps(job))
     flags = [*flags, "--batch-size", job["ranks"] * job["batch"]]
     flags += ["--device", job["device"]]
-    return Workload(flags, folder / "job.json", job["ranks"], job["device"], job["precision"])
+    machine = job["ranks"], job["device"], job["precision"]
+    return Workload(flags, folder / "job.json", *machine, epoch_tokens=job.get("epoch_tokens", 0))
 
 
 def blocks(folder: Path, config: Config, length: int, batch: int, **settings: Any) -> Workload:
@@ -68,6 +71,7 @@ class Recipe:
     batch: int  # examples a rank
     flags: tuple[object, ...]
     lora: dict[str, float] | None = None
+    papers: int = 0  # of SciTLDR, from which derived.py makes the file
 
 
 RECIPES = {
@@ -95,6 +99,12 @@ RECIPES = {
     "masked": Recipe(
         "FacebookAI/roberta-base", "mlm", "wikitext2_valid.txt", 8, ("--max-length", 256)
     ),
+    "dpo": Recipe(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", "dpo", "pairs-train.jsonl", 4, (), papers=128
+    ),
+    "classify": Recipe(
+        "FacebookAI/roberta-base", "classify", "sentences-train.jsonl", 8, (), papers=600
+    ),
     "startup": Recipe(
         "openai-community/gpt2",
         "causal",
@@ -120,6 +130,7 @@ def first_steps(dataset: Path, batch_size: int) -> list[Examples]:
                 name: arrays[name][offsets[i] : offsets[i + 1]].tolist()
                 for name in arrays.keys() & {"tokens", "is_target"}
             }
+            | {"index": i}
             for i in examples_of(step + 1, count, batch_size)
         ]
         for step in range(min(count // batch_size, STEPS_GROUPED_AT_ONCE))
@@ -147,7 +158,10 @@ def real(name: str, folder: Path, args: argparse.Namespace, timed_steps: int) ->
         raise SystemExit(f"this row needs {recipe.file}; give its folder as --data")
     model = measure("riata-fetch", recipe.model).output.splitlines()[-1]
     flags: list[object] = ["--model", model, "--task", recipe.task, *recipe.flags]
-    flags += ["--train-file", args.data / recipe.file, "--dataset", folder / "data.h5"]
+    file = (folder if recipe.papers else args.data) / recipe.file
+    if recipe.papers:
+        derive(args.data, folder, recipe.papers)
+    flags += ["--train-file", file, "--dataset", folder / "data.h5"]
     for key, value in (recipe.lora or {}).items():
         flags += ["--lora-" + key.removeprefix("lora_"), value]
     measure("riata-preprocess", *flags, "--run-dir", folder, ranks=1)
@@ -161,6 +175,8 @@ def real(name: str, folder: Path, args: argparse.Namespace, timed_steps: int) ->
         batch=recipe.batch,
         length=len(steps[0][0]["tokens"]),
         lora=recipe.lora,
+        file=str(file),
+        epoch_tokens=sum(len(example["tokens"]) for step in steps for example in step),
         steps=steps,
         grouped_steps=grouped_by_length(steps, timed_steps),
     )

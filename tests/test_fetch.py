@@ -120,6 +120,8 @@ def test_a_job_fetches_what_it_needs(hub, tmp_path, job, weights):
 
 COMMIT = "a" * 40
 SERVED = {"1.0/train.txt": b"old\n", "2.0/train.txt": b"new\n", "config.json": b"{}"}
+CONVERTED = ["default/train", "default/test", "de/train", "de/test", "big/partial-train"]
+SERVED |= {f"{part}/0000.parquet": part.encode() for part in CONVERTED}
 
 
 class HubServer(BaseHTTPRequestHandler):
@@ -128,7 +130,10 @@ class HubServer(BaseHTTPRequestHandler):
     def do_GET(self):
         path = self.path.split("?")[0]
         status, headers = 200, {"X-Repo-Commit": COMMIT}
-        if "/tree/" in path:
+        if "/private/" in path:
+            status, body = 404, ""
+            headers["X-Error-Code"] = "RevisionNotFound"
+        elif "/tree/" in path:
             entries = [{"path": name, "size": len(body)} for name, body in SERVED.items()]
             body = json.dumps([entry | {"type": "file", "oid": COMMIT} for entry in entries])
         elif path.startswith("/api/"):
@@ -172,6 +177,22 @@ def test_a_datasets_files_are_downloaded_and_restored(local_hub):
     assert (folder / "2.0/train.txt").read_text() == "new\n"
     refusal = run("riata-fetch", *words[:3], "3.0/*", env=local_hub, expect=2).stderr
     assert "no file of org/news matches 3.0/*" in refusal
+
+
+def test_a_config_and_a_split_give_the_folder_of_their_files(local_hub):
+    news = ("--dataset", "org/news")
+    folder, _ = fetch(*news, "--config=de", "--split", "test", env=local_hub)
+    assert [path.read_text() for path in folder.parents[1].glob("*/*/*")] == ["de/test"]
+    assert folder.parents[3].joinpath("refs/refs/convert/parquet").exists()
+    assert fetch(*news, "--config", "de", env=local_hub) == (folder.parent, {"train", "test"})
+    assert fetch(*news, "--split", "train", env=local_hub)[0].parent.name == "default"
+    for words, message in [
+        ((*news, "--config", "big"), "only the start"),
+        ((*news, "--config", "big", "--split", "train"), "no whole copy"),
+        ((*news, "--split", "../de"), "takes a name"),
+        (("--dataset", "org/private", "--split", "train"), "no copy of org/private"),
+    ]:
+        assert message in run("riata-fetch", *words, env=local_hub, expect=2).stderr
 
 
 def test_a_gated_models_refusal_is_explained(local_hub):

@@ -114,6 +114,50 @@ def test_what_is_trained_beside_lora_matches(family_or_gpt2, tmp_path, device, n
     assert column(tmp_path, "eval_loss")[-1] == pytest.approx(held_out, rel=1e-5)
 
 
+PATTERNS = {
+    "rank_pattern": {"q_proj": 2, r"1\.mlp\..*_proj": 6},
+    "alpha_pattern": {"^model.layers.0.self_attn.k_proj": 20, "down_proj": 3},
+}
+VARIANTS = {
+    "rslora": ("llama3", {"use_rslora": True}),
+    "dora": ("qwen2", {"use_dora": True}),
+    "dora-gpt2": ("gpt2", {"use_dora": True, "fan_in_fan_out": True}),
+    "all": ("llama2", PATTERNS | {"use_dora": True, "use_rslora": True}),
+    "patterns": ("llama2", PATTERNS),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_variants_of_lora_match(family_or_gpt2, tmp_path, device, variant):
+    name, settings = VARIANTS[variant]
+    workload = family_or_gpt2(name)
+    start = peft_adapter(workload, tmp_path / "start", r=4, target_modules="all-linear", **settings)
+    layout = {"zero": 3, "ranks": 2, "micro_batch_tokens": 120, "precision": "fp32"}
+    workload.train(tmp_path, adapter=tmp_path / "start", device=device, **layout, **TEN_STEPS)
+    riata("gather", run_dir=tmp_path)
+    adapted = load_adapter(workload, tmp_path / "model")
+    assert_same_training(tmp_path, workload.reference(TEN_STEPS, start), adapted)
+    riata("gather", run_dir=tmp_path, merge=True, output=tmp_path / "merged")
+    for model in (adapted, workload.load(tmp_path / "merged")):
+        held_out = reference.held_out_loss(model, workload.eval_examples)
+        assert column(tmp_path, "eval_loss")[-1] == pytest.approx(held_out, rel=1e-5)
+
+
+def test_a_new_adapter_of_every_variant_starts_at_the_base_and_loads_in_peft(family, tmp_path):
+    workload = family("llama2")
+    patterns = {"lora_rank_pattern": ["q_proj=2"], "lora_alpha_pattern": ["1.mlp.up_proj=20"]}
+    options = {"use_dora": True, "use_rslora": True, "lora_targets": "all-linear"} | patterns
+    workload.train(tmp_path, lora_r=4, lora_dropout=0.1, zero=3, ranks=3, **options, **TEN_STEPS)
+    riata("gather", run_dir=tmp_path)
+    adapted = load_adapter(workload, tmp_path / "model")
+    assert adapted.peft_config["default"].rank_pattern == {"q_proj": 2}
+    losses = [
+        reference.held_out_loss(model, workload.eval_examples)
+        for model in (workload.load(), adapted)
+    ]
+    assert column(tmp_path, "eval_loss") == pytest.approx(losses, rel=1e-5)
+
+
 def test_frozen_weights_are_not_saved_and_a_run_resumes_without_them(family, tmp_path):
     workload = family("llama2")
     lora = {"lora_r": 4, "lora_dropout": 0.2, "lora_targets": "q_proj, down_proj"}
@@ -130,7 +174,6 @@ def test_frozen_weights_are_not_saved_and_a_run_resumes_without_them(family, tmp
 
 def test_mistakes_are_refused_by_name(family, tmp_path):
     workload = family("llama2")
-    peft_adapter(workload, tmp_path / "dora", use_dora=True)
     peft_adapter(workload, tmp_path / "plain", r=4)
     peft_adapter(family("t5"), tmp_path / "other")
     for options, message in [
@@ -138,7 +181,7 @@ def test_mistakes_are_refused_by_name(family, tmp_path):
         ({"lora_modules_to_save": "wte"}, "wte isn't in this model"),
         ({"lora_modules_to_save": "k_proj"}, "save both modules, or neither"),
         ({"lora_r": 4, "from_scratch": True}, "leave out --from-scratch"),
-        ({"adapter": tmp_path / "dora"}, "use_dora is true"),
+        ({"lora_r": 4, "lora_rank_pattern": "query=2"}, "query"),
         ({"adapter": tmp_path / "plain", "lora_r": 8}, "r is 4, and --lora-r differs"),
         ({"adapter": tmp_path / "other"}, "names no linear layer"),
     ]:

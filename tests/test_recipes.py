@@ -3,12 +3,14 @@
 import json
 import math
 import shutil
+import sys
 
 import pyarrow
 import pyarrow.parquet
 import pytest
 from support import ROOT, read_metrics, riata, run, sample_lines
-from support.families import edit_config
+from support.families import edit_config, make_family
+from support.preprocessing import write
 from support.runs import summary_of
 
 RECIPES = ROOT / "jobs" / "recipes"
@@ -32,6 +34,13 @@ def data(tmp_path_factory):
     for split, articles in {"train": lines[3:], "test": lines[:3]}.items():
         table = pyarrow.table({"article": articles, "highlights": list(map(summary_of, articles))})
         pyarrow.parquet.write_table(table, folder / "3.0.0" / f"{split}-00000-of-00001.parquet")
+    papers = [
+        {"title": line, "source": [line, f"So {line}"], "target": [summary_of(line) + " again"]}
+        for line in lines
+    ]
+    for split in ("dev", "test"):
+        write(folder / f"scitldr_a_{split}.jsonl", papers)
+    run(sys.executable, ROOT / "benchmarks/derived.py", folder, folder)
     return folder
 
 
@@ -53,6 +62,24 @@ def test_llama_with_lora(family, data, tmp_path):
     (model / "chat_template.jinja").write_text(CHAT_TEMPLATE)
     assert "rougeL" in finetune("llama-3.1-8b-lora", model, data, tmp_path)
     assert json.loads((tmp_path / "model" / "adapter_config.json").read_text())["r"] == 16
+
+
+@pytest.mark.parametrize(
+    ("recipe", "score"),
+    [
+        ("preferences", "accuracy"),
+        ("ratings", "margin"),
+        ("reward", "accuracy"),
+        ("classifier", "f1"),
+        ("mixture", "chats_loss"),
+        ("llama-3.1-70b-qlora", "rougeL"),
+    ],
+)
+def test_the_recipe_of_each_task(data, tmp_path, recipe, score):
+    name = "roberta" if recipe == "classifier" else "llama3"
+    model = make_family(tmp_path / "source", name, hidden_size=64, intermediate_size=64)
+    (model / "chat_template.jinja").write_text(CHAT_TEMPLATE)
+    assert math.isfinite(finetune(recipe, model, data, tmp_path)[score])
 
 
 def test_flan_t5_xxl(family, data, tmp_path):

@@ -4,7 +4,8 @@ Each folder there holds a recipe with its inputs, and what that release made of 
 ZeRO stage 3: the dataset, the checkpoint of step 3, the weights gathered from it, and the metrics
 of all eight steps. 0.1.0-splits trained on a whole folder that is now split, and dataset-2 has
 version 2 of data.h5, and run.json. In changed-tokenizer, a tokenizer with a template of its own cut
-the padding off the embeddings.
+the padding off the embeddings. dataset-3 has version 3: a mixture of preferences, with their
+reference.
 """
 
 import shutil

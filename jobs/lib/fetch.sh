@@ -7,13 +7,16 @@ source "$(dirname "$(realpath "$0")")/common.sh"
 
 usage="Usage: riata-fetch [--tokenizer-only] NAME...
        riata-fetch --dataset NAME... [--include PATTERN]...
+       riata-fetch --dataset NAME... [--config NAME] [--split NAME]
 
 Downloads Hugging Face models, such as openai-community/gpt2, and prints their folders. It takes
 one weight format, and doesn't use the network for a model that is already here.
 
   --tokenizer-only  leave out the weights: enough to preprocess, or to train from scratch
   --dataset         the names are those of datasets, whose files --train-file reads as they are
-  --include PATTERN only these files of a dataset, such as '3.0.0/*'"
+  --include PATTERN only these files of a dataset, such as '3.0.0/*'
+  --config NAME     only this configuration of a dataset, as Parquet; by default 'default'
+  --split NAME      only this split of it; prints the folder of just those files"
 
 hf=("${RIATA_HF:-hf}")
 # Through its Python, since the script's first line names the place where it was installed.
@@ -61,6 +64,9 @@ download() {
       "https://huggingface.co/$page and wait for approval. Then give that account's token with" \
       "'$(quote "${hf[@]}") auth login' or in HF_TOKEN, and try again"
   fi
+  if [[ $complaint =~ Revision\ ?[Nn]ot\ ?[Ff]ound ]]; then
+    refuse "the hub has no copy of $name by config and split; name its files with --include"
+  fi
   refuse "$name is not a folder, and could not be downloaded. Check the name; a private one needs" \
     "a token in HF_TOKEN. If this machine has no internet, run riata-fetch on a login node"
 }
@@ -95,23 +101,34 @@ fetch_model() {
 
 # Only the hub knows which files a dataset has, so it is always asked.
 fetch_dataset() {
-  local name=$1 folder pattern lost
+  local name=$1 folder pattern lost part=${config:-default}${split:+/$split} revision=main
+  local hint="its page on the hub lists the files"
   read_options gather
+  if [[ -n $config$split ]]; then
+    # The hub keeps a copy of each public dataset as CONFIG/SPLIT/*.parquet, whatever its own files
+    # are. Where it has converted only the start, the split is called partial-SPLIT.
+    revision=refs/convert/parquet included=("$part/*")
+    hint="its page on the hub lists the configs and splits. A very large or a private dataset has"
+    hint+=" no whole copy by split; name its own files with --include"
+  fi
   echo "riata: downloading $name into ${option[hub_cache]}" >&2
-  folder=$(download "$name" --repo-type=dataset "${included[@]/#/--include=}")
+  folder=$(download "$name" --repo-type=dataset --revision="$revision" "${included[@]/#/--include=}")
+  if [[ $revision != main && -z $split && -n $(compgen -G "$folder/$part/partial-*") ]]; then
+    refuse "the hub has converted only the start of $name; name its own files with --include"
+  fi
   for pattern in "${included[@]:-*}"; do
     # As in the hub's patterns, a * here also matches slashes.
     if [[ $pattern == */ ]]; then pattern+="*"; fi
     [[ -n $(cd "$folder" 2>/dev/null && find . -path "./$pattern" -xtype f -print -quit) ]] ||
-      refuse "no file of $name matches $pattern; its page on the hub lists the files"
+      refuse "no file of $name matches $pattern; $hint"
     lost=$(cd "$folder" && find . -path "./$pattern" -xtype l -print -quit)
     [[ -z $lost ]] || refuse "a purge has taken ${lost#./} of $name, and the hub can't be" \
       "reached; run riata-fetch on a login node"
   done
-  echo "$folder"
+  if [[ $revision == main ]]; then echo "$folder"; else echo "$folder/$part"; fi
 }
 
-weights=true dataset=false names=() included=()
+weights=true dataset=false config="" split="" names=() included=()
 while (($#)); do
   case $1 in
     --tokenizer-only) weights=false ;;
@@ -119,6 +136,13 @@ while (($#)); do
     --include=*) included+=("${1#*=}") ;;
     --include)
       included+=("$(value_of "$@")")
+      shift
+      ;;
+    --config=* | --split=*) set -- "$1" "${1%%=*}" "${1#*=}" "${@:2}" ;;
+    --config | --split)
+      word=$(value_of "$@")
+      [[ $word =~ ^[[:alnum:]_][^/*?[]*$ ]] || refuse "$1 takes a name from the dataset's page"
+      declare "${1#--}=$word"
       shift
       ;;
     -h | --help) echo "$usage" && exit ;;
@@ -129,6 +153,9 @@ while (($#)); do
 done
 ((${#names[@]})) || refuse "name a model, as in: riata-fetch openai-community/gpt2"
 if ! $dataset && ((${#included[@]})); then refuse "--include is for datasets; add --dataset"; fi
+if [[ -n $config$split ]] && { ! $dataset || ((${#included[@]})); }; then
+  refuse "--config and --split go with --dataset, and without --include"
+fi
 if $dataset && ! $weights; then refuse "a dataset has no tokenizer; leave out --tokenizer-only"; fi
 for name in "${names[@]}"; do
   if [[ ! $name =~ ^([[:alnum:]_][[:alnum:]_.-]*/)?[[:alnum:]_][[:alnum:]_.-]*$ || -f $name ]]; then

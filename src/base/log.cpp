@@ -1,10 +1,13 @@
 #include "base/log.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cmath>
 #include <cstdio>
+#include <span>
 
 namespace riata::log {
 namespace {
@@ -55,3 +58,9 @@ std::string duration(double seconds) {
 std::string count(int64_t value) { return fmt::format("{}", fmt::group_digits(value)); }
 
 }  // namespace riata::log
+
+std::string riata::abridge(const std::vector<std::string>& names, size_t most) {
+  if (names.size() <= most) return fmt::format("{}", fmt::join(names, ", "));
+  return fmt::format("{} and {} more", fmt::join(std::span(names).first(most), ", "),
+                     names.size() - most);
+}

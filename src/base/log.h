@@ -43,3 +43,10 @@ std::string count(int64_t value);      // "1,234,567"
 std::string bytes(std::integral auto count) { return bytes(static_cast<double>(count)); }
 
 }  // namespace riata::log
+
+namespace riata {
+
+// "a, b, c and 25 more", for messages that name files or tensors.
+std::string abridge(const std::vector<std::string>& names, size_t most = 32);
+
+}  // namespace riata

@@ -13,7 +13,8 @@ namespace riata {
 
 struct CheckpointOptions : Options {
   bool overwrite = flag("overwrite");
-  bool keep_best = flag("keep_best");
+  bool keep_best =
+      flag("keep_best") || flag("load_best_model_at_end") || if_given("save_strategy") == "best";
   int64_t keep = integer("keep");
   std::optional<fs::path> local_dir = if_given("local_dir");
   std::optional<int64_t> save_buffer = if_given<int64_t>("save_buffer");

@@ -22,7 +22,15 @@ std::string RunState::to_json() const {
               {"loss_scale", loss_scale.value},
               {"clean_steps", loss_scale.clean_steps},
               {"hopeless_skips", loss_scale.hopeless_skips},
-              {"best", best ? Json{{"step", best->step}, {"eval_loss", best->eval_loss}} : Json()},
+              {"best", best ? Json{{"step", best->step},
+                                   {"eval_loss", best->eval_loss},
+                                   {"metric", best->metric},
+                                   {"value", best->value}}
+                            : Json()},
+              {"exports_best", exports_best},
+              {"stalls", stalls},
+              {"stopped_early", stopped_early},
+              {"exported_step", exports_best && best ? best->step : step},
               {"ranks", ranks},
               {"zero", zero},
               {"precision", precision},
@@ -43,7 +51,8 @@ RunState RunState::from_json(const std::string& text, const fs::path& checkpoint
     }
     std::optional<Best> best;
     if (const Json& entry = json.at("best"); !entry.is_null()) {
-      best = Best{entry.at("step"), entry.at("eval_loss")};
+      best = Best{entry.at("step"), entry.at("eval_loss"), entry.value("metric", "loss"),
+                  entry.value("value", entry.at("eval_loss"))};
     }
     return {
         .settings = json.at("settings").get<Settings>(),
@@ -53,6 +62,9 @@ RunState RunState::from_json(const std::string& text, const fs::path& checkpoint
         .updates = json.at("updates"),
         .loss_scale = {json.at("loss_scale"), json.at("clean_steps"), json.at("hopeless_skips")},
         .best = best,
+        .exports_best = json.value("exports_best", false),
+        .stalls = json.value("stalls", int64_t{0}),
+        .stopped_early = json.value("stopped_early", false),
         .ranks = json.at("ranks"),
         .zero = json.at("zero"),
         .precision = json.at("precision"),

@@ -23,12 +23,17 @@ struct RunState {
   int64_t step = 0;     // steps done
   int64_t updates = 0;  // of those, the ones that weren't skipped
   LossScale loss_scale;
-  // Of the checkpoints so far, the one with the lowest held-out loss.
+  // Of the checkpoints so far, the one that does best on the held-out examples.
   struct Best {
     int64_t step = 0;
     double eval_loss = 0;
+    std::string metric = "loss";
+    double value = eval_loss;
   };
   std::optional<Best> best;
+  bool exports_best = false;
+  int64_t stalls = 0;  // evaluations in a row that haven't improved
+  bool stopped_early = false;
   // The layout that saved it.
   int ranks = 0;
   int zero = 0;
@@ -40,7 +45,8 @@ struct RunState {
   int pipeline_stages = 1;
 
   [[nodiscard]] Settings made_from() const { return with_sizes(settings, batch_size, total_steps); }
-  [[nodiscard]] bool finished() const { return step == total_steps; }
+  [[nodiscard]] bool finished() const { return ends_run_of(total_steps); }
+  [[nodiscard]] bool ends_run_of(int64_t steps) const { return step == steps || stopped_early; }
   [[nodiscard]] std::string to_json() const;
   static RunState from_json(const std::string& text, const fs::path& checkpoint);
 };

@@ -1,5 +1,6 @@
 #include "data/corpus.h"
 
+#include <array>
 #include <chrono>
 
 #include "base/clock.h"
@@ -16,7 +17,7 @@ bool has(const Record& record, std::string_view name) {
 }
 
 // Plain text is a record with one field, "text".
-Datum fields_of(const Record& record) {
+Datum as_fields(const Record& record) {
   if (record.fields.is_defined()) return record.fields;
   return Datum::object({"text"}, {Datum::string(std::string(record.text))});
 }
@@ -47,10 +48,19 @@ Datum without_nulls(const Datum& value) {
                          : Datum::object(std::move(keys), std::move(items));
 }
 
-bool is_yes_or_no(const Datum& value) {
-  const std::string word = lower_case(trim(to_text(value)));
-  return word == "true" || word == "false" || word == "0" || word == "1" || word == "0.0" ||
-         word == "1.0";
+// What GLUE and its like call the texts to classify, in the order that they are looked for.
+constexpr std::array<std::array<std::string_view, 2>, 7> kUsualTexts{{{"text", "text_pair"},
+                                                                      {"sentence1", "sentence2"},
+                                                                      {"premise", "hypothesis"},
+                                                                      {"question1", "question2"},
+                                                                      {"question", "sentence"},
+                                                                      {"text", ""},
+                                                                      {"sentence", ""}}};
+
+std::string filled(const FieldTemplate& pattern, const Record& record) {
+  FilledText out;
+  pattern.fill(as_fields(record), out);
+  return std::move(out.text);
 }
 
 }  // namespace
@@ -61,7 +71,10 @@ Datum list_field(const Datum& record, std::string_view name) {
 }
 
 RecordLayout::RecordLayout(const DataOptions& options)
-    : has_template_(options.source_template || options.target_template) {
+    : skips_bad_records_(options.skip_bad_records),
+      label_field_(options.label_field.value_or("")),
+      text_pair_field_(options.text_pair_field.value_or("")),
+      has_template_(options.source_template || options.target_template) {
   if (options.text_field) {
     if (options.source_template) {
       throw InputError("--text-field and --source-template both say what to read; keep one");
@@ -77,7 +90,38 @@ RecordLayout::RecordLayout(const DataOptions& options)
   }
 }
 
-std::vector<std::string> RecordLayout::columns() const {
+std::vector<RecordLayout> RecordLayout::of_sources(const DataOptions& options) {
+  std::vector<RecordLayout> layouts;
+  for (const DataOptions& source : options.of_sources()) layouts.emplace_back(source);
+  return layouts;
+}
+
+std::vector<ReadOptions> RecordLayout::reading(std::span<const RecordLayout> layouts, Task task,
+                                               bool joins) {
+  std::vector<ReadOptions> all;
+  for (const RecordLayout& layout : layouts)
+    all.push_back(
+        {layout.columns(task), joins && !layout.has_template_, layout.skips_bad_records_});
+  return all;
+}
+
+std::vector<std::string> RecordLayout::columns(Task task) const {
+  std::vector<std::string> names = columns_of_text();
+  if (!is_judged_task(task)) return names;
+  names.insert(names.end(), {"label", "labels", "completion", "chosen", "rejected", "system",
+                             "tools", "chat_template_kwargs"});
+  for (const std::string& field : {label_field_, text_pair_field_}) {
+    if (!field.empty()) names.insert(names.end(), {field, field.substr(0, field.find('.'))});
+  }
+  for (const auto& pair : source_.empty() ? std::span(kUsualTexts).first(kUsualTexts.size())
+                                          : std::span(kUsualTexts).first(0)) {
+    names.emplace_back(pair[0]);
+    if (!pair[1].empty()) names.emplace_back(pair[1]);
+  }
+  return names;
+}
+
+std::vector<std::string> RecordLayout::columns_of_text() const {
   if (source_.empty() && target_.empty()) {
     return {"text",
             "prompt",
@@ -140,13 +184,14 @@ bool RecordLayout::is_judged(const Record& record) const {
   const Form form = form_of(record);
   if (is_ranked && form == Form::kText && !has(record, "text")) {
     throw WrongKind(
-        "the record has a chosen and a rejected answer, and no task learns from preferences; to "
-        "learn the chosen ones alone, give --target-template '{{chosen}}' or --text-field chosen");
+        "the record has a chosen and a rejected answer, so give --task dpo, or for a reward model "
+        "--task classify; to learn the chosen ones alone, give --target-template '{{chosen}}' or "
+        "--text-field chosen");
   }
-  if (has_answer(record) && is_yes_or_no(record.fields.field("label"))) {
+  if (has_answer(record) && as_yes_or_no(record.fields.field("label"))) {
     throw WrongKind(
-        "the record's label says whether its answer is good, as for KTO, and no task reads that. "
-        "Keep only the good answers and drop the column; if it means something else, name the "
+        "the record's label says whether its answer is good, as for KTO, so give --task kto. Or "
+        "keep only the good answers and drop the column; if it means something else, name the "
         "fields with --text-field or the templates");
   }
   return true;
@@ -157,27 +202,71 @@ void RecordLayout::fill_source(const Record& record, FilledText& out) const {
     out.fields.push_back({out.text.size(), out.text.size() + record.text.size()});
     out.text += record.text;
   } else if (!source_.empty()) {
-    source_.fill(fields_of(record), out);
+    source_.fill(as_fields(record), out);
   } else {
     // A null is an empty prompt.
     const bool may_be_prompt = target_.empty() || record.fields.field("prompt").is_defined();
     const bool is_prompt = form_of(record) == Form::kPair &&
                            (has(record, "prompt") || (may_be_prompt && !has(record, "text")));
-    (is_prompt ? prompt_ : text_).fill(fields_of(record), out);
+    (is_prompt ? prompt_ : text_).fill(as_fields(record), out);
   }
 }
 
 void RecordLayout::fill_target(const Record& record, FilledText& out) const {
-  (target_.empty() ? completion_ : target_).fill(fields_of(record), out);
+  (target_.empty() ? completion_ : target_).fill(as_fields(record), out);
 }
 
 Chat RecordLayout::chat(const Record& record) const {
-  const Datum fields = record.is_padded_with_nulls ? without_nulls(record.fields) : record.fields;
+  const Datum fields = fields_of(record);
   const auto side = [&](std::string_view name) { return messages_or_text(fields.field(name)); };
   if (!text_field_.empty()) return read_chat(fields, side(text_field_));
   if (!has_messages(record)) return read_chat(fields, side("prompt"), side("completion"));
   return read_chat(fields,
                    list_field(fields, has(record, "messages") ? "messages" : "conversations"));
+}
+
+Datum RecordLayout::fields_of(const Record& record) {
+  return record.is_padded_with_nulls ? without_nulls(record.fields) : as_fields(record);
+}
+
+Datum RecordLayout::prompt(const Record& record) const {
+  if (text_field_.empty() && !source_.empty()) return Datum::string(filled(source_, record));
+  const Datum prompt =
+      messages_or_text(fields_of(record).field(text_field_.empty() ? "prompt" : text_field_));
+  return text_field_.empty() || prompt.is_list() ? prompt : Datum::string(filled(source_, record));
+}
+
+Datum RecordLayout::completion(const Record& record) const {
+  const Datum answer = messages_or_text(fields_of(record).field("completion"));
+  if (target_.empty() && answer.is_list()) return answer;
+  return Datum::string(filled(target_.empty() ? completion_ : target_, record));
+}
+
+Datum RecordLayout::label(const Record& record) const {
+  const std::string usual = has(record, "labels") && !has(record, "label") ? "labels" : "label";
+  const std::string& name = label_field_.empty() ? usual : label_field_;
+  if (has(record, name)) return record.fields.field(name);
+  if (name.find('.') != std::string::npos)
+    return Datum::string(filled(FieldTemplate::of_field(name, "--label-field"), record));
+  throw BadRecord("the record has no \"{}\" (its fields: {}); name its label with --label-field",
+                  name, list_keys(as_fields(record)));
+}
+
+std::vector<std::string> RecordLayout::texts(const Record& record) const {
+  const auto field = [&](std::string_view name, const char* option) {
+    return filled(FieldTemplate::of_field(std::string(name), option), record);
+  };
+  if (!text_pair_field_.empty())
+    return {filled(source_.empty() ? text_ : source_, record),
+            field(text_pair_field_, "--text-pair-field")};
+  if (!source_.empty()) return {filled(source_, record)};
+  for (const auto& [first, second] : kUsualTexts) {
+    if (!has(record, first)) continue;
+    if (second.empty()) return {field(first, "--text-field")};
+    if (has(record, second))
+      return {field(first, "--text-field"), field(second, "--text-pair-field")};
+  }
+  return {filled(text_, record)};
 }
 
 std::string Corpus::fingerprint() const {
@@ -190,7 +279,7 @@ std::string Corpus::fingerprint() const {
   return to_hex(sum);
 }
 
-int64_t Corpus::read(const ReadOptions& options,
+int64_t Corpus::read(const std::vector<ReadOptions>& options,
                      const std::function<void(const Record&)>& use) const {
   // The ranks meet by the clock, so none waits for another, and an error soon stops them all.
   constexpr std::chrono::seconds kRound{5};
@@ -222,24 +311,23 @@ int64_t Corpus::read(const ReadOptions& options,
 void for_each_text(const Corpus& corpus, const DataOptions& options,
                    const std::function<void(std::string_view)>& use) {
   using Form = RecordLayout::Form;
-  const RecordLayout layout(options);
-  const ReadOptions reading{.columns = layout.columns(),
-                            .passages = !layout.has_template(),
-                            .skip_bad_records = options.skip_bad_records};
-  corpus.read(reading, [&](const Record& record) {
-    const Form form = layout.form_of(record);
-    if (form == Form::kChat) {
-      const Datum messages = layout.chat(record).messages;
-      for (const Datum& message : messages.items()) use(text_of(message["content"]));
-      return;
-    }
-    FilledText source;
-    FilledText target;
-    layout.fill_source(record, source);
-    if (form == Form::kPair) layout.fill_target(record, target);
-    use(source.text);
-    if (form == Form::kPair) use(target.text);
-  });
+  const std::vector<RecordLayout> layouts = RecordLayout::of_sources(options);
+  corpus.read(RecordLayout::reading(layouts, Task::kCausal, /*joins=*/true),
+              [&](const Record& record) {
+                const RecordLayout& layout = layouts[record.source];
+                const Form form = layout.form_of(record);
+                if (form == Form::kChat) {
+                  const Datum messages = layout.chat(record).messages;
+                  for (const Datum& message : messages.items()) use(text_of(message["content"]));
+                  return;
+                }
+                FilledText source;
+                FilledText target;
+                layout.fill_source(record, source);
+                if (form == Form::kPair) layout.fill_target(record, target);
+                use(source.text);
+                if (form == Form::kPair) use(target.text);
+              });
 }
 
 }  // namespace riata

@@ -9,7 +9,7 @@
 
 #include "cluster/world.h"
 #include "data/chats.h"
-#include "data/options.h"
+#include "data/dataset.h"
 #include "data/records.h"
 #include "text/templates/field_template.h"
 
@@ -26,15 +26,18 @@ class RecordLayout {
   };
 
   explicit RecordLayout(const DataOptions& options);
+  // One for each source.
+  static std::vector<RecordLayout> of_sources(const DataOptions& options);
 
   [[nodiscard]] Form form_of(const Record& record) const;
-  // The fields that may be read.
-  [[nodiscard]] std::vector<std::string> columns() const;
   [[nodiscard]] bool has_template() const { return has_template_; }
+  // With `joins`, plain text needn't come a line at a time.
+  static std::vector<ReadOptions> reading(std::span<const RecordLayout> layouts, Task task,
+                                          bool joins);
   // Whether it has a prompt and an answer, in any form.
   [[nodiscard]] bool has_answer(const Record& record) const;
-  // Whether it has a label, or a chosen and a rejected answer, which no task reads. Throws
-  // WrongKind where passing them over would teach the wrong thing.
+  // Whether it has a label, or a chosen and a rejected answer. For a task that reads neither, so
+  // it throws WrongKind where passing them over would teach the wrong thing.
   [[nodiscard]] bool is_judged(const Record& record) const;
 
   // Each appends to `out`, and throws BadRecord for a missing field.
@@ -42,7 +45,21 @@ class RecordLayout {
   void fill_target(const Record& record, FilledText& out) const;
   [[nodiscard]] Chat chat(const Record& record) const;
 
+  // For the tasks with a judgement. All throw BadRecord for what is missing, but a prompt may be.
+  [[nodiscard]] static Datum fields_of(const Record& record);
+  [[nodiscard]] Datum prompt(const Record& record) const;
+  [[nodiscard]] Datum completion(const Record& record) const;
+  [[nodiscard]] Datum label(const Record& record) const;
+  // The one or two to classify.
+  [[nodiscard]] std::vector<std::string> texts(const Record& record) const;
+
  private:
+  // The fields that may be read.
+  [[nodiscard]] std::vector<std::string> columns(Task task) const;
+  [[nodiscard]] std::vector<std::string> columns_of_text() const;
+
+  bool skips_bad_records_;
+  std::string label_field_, text_pair_field_;
   std::string text_field_;
   bool has_template_;
   FieldTemplate source_;
@@ -66,7 +83,8 @@ class Corpus {
 
   // Calls `use` with each of this rank's records, and logs the progress. An error on any rank stops
   // them all. Returns the number of bad records skipped on all ranks.
-  int64_t read(const ReadOptions& options, const std::function<void(const Record&)>& use) const;
+  int64_t read(const std::vector<ReadOptions>& options,
+               const std::function<void(const Record&)>& use) const;
 
  private:
   const World& world_;

@@ -8,7 +8,8 @@
 namespace riata {
 namespace {
 
-constexpr std::array<std::string_view, 4> kTaskNames{"causal", "sft", "seq2seq", "mlm"};
+constexpr std::array<std::string_view, 8> kTaskNames{"causal", "sft", "seq2seq",  "mlm",
+                                                     "dpo",    "kto", "classify", "reward"};
 
 File open_existing(const fs::path& path) {
   if (!fs::exists(path)) {
@@ -66,10 +67,10 @@ Dataset::Dataset(const fs::path& path) : file_(open_existing(path)) {
         return sums;
       };
       found.checksums = find_checksums("checksums");
-      if (!has_targets(info_.task)) continue;
+      if (!has_flags(info_.task)) continue;
       found.is_target = find("is_target", H5T_NATIVE_UINT8);
       if (found.is_target.size != found.tokens.size) throw Error("is_target has the wrong size");
-      if (split != Split::kEval) continue;
+      if (!has_texts(info_.task, split)) continue;
       found.references = find("references", H5T_NATIVE_UINT8);
       found.reference_offsets = find("reference_offsets", H5T_NATIVE_INT64);
       found.reference_checksums = find_checksums("reference_checksums");
@@ -82,6 +83,36 @@ Dataset::Dataset(const fs::path& path) : file_(open_existing(path)) {
 }
 
 int64_t Dataset::size(Split split) const { return arrays(split).offsets.size - 1; }
+
+int64_t Dataset::epoch_size() const {
+  int64_t drawn = 0;
+  for (const SourceInfo& source : info_.sources) drawn += source.drawn;
+  return info_.sources.empty() ? size(Split::kTrain) : drawn;
+}
+
+std::vector<int64_t> Dataset::held_out(int64_t most) const {
+  std::vector<int64_t> left;
+  left.reserve(info_.sources.size());
+  for (const SourceInfo& source : info_.sources) left.push_back(source.held_out);
+  if (left.empty()) left = {size(Split::kEval)};
+  std::vector<int64_t> examples;
+  // The sources take turns.
+  for (int64_t place = 0; place < std::ranges::max(left) && std::ssize(examples) < most; ++place) {
+    for (int64_t first = 0; const int64_t count : left) {
+      if (place < count && std::ssize(examples) < most) examples.push_back(first + place);
+      first += count;
+    }
+  }
+  std::ranges::sort(examples);
+  return examples;
+}
+
+const std::string& Dataset::source_of(int64_t held_out_example) const {
+  for (const SourceInfo& source : info_.sources) {
+    if ((held_out_example -= source.held_out) < 0) return source.name;
+  }
+  refuse_damaged(file_, "its sources don't add up");
+}
 
 int64_t Dataset::total_tokens(Split split) const { return arrays(split).tokens.size; }
 
@@ -126,16 +157,17 @@ void Dataset::read(Split split, int64_t index, Example& example) const {
   if (!std::ranges::all_of(example.tokens, is_valid)) refuse_damaged(file_, "an id is too large");
   example.is_target.assign(count, 1);
   uint64_t sum = checksum_of_tokens(example.tokens);
-  if (has_targets(info_.task)) {
+  if (has_flags(info_.task)) {
     file_.read_at(stored.is_target.start + first, example.is_target.data(), count);
     sum += checksum_of_bytes(example.is_target);
   }
   require_checksum(stored.checksums, index, sum);
+  example.label = has_labels(info_.task) ? text(split, index) : "";
 }
 
-std::string Dataset::reference(int64_t index) const {
-  if (!has_targets(info_.task)) return "";
-  const Arrays& stored = arrays(Split::kEval);
+std::string Dataset::text(Split split, int64_t index) const {
+  if (!has_texts(info_.task, split)) return "";
+  const Arrays& stored = arrays(split);
   const auto [first, count] = locate(stored.reference_offsets, stored.references, index);
   const std::vector<uint8_t> text = elements<uint8_t>(stored.references, first, count);
   require_checksum(stored.reference_checksums, index, checksum_of_bytes(text));
@@ -151,17 +183,17 @@ void Dataset::verify(Split split, int64_t first, int64_t count) const {
     refuse_damaged(file_, "its offsets are wrong");
   }
   const auto tokens = elements<int32_t>(stored.tokens, offsets.front(), total);
-  const bool has_flags = has_targets(info_.task);
-  const auto flags = elements<uint8_t>(stored.is_target, offsets.front(), has_flags ? total : 0);
+  const bool is_flagged = has_flags(info_.task);
+  const auto flags = elements<uint8_t>(stored.is_target, offsets.front(), is_flagged ? total : 0);
   const auto sums = elements<uint64_t>(stored.checksums, first, count);
   for (int64_t i = 0; i < count; ++i) {
     const auto part = [&](const auto& all) {
       return std::span(all).subspan(offsets[i] - offsets.front(), offsets[i + 1] - offsets[i]);
     };
     const uint64_t sum =
-        checksum_of_tokens(part(tokens)) + (has_flags ? checksum_of_bytes(part(flags)) : 0);
+        checksum_of_tokens(part(tokens)) + (is_flagged ? checksum_of_bytes(part(flags)) : 0);
     if (sum != sums[i] || part(tokens).empty()) refuse_damaged(file_, "a checksum fails");
-    if (split == Split::kEval) static_cast<void>(reference(first + i));
+    static_cast<void>(text(split, first + i));
   }
 }
 

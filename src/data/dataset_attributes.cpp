@@ -15,7 +15,24 @@ std::string checksum_of(const h5::Handle& file) {
   for (const char* name : {"max_token_id", "longest_example"}) {
     hasher.add_number(h5::read_integer(file, name));
   }
+  for (const char* name : {"classes", "sources"}) {
+    if (h5::has_attribute(file, name)) hasher.add_text(h5::read_text(file, name));
+  }
   return to_hex(hasher.value());
+}
+
+void read_classes_and_sources(const h5::Handle& file, DatasetInfo& info) {
+  const Datum classes = from_json(h5::read_text(file, "classes"));
+  info.classes = {.problem = find_problem(classes["problem_type"].as_string()).value_or(Problem()),
+                  .is_multi_hot = classes["multi_hot"].as_integer() != 0};
+  for (const Datum& name : classes["names"].items())
+    info.classes.names.emplace_back(name.as_string());
+  const Datum sources = from_json(h5::read_text(file, "sources"));
+  for (const Datum& source : sources.items()) {
+    info.sources.push_back({std::string(source["name"].as_string()),
+                            source["examples"].as_integer(), source["held_out"].as_integer(),
+                            source["drawn"].as_integer()});
+  }
 }
 
 }  // namespace
@@ -39,7 +56,25 @@ DatasetInfo read_info(const h5::Handle& file, int64_t version) {
   for (const std::string& name : settings.keys()) info.settings[name] = to_text(settings[name]);
   const Datum losses = version == 1 ? Datum() : from_json(h5::read_text(file, "warnings"));
   for (const Datum& loss : losses.items()) info.losses.push_back(to_text(loss));
+  if (version >= 3) read_classes_and_sources(file, info);
   return info;
+}
+
+std::array<std::string, 2> classes_and_sources(const DatasetInfo& info) {
+  std::vector<Datum> names;
+  names.reserve(info.classes.names.size());
+  for (const std::string& name : info.classes.names) names.push_back(Datum::string(name));
+  std::vector<Datum> sources;
+  sources.reserve(info.sources.size());
+  for (const auto& [name, examples, held_out, drawn] : info.sources) {
+    sources.push_back(Datum::object({"name", "examples", "held_out", "drawn"},
+                                    {Datum::string(name), Datum::integer(examples),
+                                     Datum::integer(held_out), Datum::integer(drawn)}));
+  }
+  return {to_json(Datum::object({"problem_type", "multi_hot", "names"},
+                                {Datum::string(std::string(problem_name(info.classes.problem))),
+                                 Datum::boolean(info.classes.is_multi_hot), Datum::list(names)})),
+          to_json(Datum::list(sources))};
 }
 
 void write_info(const h5::Handle& file, const DatasetInfo& info) {
@@ -60,6 +95,11 @@ void write_info(const h5::Handle& file, const DatasetInfo& info) {
   h5::write_attribute(file, "settings", to_json(Datum::object(names, values)));
   h5::write_attribute(file, "inputs_stamp", info.inputs_stamp);
   h5::write_attribute(file, "warnings", to_json(Datum::list(losses)));
+  if (info.version() >= 3) {
+    const auto [classes, sources] = classes_and_sources(info);
+    h5::write_attribute(file, "classes", classes);
+    h5::write_attribute(file, "sources", sources);
+  }
   h5::write_attribute(file, "checksum", checksum_of(file));
   h5::write_attribute(file, "complete", 1);
 }

@@ -11,5 +11,7 @@ DatasetInfo read_info(const h5::Handle& file, int64_t version);
 
 // Marks the file complete. Collective, with the same `info` on every rank.
 void write_info(const h5::Handle& file, const DatasetInfo& info);
+// The text of those two attributes.
+std::array<std::string, 2> classes_and_sources(const DatasetInfo& info);
 
 }  // namespace riata

@@ -12,6 +12,7 @@
 namespace riata {
 namespace {
 
+constexpr const char* kSourcesSetting = "the sources";
 constexpr const char* kOtherTemplates = "the other chat templates";
 
 // An HDF5 attribute holds 64 KiB.
@@ -86,15 +87,22 @@ bool DatasetRequest::describe() {
   const DataOptions& options = *options_;
   const TokenizerFiles tokenizer(options.tokenizer());
   info_.tokenizer_fingerprint = tokenizer.fingerprint();
-  rules_ = choose_rules(options, RecordLayout(options),
-                        inputs_.train.empty() ? inputs_.eval : inputs_.train);
+  rules_ = choose_rules(options, inputs_.train.empty() ? inputs_.eval : inputs_.train);
   info_.task = rules_.task;
   info_.inputs_stamp = to_hex(random_key(stamp_of(inputs_.train), stamp_of(inputs_.eval)));
   Settings& settings = info_.settings = options.result_settings(kPreprocess);
   settings.erase("vocab_size");
   if (options.eval_fraction == 0) settings.erase("seed");
   settings["tokenizer"] = info_.tokenizer_fingerprint;
-  settings["task"] = task_name(rules_.task);
+  settings["task"] = task_name(needs_classifier(rules_.task) ? Task::kClassify : rules_.task);
+  settings[kSourcesSetting] = describe_sources(options.sources);
+  // The hash is of all the files, end to end.
+  for (const auto* files : {&inputs_.train, &inputs_.eval}) {
+    for (size_t i = 1; i < files->size(); ++i) {
+      if ((*files)[i].source != (*files)[i - 1].source)
+        settings[kSourcesSetting] += fmt::format("; the next from file {}", i + 1);
+    }
+  }
   settings["max_length"] = std::to_string(rules_.max_length);
   if (has_targets(rules_.task)) {
     settings["max_target_length"] = std::to_string(rules_.max_target_length);

@@ -49,17 +49,8 @@ class Fragments {
         is_stream_(spec.block_width > 0),
         place_(place_of(is_stream_ ? spool.tokens : spool.examples, world)),
         blocks_{place_.total, is_stream_ ? spec.block_width : 1},
-        held_out_{.total = blocks_.count(), .seed = spec.seed} {
-    if (split != Split::kTrain || spec.eval_fraction == 0) return;
-    if (held_out_.total < 2) {
-      throw InputError(
-          "--eval-fraction needs at least 2 examples, and there is {}; give more text, "
-          "or a smaller --max-length",
-          held_out_.total);
-    }
-    const int64_t nearest = std::llround(spec.eval_fraction * static_cast<double>(held_out_.total));
-    held_out_.count = std::clamp<int64_t>(nearest, 1, held_out_.total - 1);
-  }
+        held_out_(HeldOut::of(blocks_.count(), split == Split::kTrain ? spec.eval_fraction : 0,
+                              spec.seed)) {}
 
   [[nodiscard]] ScratchFile& contents() const { return spool_.contents; }
 
@@ -123,9 +114,9 @@ class SplitWriter {
         offsets_(group_, "offsets", H5T_NATIVE_INT64, offset_place_),
         checksums_(group_, "checksums", H5T_NATIVE_UINT64, place_of(load.examples, world)) {
     if (world.is_root()) offsets_.extend(1)[0] = 0;
-    if (!has_targets(spec.info.task)) return;
+    if (!has_flags(spec.info.task)) return;
     is_target_.emplace(group_, "is_target", H5T_NATIVE_UINT8, token_place_);
-    if (split != Split::kEval) return;
+    if (!has_texts(spec.info.task, split)) return;
     references_.emplace(group_, "references", H5T_NATIVE_UINT8,
                         place_of(load.reference_bytes, world));
     reference_offsets_.emplace(group_, "reference_offsets", H5T_NATIVE_INT64, offset_place_);
@@ -186,7 +177,8 @@ class SplitWriter {
   uint64_t copy_targets(SpooledSize size, ScratchFile& from) {
     const std::span<uint8_t> flags = is_target_->extend(size.tokens);
     from.read(flags);
-    summary_.targets += std::ranges::count(flags, 1);
+    summary_.targets +=
+        std::ranges::count_if(flags, [](uint8_t flag) { return (flag & kTargetFlag) != 0; });
     if (references_) {
       const std::span<uint8_t> reference = references_->extend(size.reference_bytes);
       from.read(reference);
@@ -222,8 +214,9 @@ void reserve(const fs::path& path, const std::array<Load, 2>& loads, Task task,
              const World& world) {
   constexpr int64_t kMetadataBytes = 64 << 10;
   const Load& eval = loads[1];
-  const int64_t own = (loads[0].tokens + eval.tokens) * (has_targets(task) ? 5 : 4) +
-                      16 * (loads[0].examples + 2 * eval.examples) + eval.reference_bytes;
+  const int64_t own = (loads[0].tokens + eval.tokens) * (has_flags(task) ? 5 : 4) +
+                      16 * (loads[0].examples + 2 * eval.examples) + eval.reference_bytes +
+                      (has_labels(task) ? 16 * loads[0].examples + loads[0].reference_bytes : 0);
   const int64_t bytes = world.sum(own) + kMetadataBytes;
   world.on_root([&] {
     const File file(path, File::Mode::kUpdate);
@@ -317,7 +310,7 @@ std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetSpec& 
                   "creating the file");
   // Creating the file has given the room back.
   or_end_job(path, world, [&] { reserve(path, loads, spec.info.task, world); });
-  h5::write_attribute(file, "format_version", kDatasetVersion);
+  h5::write_attribute(file, "format_version", spec.info.version());
   DatasetInfo info = spec.info;
   for (const int32_t id : spec.block_prefix) info.max_token_id = std::max(info.max_token_id, id);
   for (const int32_t id : spec.block_suffix) info.max_token_id = std::max(info.max_token_id, id);
@@ -329,6 +322,9 @@ std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetSpec& 
     or_end_job(path, world, [&] { copy_examples(sources, writers, sums, world); });
     Hasher fingerprint;
     fingerprint.add_text(task_name(info.task));
+    if (info.version() >= 3) {
+      for (const std::string& text : classes_and_sources(info)) fingerprint.add_text(text);
+    }
     summaries = {writers[0].summarise(info, fingerprint), writers[1].summarise(info, fingerprint)};
     info.fingerprint = to_hex(fingerprint.value());
     info.losses = all_losses(summaries, sums, world);
@@ -365,6 +361,26 @@ int64_t SplitSummary::tokens() const {
   int64_t total = 0;
   for (int64_t length = 0; const int64_t count : examples_by_length) total += count * length++;
   return total;
+}
+
+HeldOut HeldOut::of(int64_t total, double fraction, uint64_t seed) {
+  if (fraction == 0) return {total, 0, seed};
+  if (total < 2) {
+    throw InputError(
+        "--eval-fraction needs at least 2 examples, and there is {}; give more text, "
+        "or a smaller --max-length",
+        total);
+  }
+  const int64_t nearest = std::llround(fraction * static_cast<double>(total));
+  return {total, std::clamp<int64_t>(nearest, 1, total - 1), seed};
+}
+
+int64_t HeldOut::count_before(int64_t example) const {
+  if (count == 0) return 0;
+  auto found = static_cast<int64_t>(scaled(example, count, total));
+  for (auto at = static_cast<int64_t>(scaled(found, total, count)); at < example; ++at)
+    found += contains(at) ? 1 : 0;
+  return found;
 }
 
 bool HeldOut::contains(int64_t example) const {

@@ -19,7 +19,11 @@ struct HeldOut {
   int64_t count = 0;
   uint64_t seed = 0;
 
+  // For that many examples, with at least one held out and one kept. Throws InputError.
+  static HeldOut of(int64_t total, double fraction, uint64_t seed);
+
   [[nodiscard]] bool contains(int64_t example) const;
+  [[nodiscard]] int64_t count_before(int64_t example) const;
 };
 
 struct DatasetSpec {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "data/judged_examples.h"
 #include "data/token_spans.h"
 
 namespace riata {
@@ -10,6 +11,9 @@ namespace {
 
 using Form = RecordLayout::Form;
 using Ids = std::span<const int32_t>;
+
+constexpr std::array kCounts{&Tally::records, &Tally::split,  &Tally::cut,  &Tally::emptied,
+                             &Tally::empty,   &Tally::judged, &Tally::ties, &Tally::unclosed};
 
 void append(std::vector<int32_t>& ids, Ids more) {
   ids.insert(ids.end(), more.begin(), more.end());
@@ -60,34 +64,63 @@ struct Fields {
 
 }  // namespace
 
+Tally& Tally::operator+=(const Tally& other) {
+  for (const auto count : kCounts) this->*count += other.*count;
+  for (size_t part = 0; part < lost.size(); ++part) lost.at(part) += other.lost.at(part);
+  return *this;
+}
+
 Tally Tally::summed(const World& world) const {
   Tally all = *this;
-  for (int64_t* count :
-       {&all.records, &all.split, &all.cut, &all.emptied, &all.empty, &all.judged, &all.unclosed})
-    *count = world.sum(*count);
+  for (const auto count : kCounts) all.*count = world.sum(all.*count);
   world.sum(all.lost);
   return all;
 }
 
 ExampleMaker::ExampleMaker(const Tokenizer& tokenizer, TokenizerChoice choice,
-                           const RecordLayout& layout, ExampleRules rules, Spool& spool)
+                           const RecordLayout& layout, ExampleRules rules, Spool& spool,
+                           std::function<void(const std::string&)> note_label)
     : tokenizer_(tokenizer),
       choice_(std::move(choice)),
       layout_(layout),
       rules_(rules),
       spool_(spool),
+      note_label_(std::move(note_label)),
       closing_(tokenizer.suffix().begin(), tokenizer.suffix().end()) {
   const std::optional<int32_t> eos = tokenizer.special_ids().eos;
   if (rules.task != Task::kMlm && eos && std::ranges::count(closing_, *eos) == 0) {
     closing_.push_back(*eos);
   }
-  if (rules.task != Task::kMlm && closing_.empty()) {
+  if (rules.task != Task::kMlm && !needs_classifier(rules.task) && closing_.empty()) {
     throw InputError("the tokenizer in {} has no token to end a text; name one with --eos-token",
                      choice_.folder.string());
   }
 }
 
+ChatTemplate& ExampleMaker::chat_template() {
+  if (!chat_template_) chat_template_.emplace(TokenizerFiles(choice_), tokenizer_);
+  return *chat_template_;
+}
+
+void ExampleMaker::add_judged(const Record& record) {
+  const JudgedExamples maker{tokenizer_, layout_, rules_,
+                             std::bind_front(&ExampleMaker::chat_template, this)};
+  const JudgedExample made = maker.make(record);
+  ++tally_.records;
+  for (size_t part = 0; part < made.lost.size(); ++part)
+    tally_.lost.at(part) += made.lost[part] ? 1 : 0;
+  if (made.example.tokens.empty()) {
+    ++(made.is_empty ? tally_.empty : tally_.emptied);
+    return;
+  }
+  if (made.is_cut) ++tally_.cut;
+  if (made.is_tie) ++tally_.ties;
+  if (note_label_ && rules_.task == Task::kClassify) note_label_(made.example.label);
+  spool_.add_example(made.example.tokens, made.example.is_target, made.example.label);
+}
+
 void ExampleMaker::add(const Record& record) {
+  if (is_judged_task(rules_.task)) return add_judged(record);
   text_.text.clear();
   text_.fields.clear();
   ids_.clear();
@@ -107,7 +140,7 @@ void ExampleMaker::add(const Record& record) {
     add_chat(record);
   } else if (rules_.concatenate && !record.fields.is_defined() && !layout_.has_template()) {
     add_passage(record);
-  } else if (!has_targets(rules_.task)) {
+  } else if (!has_targets(rules_.task) || (form == Form::kText && rules_.learns_plain_text)) {
     add_text(record, form == Form::kPair);
   } else if (form == Form::kText) {
     throw BadRecord(
@@ -135,7 +168,7 @@ void ExampleMaker::add_text(const Record& record, bool with_target) {
   layout_.fill_source(record, text_);
   if (with_target) layout_.fill_target(record, text_);
   if (!is_empty(text_)) tokenizer_.encode(text_.text, SpecialTokens::kWithout, ids_);
-  if (!ids_.empty() && rules_.task == Task::kCausal) {
+  if (!ids_.empty() && rules_.task != Task::kMlm) {
     if (!is_closed(text_.text)) append(ids_, closing_);
     if (!starts_with(ids_, tokenizer_.prefix())) prepend(ids_, tokenizer_.prefix());
   } else if (!ids_.empty()) {
@@ -194,7 +227,9 @@ void ExampleMaker::add_document() {
       append(wrapped, block);
       append(wrapped, closing_);
     }
-    spool_.add_example(is_mlm ? wrapped : block);
+    flags_.assign(has_targets(rules_.task) ? block.size() : 0, 1);
+    if (!flags_.empty()) flags_.front() = 0;
+    spool_.add_example(is_mlm ? wrapped : block, flags_);
   }
 }
 
@@ -287,9 +322,8 @@ void ExampleMaker::add_chat(const Record& record) {
     ++tally_.empty;
     return;
   }
-  if (!chat_template_) chat_template_.emplace(TokenizerFiles(choice_), tokenizer_);
   const RenderedChat chat =
-      chat_template_->render(given, /*finds_answers=*/rules_.task == Task::kSft);
+      chat_template().render(given, /*finds_answers=*/rules_.task == Task::kSft);
   for (size_t part = 0; part < chat.lost.size(); ++part)
     tally_.lost.at(part) += chat.lost[part] ? 1 : 0;
   // The template writes its own BOS and EOS.

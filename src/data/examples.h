@@ -22,10 +22,12 @@ struct Tally {
   int64_t emptied = 0;   // too long, and dropped since no answer was left
   int64_t empty = 0;     // dropped, with no text or no answer to begin with
   int64_t judged = 0;    // with a label or a preference that isn't read
+  int64_t ties = 0;      // pairs whose sides are the same
   int64_t unclosed = 0;  // chats whose last answer has no token that ends it
   std::array<int64_t, kChatPartNames.size()>
       lost{};  // chats that the template gave without that part
 
+  Tally& operator+=(const Tally& other);
   // Over all ranks. Collective.
   [[nodiscard]] Tally summed(const World& world) const;
 };
@@ -34,7 +36,8 @@ class ExampleMaker {
  public:
   // The chat template is read from `choice` when the first chat comes.
   ExampleMaker(const Tokenizer& tokenizer, TokenizerChoice choice, const RecordLayout& layout,
-               ExampleRules rules, Spool& spool);
+               ExampleRules rules, Spool& spool,
+               std::function<void(const std::string&)> note_label = {});
 
   // Throws BadRecord, with nothing added, if the record doesn't suit the task.
   void add(const Record& record);
@@ -47,6 +50,8 @@ class ExampleMaker {
   void add_answer(const Record& record);
   void add_translation(const Record& record);
   void add_chat(const Record& record);
+  void add_judged(const Record& record);
+  ChatTemplate& chat_template();
   // The tokens of an answer in ids_, and whether a special one ends them.
   [[nodiscard]] std::pair<Range, bool> close_answer(Range tokens, bool may_extend) const;
   void add_tokens(TokenRow row);
@@ -61,6 +66,7 @@ class ExampleMaker {
   const RecordLayout& layout_;
   ExampleRules rules_;
   Spool& spool_;
+  std::function<void(const std::string&)> note_label_;
   std::vector<int32_t> closing_;  // what follows a text: its suffix, and EOS if that has none
   std::optional<ChatTemplate> chat_template_;
   Tally tally_;

@@ -19,6 +19,7 @@ struct InputFile {
   Compression compression = Compression::kNone;
   uint64_t size = 0;
   uint64_t stamp = 0;  // changes whenever the file is written or replaced
+  size_t source = 0;   // of a mixture
 };
 
 // One of `count` equal parts of some work.

@@ -1,7 +1,11 @@
+#include <cmath>
+#include <deque>
+#include <numeric>
 #include <optional>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/numbers.h"
 #include "cluster/folder_lock.h"
 #include "data/dataset_request.h"
 #include "data/dataset_writer.h"
@@ -13,6 +17,38 @@
 namespace riata {
 namespace {
 
+// From the sizes that the sources have in the two spools. A block goes with its first token.
+std::vector<SourceInfo> divide_among(const std::vector<DataSource>& sources,
+                                     const std::vector<int64_t>& train,
+                                     const std::vector<int64_t>& eval, const DatasetSpec& spec) {
+  const auto first_of = [&](const std::vector<int64_t>& sizes, size_t source) {
+    const int64_t before =
+        std::reduce(sizes.begin(), sizes.begin() + static_cast<ptrdiff_t>(source));
+    return divide_up(before, std::max<int64_t>(spec.block_width, 1));
+  };
+  const HeldOut held_out =
+      HeldOut::of(first_of(train, train.size()), spec.eval_fraction, spec.seed);
+  double weights = 0;
+  for (const DataSource& source : sources) weights += source.weight.value_or(0);
+  std::vector<SourceInfo> all;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const int64_t first = first_of(train, i);
+    const int64_t end = first_of(train, i + 1);
+    const int64_t held = held_out.count_before(end) - held_out.count_before(first);
+    const int64_t examples = end - first - held;
+    if (examples == 0)
+      throw InputError("the source {} gives no example to train on; check its files",
+                       sources[i].name);
+    const std::optional<double>& weight = sources[i].weight;
+    const double drawn =
+        weight ? *weight / weights * static_cast<double>(held_out.total - held_out.count)
+               : sources[i].repeats.value_or(1) * static_cast<double>(examples);
+    all.push_back({sources[i].name, examples, held + first_of(eval, i + 1) - first_of(eval, i),
+                   std::max<int64_t>(std::llround(drawn), 1)});
+  }
+  return all;
+}
+
 class Preprocessor {
  public:
   Preprocessor(const DataOptions& options, const DatasetRequest& request, const World& world)
@@ -20,7 +56,7 @@ class Preprocessor {
         world_(world),
         inputs_(request.inputs()),
         rules_(request.rules()),
-        layout_(options),
+        layouts_(RecordLayout::of_sources(options)),
         spec_{
             .info = request.info(), .eval_fraction = options.eval_fraction, .seed = options.seed} {}
 
@@ -34,15 +70,22 @@ class Preprocessor {
     world_.on_root([&] { create_folder(folder); });
     Spool train(folder);
     Spool eval(folder);
-    if (!inputs_.train.empty()) tokenise(inputs_.train, "--train-file", train);
+    const std::vector<int64_t> train_sizes = tokenise(Split::kTrain, train);
     // Whatever their shape, held-out records are scored as the training ones are learnt.
     rules_.is_guessed = rules_.is_guessed && inputs_.train.empty();
-    if (!inputs_.eval.empty()) tokenise(inputs_.eval, "--eval-file", eval);
+    const std::vector<int64_t> eval_sizes = tokenise(Split::kEval, eval);
+    if (rules_.task == Task::kReward) spec_.info.classes = {Problem::kRegression, {"0"}};
+    if (rules_.task == Task::kClassify)
+      spec_.info.classes =
+          classes_.finish(find_problem(options_.problem_type.value_or("")), world_);
+    if (!options_.sources.empty())
+      spec_.info.sources = divide_among(options_.sources, train_sizes, eval_sizes, spec_);
     const auto summaries = write_dataset(path, spec_, train, eval, world_);
     world_.on_root([&] {
       log_split(Split::kTrain, summaries[0], rules_.task);
       log_split(Split::kEval, summaries[1], rules_.task);
       if (inputs_.train.empty()) return;
+      log_classes_and_sources(spec_.info);
       log_first_example(Dataset(path), tokenizer_.value());
       log::info("wrote {} ({}) in {:.1f} s", path.string(), log::bytes(fs::file_size(path)),
                 seconds_since(start));
@@ -74,17 +117,34 @@ class Preprocessor {
     if (error) throw InputError("cannot create {}: {}", folder.string(), error.message());
   }
 
-  void tokenise(const std::vector<InputFile>& files, std::string_view option, Spool& spool) {
+  // Returns each source's examples, or with --concatenate its tokens.
+  std::vector<int64_t> tokenise(Split split, Spool& spool) {
+    const std::vector<InputFile>& files = split == Split::kTrain ? inputs_.train : inputs_.eval;
+    const std::string_view option = split == Split::kTrain ? "--train-file" : "--eval-file";
+    std::vector<int64_t> sizes(layouts_.size());
+    if (files.empty()) return sizes;
     log::info("tokenising {} ({} in {} file{}) for the task {}, on {} rank{}", option,
               log::bytes(total_bytes(files)), files.size(), files.size() == 1 ? "" : "s",
               task_name(rules_.task), world_.size(), world_.size() == 1 ? "" : "s");
-    ExampleMaker maker(tokenizer_.value(), options_.tokenizer(), layout_, rules_, spool);
-    const ReadOptions reading{.columns = layout_.columns(),
-                              .passages = rules_.concatenate && !layout_.has_template(),
-                              .skip_bad_records = options_.skip_bad_records};
+    std::deque<ExampleMaker> makers;
+    for (const RecordLayout& layout : layouts_) {
+      makers.emplace_back(
+          tokenizer_.value(), options_.tokenizer(), layout, rules_, spool,
+          [&](const std::string& label) { classes_.add(label, split == Split::kEval); });
+    }
+    const int64_t& size = rules_.concatenate ? spool.tokens : spool.examples;
     const int64_t skipped =
-        Corpus(files, world_).read(reading, [&](const Record& record) { maker.add(record); });
-    const Tally all = maker.tally().summed(world_);
+        Corpus(files, world_)
+            .read(RecordLayout::reading(layouts_, rules_.task, rules_.concatenate),
+                  [&](const Record& record) {
+                    const int64_t before = size;
+                    makers[record.source].add(record);
+                    sizes[record.source] += size - before;
+                  });
+    world_.sum(sizes);
+    Tally own;
+    for (const ExampleMaker& maker : makers) own += maker.tally();
+    const Tally all = own.summed(world_);
     const std::string losses = describe_losses(all, skipped);
     const std::string outcome = fmt::format("{} records{}{}", log::count(all.records + skipped),
                                             losses.empty() ? "" : ": ", losses);
@@ -95,13 +155,15 @@ class Preprocessor {
     }
     log::info("read {}", outcome);
     warn_of_losses(all, option, rules_);
+    return sizes;
   }
 
   const DataOptions& options_;
   const World& world_;
   const Inputs& inputs_;
   ExampleRules rules_;
-  RecordLayout layout_;
+  std::vector<RecordLayout> layouts_;
+  ClassFinder classes_;
   DatasetSpec spec_;
   std::optional<Tokenizer> tokenizer_;
 };

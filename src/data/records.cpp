@@ -25,7 +25,8 @@ std::unique_ptr<FileRecords> open_records(const InputFile& file, ByteRange range
 
 }  // namespace
 
-RecordReader::RecordReader(std::vector<InputFile> files, Portion part, ReadOptions options)
+RecordReader::RecordReader(std::vector<InputFile> files, Portion part,
+                           std::vector<ReadOptions> options)
     : files_(std::move(files)), ranges_(share_of(files_, part)), options_(std::move(options)) {}
 
 RecordReader::~RecordReader() = default;
@@ -34,10 +35,11 @@ bool RecordReader::read_next(const std::function<void(const Record&)>& use) {
   while (file_ < files_.size()) {
     const ByteRange range = ranges_[file_];
     if (!records_ && range.begin < range.end) {
-      records_ = open_records(files_[file_], range, options_);
+      records_ = open_records(files_[file_], range, options_.at(files_[file_].source));
     }
     try {
       if (Record record; records_ && records_->next(record)) {
+        record.source = files_[file_].source;
         use(record);
         return true;
       }
@@ -51,7 +53,7 @@ bool RecordReader::read_next(const std::function<void(const Record&)>& use) {
       if (skipped_++ > 0) continue;
       first_skipped_ = fmt::format("{}, {}: {}", files_[file_].path.string(),
                                    records_->place(fault.offset()), fault.what());
-      if (!options_.skip_bad_records) {
+      if (!options_.front().skip_bad_records) {
         throw InputError("{}; or pass over such records with --skip-bad-records", first_skipped_);
       }
     }

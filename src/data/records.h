@@ -24,6 +24,7 @@ struct Record {
   bool is_continued = false;
   // In Parquet and Arrow, an object has the members that any other in its place has, as nulls.
   bool is_padded_with_nulls = false;
+  size_t source = 0;  // its file's
 };
 
 // A record that shows the whole input to be of another kind, so it is never skipped.
@@ -47,7 +48,10 @@ class FileRecords;
 // The parts' records, one part after another, are the files' records in order.
 class RecordReader {
  public:
-  RecordReader(std::vector<InputFile> files, Portion part, ReadOptions options);
+  // There are options for each source.
+  RecordReader(std::vector<InputFile> files, Portion part, std::vector<ReadOptions> options);
+  RecordReader(std::vector<InputFile> files, Portion part, const ReadOptions& options)
+      : RecordReader(std::move(files), part, std::vector{options}) {}
   RecordReader(const RecordReader&) = delete;
   RecordReader& operator=(const RecordReader&) = delete;
   ~RecordReader();
@@ -65,7 +69,7 @@ class RecordReader {
  private:
   std::vector<InputFile> files_;
   std::vector<ByteRange> ranges_;
-  ReadOptions options_;
+  std::vector<ReadOptions> options_;
   size_t file_ = 0;
   std::unique_ptr<FileRecords> records_;
   uint64_t bytes_in_earlier_files_ = 0;

@@ -65,12 +65,30 @@ std::vector<MicroBatch> fill_bins(const MicroBatch& items, std::span<const int64
 
 }  // namespace
 
+// A source goes through shuffles of its own, at its own pace, so none of its examples comes again
+// before all have come.
+int64_t Sampler::example_at(int64_t epoch, int64_t draw) const {
+  int64_t first = 0;
+  for (const SourceInfo& source : sources_) {
+    if (draw < source.drawn) {
+      const int64_t count = epoch * source.drawn + draw;
+      const uint64_t order = random_key(seed_, first, count / source.examples);
+      return first +
+             static_cast<int64_t>(shuffled(count % source.examples, source.examples, order));
+    }
+    draw -= source.drawn;
+    first += source.examples;
+  }
+  return draw;
+}
+
 std::vector<int64_t> Sampler::examples_of(int64_t step) const {
-  const uint64_t order = random_key(seed_, (step - 1) / steps_per_epoch());
+  const int64_t epoch = (step - 1) / steps_per_epoch();
+  const uint64_t order = random_key(seed_, epoch);
   const int64_t first = (step - 1) % steps_per_epoch() * batch_size_;
   std::vector<int64_t> chosen;
   for (int64_t place = first; place < std::min(first + batch_size_, examples_); ++place) {
-    chosen.push_back(static_cast<int64_t>(shuffled(place, examples_, order)));
+    chosen.push_back(example_at(epoch, static_cast<int64_t>(shuffled(place, examples_, order))));
   }
   return chosen;
 }

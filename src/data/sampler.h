@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "data/dataset.h"
+
 namespace riata {
 
 // Each epoch is a new shuffle, cut into batches; its last batch may be short.
@@ -13,6 +15,10 @@ class Sampler {
  public:
   Sampler(int64_t examples, int64_t batch_size, uint64_t seed)
       : examples_(examples), batch_size_(batch_size), seed_(seed) {}
+  Sampler(const Dataset& dataset, int64_t batch_size, uint64_t seed)
+      : Sampler(dataset.epoch_size(), batch_size, seed) {
+    sources_ = dataset.info().sources;
+  }
 
   [[nodiscard]] uint64_t seed() const { return seed_; }
   [[nodiscard]] int64_t steps_per_epoch() const {
@@ -22,6 +28,9 @@ class Sampler {
   [[nodiscard]] std::vector<int64_t> examples_of(int64_t step) const;
 
  private:
+  [[nodiscard]] int64_t example_at(int64_t epoch, int64_t draw) const;
+
+  std::vector<SourceInfo> sources_;
   int64_t examples_;
   int64_t batch_size_;
   uint64_t seed_;

@@ -173,12 +173,34 @@ class Finder {
   Inputs inputs_;
 };
 
+Inputs find_inputs_of_sources(const DataOptions& options) {
+  if (!options.eval_file.empty())
+    throw InputError(
+        "in a mixture, give each source its own eval_file, or give all an eval_fraction");
+  Inputs all;
+  for (size_t source = 0; const DataOptions& own : options.of_sources()) {
+    const Inputs inputs = find_inputs(own);
+    for (const auto& [from, to] :
+         {std::pair(&inputs.train, &all.train), {&inputs.eval, &all.eval}}) {
+      for (const InputFile& file : *from) to->emplace_back(file).source = source;
+    }
+    std::ranges::copy(inputs.notes, std::back_inserter(all.notes));
+    std::ranges::copy(inputs.losses, std::back_inserter(all.losses));
+    ++source;
+  }
+  return all;
+}
+
 void broadcast(std::vector<InputFile>& files, const World& world) {
-  using Facts = std::array<uint64_t, 5>;
+  using Facts = std::array<uint64_t, 6>;
   std::string packed;
   for (const InputFile& file : files) {
-    const Facts facts{file.path.native().size(), static_cast<uint64_t>(file.format),
-                      static_cast<uint64_t>(file.compression), file.size, file.stamp};
+    const Facts facts{file.path.native().size(),
+                      static_cast<uint64_t>(file.format),
+                      static_cast<uint64_t>(file.compression),
+                      file.size,
+                      file.stamp,
+                      file.source};
     packed.append(reinterpret_cast<const char*>(facts.data()), sizeof facts);
     packed += file.path.native();
   }
@@ -188,7 +210,7 @@ void broadcast(std::vector<InputFile>& files, const World& world) {
     Facts facts{};
     at += packed.copy(reinterpret_cast<char*>(facts.data()), sizeof facts, at);
     files.push_back({packed.substr(at, facts[0]), static_cast<FileFormat>(facts[1]),
-                     static_cast<Compression>(facts[2]), facts[3], facts[4]});
+                     static_cast<Compression>(facts[2]), facts[3], facts[4], facts[5]});
     at += facts[0];
   }
 }
@@ -196,6 +218,7 @@ void broadcast(std::vector<InputFile>& files, const World& world) {
 }  // namespace
 
 Inputs find_inputs(const DataOptions& options) {
+  if (!options.sources.empty()) return find_inputs_of_sources(options);
   if (!options.eval_file.empty() && options.eval_fraction > 0) {
     throw InputError("--eval-file and --eval-fraction both say what to hold out; keep one");
   }

@@ -34,9 +34,12 @@ void warn_of_losses(const Tally& tally, std::string_view option, const ExampleRu
                       ? ""
                       : fmt::format(" or --max-target-length {}", rules.max_target_length));
   warn(tally.cut, "lost tokens to " + limits);
-  warn(tally.emptied, "were dropped, since " + limits + " left no answer");
+  warn(tally.emptied,
+       "were dropped, since " + limits +
+           (rules.task == Task::kReward ? " would cut their end" : " left no answer"));
   warn(tally.empty, "were dropped, since they are empty or have no answer");
-  warn(tally.judged, "have a label, chosen or rejected column, which no task reads");
+  warn(tally.judged, "have a label, chosen or rejected column, which this task doesn't read");
+  warn(tally.ties, "have the same tokens as chosen and as rejected, so there is nothing to prefer");
   for (size_t part = 0; part < tally.lost.size(); ++part) {
     const auto& [name, cause] = kChatPartNames.at(part);
     warn(tally.lost.at(part),
@@ -64,6 +67,21 @@ void log_split(Split split, const SplitSummary& summary, Task task) {
             percentile(0), percentile(50), percentile(90), percentile(99), percentile(100));
 }
 
+void log_classes_and_sources(const DatasetInfo& info) {
+  if (info.task == Task::kClassify) {
+    std::vector<std::string> names;
+    names.reserve(info.classes.names.size());
+    for (const std::string& name : info.classes.names)
+      names.push_back(to_json(Datum::string(name)));
+    log::info("{} with {} output(s){}", problem_name(info.classes.problem), names.size(),
+              info.classes.problem == Problem::kRegression ? "" : ": " + abridge(names, 10));
+  }
+  for (const auto& [name, examples, held_out, drawn] : info.sources) {
+    log::info("source {}: {} examples, of which an epoch draws {}, and {} held out", name,
+              log::count(examples), log::count(drawn), log::count(held_out));
+  }
+}
+
 void log_first_example(const Dataset& dataset, const Tokenizer& tokenizer) {
   constexpr size_t kHead = 80;
   constexpr size_t kTail = 20;
@@ -79,16 +97,18 @@ void log_first_example(const Dataset& dataset, const Tokenizer& tokenizer) {
   const auto& flags = example.is_target;
   auto begin = flags.begin();
   for (size_t runs = 0; begin != flags.end() && runs < kMostRuns; ++runs) {
-    const auto end = std::find(begin, flags.end(), *begin == 0 ? 1 : 0);
+    const auto end = std::find_if(begin, flags.end(), [&](uint8_t flag) { return flag != *begin; });
     const auto ids = std::span(example.tokens).subspan(begin - flags.begin(), end - begin);
     const std::string run = ids.size() <= kHead + kTail
                                 ? show(ids)
                                 : show(ids.first(kHead)) + " ... " + show(ids.last(kTail));
-    text += *begin == 0 ? run : "[[" + run + "]]";
+    if (*begin == kSecondFlag && has_pairs(dataset.info().task)) text += "\n  ";
+    text += (*begin & kTargetFlag) == 0 ? run : "[[" + run + "]]";
     begin = end;
   }
   log::info("first example, with its labelled part in [[ ]]:\n  {}{}", text,
             begin != flags.end() ? " ..." : "");
+  if (!example.label.empty()) log::info("  with the label {}", example.label);
 }
 
 }  // namespace riata

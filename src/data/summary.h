@@ -16,6 +16,8 @@ void warn_of_losses(const Tally& tally, std::string_view option, const ExampleRu
 
 void log_split(Split split, const SplitSummary& summary, Task task);
 
+void log_classes_and_sources(const DatasetInfo& info);
+
 // Decoded, with its targets between double brackets.
 void log_first_example(const Dataset& dataset, const Tokenizer& tokenizer);
 

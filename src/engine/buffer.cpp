@@ -27,9 +27,13 @@ void Buffer::hold(Slot slot, const at::Tensor& tensor) {
   if (slot != Slot::kGrads && slot != place_.readable()) return;
   for (int64_t offset = 0; Weight* weight : spec_.members) {
     const std::vector<int64_t> shape = place_.shape_of(*weight);
-    const int64_t count = c10::multiply_integers(shape);
-    (slot == Slot::kGrads ? weight->grad : weight->value) =
-        tensor.defined() ? tensor.narrow(0, offset, count).view(shape) : tensor;
+    const int64_t count = weight->held(c10::multiply_integers(shape));
+    const at::Tensor own = tensor.defined() ? tensor.narrow(0, offset, count) : tensor;
+    if (weight->is_nf4()) {
+      weight->blocks = own;
+    } else {
+      (slot == Slot::kGrads ? weight->grad : weight->value) = own.defined() ? own.view(shape) : own;
+    }
     offset += count;
   }
 }
@@ -95,9 +99,9 @@ std::vector<PartSlice> Buffer::slices() const {
   const int owner = owners_ > 1 ? mesh_[MeshAxis::kExpert].rank() : 0;
   int64_t begin = -shard_start_ - slice_start_;  // of a weight, counted from the slice's
   for (const Weight* weight : spec_.members) {
-    const int64_t own = c10::multiply_integers(weight->shape) / owners_;
+    const int64_t own = weight->held(c10::multiply_integers(weight->shape)) / owners_;
     for (int64_t start = begin - owner * own; const Part& part : weight->parts) {
-      const int64_t end = start + c10::multiply_integers(part.shape);
+      const int64_t end = start + weight->held(c10::multiply_integers(part.shape));
       const int64_t offset = std::max({start, begin, int64_t{0}});
       const int64_t count = std::min({end, begin + own, slice_size_}) - offset;
       if (count > 0) slices.push_back({&part, offset - start, count, offset});

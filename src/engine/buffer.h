@@ -6,7 +6,8 @@
 
 namespace riata {
 
-// The elements of a part that lie in this rank's slice of a buffer.
+// The elements of a part that lie in this rank's slice of a buffer. In NF4 they are the words of
+// its blocks.
 struct PartSlice {
   const Part* part;
   int64_t first;  // in the part

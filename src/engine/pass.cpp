@@ -1,8 +1,35 @@
 #include "engine/pass.h"
 
 #include "cluster/progress.h"
+#include "ops/nf4.h"
 
 namespace riata {
+namespace {
+
+// Gives the weights that are held in NF4 their values, while it lives.
+class Dequantized {
+ public:
+  Dequantized(std::span<Weight* const> weights, at::ScalarType type) : weights_(weights) {
+    for (Weight* weight : weights) {
+      if (!weight->is_nf4()) continue;
+      std::vector<int64_t> shape = weight->shape;
+      shape[0] = -1;  // A rank may have only some of the experts.
+      weight->value = dequantize_nf4(weight->blocks, type).view(shape);
+    }
+  }
+  Dequantized(const Dequantized&) = delete;
+  Dequantized& operator=(const Dequantized&) = delete;
+  ~Dequantized() {
+    for (Weight* weight : weights_) {
+      if (weight->is_nf4()) weight->value.reset();
+    }
+  }
+
+ private:
+  std::span<Weight* const> weights_;
+};
+
+}  // namespace
 
 Pass::Pass(const Placement& placement, Batch batch, const HostLink* link)
     : model_(&placement.model), layout_(&placement.layout), batch_(std::move(batch)), link_(link) {
@@ -46,6 +73,10 @@ Flops Pass::run(const Instruction& instruction) {
   if (layout_->keeps_attention && instruction.recomputes())
     context.kept_attention = &kept.attention;
   flops() = {};
+  const bool reads_weights =
+      instruction.op != Op::kWeightGrads && instruction.op != Op::kFetchInput;
+  const Dequantized values(reads_weights ? unit.weights : std::span<Weight* const>(),
+                           layout_->precision);
   if (instruction.op == Op::kBackward) {
     kept.tape.run_backward(instruction.defers);
   } else if (instruction.op == Op::kWeightGrads) {

@@ -14,9 +14,10 @@ BufferMap::BufferMap(const Model& model) : of_unit(model.units.size()) {
   }
   std::map<std::pair<std::vector<size_t>, Role>, size_t> buffer_for;
   for (const auto& weight : model.weights) {
-    const Role role = weight->by_expert ? Role{weight->trained, MeshAxis::kExpertShard,
-                                               MeshAxis::kExpertReplicate}
-                                        : Role{weight->trained};
+    Role role = weight->by_expert
+                    ? Role{weight->trained, MeshAxis::kExpertShard, MeshAxis::kExpertReplicate}
+                    : Role{weight->trained};
+    role.is_nf4 = weight->is_nf4();
     const auto [entry, is_new] =
         buffer_for.emplace(std::pair(users[weight.get()], role), specs.size());
     if (is_new) specs.push_back({.role = role, .users = users[weight.get()]});
@@ -28,10 +29,10 @@ BufferMap::BufferMap(const Model& model) : of_unit(model.units.size()) {
       spec.name += (spec.name.empty() ? "" : "+") + model.units[unit].name;
     }
     if (spec.role.by_expert()) spec.name += " experts";
-    if (!spec.role.trained) spec.name += " frozen";
+    if (!spec.role.trained) spec.name += spec.role.is_nf4 ? " in NF4" : " frozen";
     std::ranges::stable_partition(spec.members, &Weight::decays);
     for (const Weight* weight : spec.members) {
-      spec.elements += c10::multiply_integers(weight->shape);
+      spec.elements += weight->held(c10::multiply_integers(weight->shape));
       if (weight->decays) spec.decayed = spec.elements;
     }
     ++buffer;
@@ -82,13 +83,14 @@ int64_t Placement::shard_size(size_t buffer) const {
 Storage Placement::storage(size_t buffer, Slot slot) const {
   const int64_t shard = shard_size(buffer);
   const int64_t whole = shard * mesh.size(buffers.specs[buffer].role.split);
+  const at::ScalarType type = buffers.specs[buffer].role.is_nf4 ? at::kFloat : layout.precision;
   switch (slot) {
     case Slot::kWeights:
-      return {layout.shards_weights() ? shard : whole, layout.precision, layout.offloads_weights()};
+      return {layout.shards_weights() ? shard : whole, type, layout.offloads_weights()};
     case Slot::kHostWeights:
       return {shard, layout.precision, true};
     case Slot::kGathered:
-      return {whole, layout.precision, false};
+      return {whole, type, false};
     case Slot::kGrads:
       return {whole, at::kFloat, false};
     default:

@@ -19,6 +19,7 @@ struct Role {
   bool trained = true;
   MeshAxis split = MeshAxis::kShard;
   MeshAxis copied = MeshAxis::kReplicate;
+  bool is_nf4 = false;
 
   // Its first dimension is then divided along the axis `expert` before all that.
   [[nodiscard]] bool by_expert() const { return split == MeshAxis::kExpertShard; }

@@ -4,17 +4,21 @@
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "options/run_record.h"
+#include "tasks/held_out.h"
 #include "text/rouge.h"
 #include "text/utf8.h"
 
 namespace riata {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScoredBatch, examples, loss_sum, labels, answers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, example, scores, targets, reference)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ScoredBatch, examples, loss_sum, labels, answers,
+                                                outcomes)
 
 namespace {
 
@@ -22,10 +26,8 @@ void print_scores(const Json& scores) {
   if (scores.contains("weights"))
     log::info("the scores of {}:", scores["weights"].get<std::string>());
   std::string line = log::count(scores["examples"]) + " held-out examples";
-  for (const std::string key : {"loss", "perplexity", "rouge1", "rouge2", "rougeL", "rougeLsum"}) {
-    if (!scores.contains(key) || !scores[key].is_number()) continue;
-    line += fmt::format(", {} {:.{}f}", key, scores[key].get<double>(), key == "loss" ? 4 : 2);
-  }
+  for (const auto& [name, value] : listed_figures(scores))
+    line += fmt::format(", {} {:.{}f}", name, value, decimals_of(name));
   log::info("{}", line);
 }
 
@@ -34,13 +36,17 @@ std::string score_answers(const std::map<int64_t, std::span<const int32_t>>& ans
                           const Dataset& dataset, const Tokenizer& tokenizer, Json& scores) {
   std::string lines;
   Rouge sum;
+  Example asked;
   for (const auto& [example, tokens] : answers) {
     const std::string prediction = tokenizer.decode(tokens, SpecialTokens::kWithout);
     const std::string reference = replace_invalid_utf8(dataset.reference(example));
     const Rouge rouge = score_rouge(prediction, reference);
     sum = {sum.rouge1 + rouge.rouge1, sum.rouge2 + rouge.rouge2, sum.rouge_l + rouge.rouge_l,
            sum.rouge_lsum + rouge.rouge_lsum};
-    const Json line{{"prediction", prediction},
+    dataset.read(Split::kEval, example, asked);
+    const std::span prompt(std::as_const(asked.tokens).data(), last_target(asked).data());
+    const Json line{{"prompt", tokenizer.decode(prompt, SpecialTokens::kWithout)},
+                    {"prediction", prediction},
                     {"reference", reference},
                     {"tokens", std::vector(tokens.begin(), tokens.end())}};
     lines.append(line.dump()).append("\n");
@@ -53,7 +59,42 @@ std::string score_answers(const std::map<int64_t, std::span<const int32_t>>& ans
   return lines;
 }
 
+// The text of a classifier's predictions.jsonl.
+std::string list_classes(std::span<const Outcome> outcomes, const Dataset& dataset,
+                         const Tokenizer& tokenizer, const Classes& classes) {
+  const auto named = [&](const std::vector<double>& values) {
+    Json all = Json::array();
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (classes.problem == Problem::kRegression) {
+        all.push_back(values[i]);
+      } else if (values[i] > 0) {
+        all.push_back(classes.names[i]);
+      }
+    }
+    return classes.problem != Problem::kMultiple && all.size() == 1 ? all[0] : all;
+  };
+  std::string lines;
+  Example example;
+  for (const Outcome& outcome : outcomes) {
+    dataset.read(Split::kEval, outcome.example, example);
+    const Json line{{"prompt", tokenizer.decode(example.tokens, SpecialTokens::kWithout)},
+                    {"prediction", named(prediction_of(classes.problem, outcome.scores))},
+                    {"reference", named(outcome.targets)},
+                    {"logits", outcome.scores}};
+    lines.append(line.dump()).append("\n");
+  }
+  return lines;
+}
+
 }  // namespace
+
+std::span<const int32_t> last_target(const Example& example) {
+  size_t end = example.tokens.size();
+  while (end > 0 && example.is_target[end - 1] == 0) --end;
+  size_t begin = end;
+  while (begin > 0 && example.is_target[begin - 1] != 0) --begin;
+  return std::span(example.tokens).subspan(begin, end - begin);
+}
 
 std::string pack(const std::vector<ScoredBatch>& batches) { return Json(batches).dump(); }
 
@@ -154,27 +195,36 @@ void EvalFiles::make_room() const {
 }
 
 void EvalFiles::finish(const std::vector<ScoredBatch>& batches, const Dataset& dataset,
-                       const Tokenizer& tokenizer,
+                       const Tokenizer& tokenizer, const Predictor& predictor,
                        const std::optional<GenerationSettings>& generation) const {
-  double loss = 0;
+  HeldOutTally tally(dataset);
+  std::vector<Outcome> outcomes;
   int64_t labels = 0;
   size_t examples = 0;
   std::map<int64_t, std::span<const int32_t>> answers;
   for (const ScoredBatch& batch : batches) {
-    loss += batch.loss_sum;
+    tally.add(batch.examples.front(), batch.loss_sum, batch.labels);
+    outcomes.insert(outcomes.end(), batch.outcomes.begin(), batch.outcomes.end());
     labels += batch.labels;
     examples += batch.examples.size();
     for (size_t i = 0; i < batch.answers.size(); ++i) {
-      answers[batch.examples.at(i)] = batch.answers[i];
+      if (has_answer_to_find(dataset, batch.examples.at(i)))
+        answers[batch.examples[i]] = batch.answers[i];
     }
   }
-  // With no labels, as when no token of a very small set is masked, JSON has null for both.
-  loss /= static_cast<double>(labels);
-  if (labels == 0) log::warning("no held-out token has a label, so there is no loss");
-  Json scores{
-      {"examples", examples}, {"labels", labels}, {"loss", loss}, {"perplexity", std::exp(loss)}};
+  std::ranges::sort(outcomes, {}, &Outcome::example);
+  tally.add(outcomes);
+  Json scores = tally.figures(predictor.criterion());
+  // With no labels, as when no token of a very small set is masked, JSON has null for the loss.
+  if (scores.empty()) log::warning("no held-out token has a label, so there is no loss");
+  const double loss = scores.value("loss", double{NAN});
+  scores.update({{"examples", examples}, {"loss", loss}});
+  if (outcomes.empty()) scores.update({{"labels", labels}, {"perplexity", std::exp(loss)}});
   std::optional<std::string> lines;
-  if (generation) {
+  if (dataset.info().task == Task::kClassify)
+    lines =
+        list_classes(outcomes, dataset, tokenizer, predictor.model().classifier.value().classes);
+  if (generation && !answers.empty()) {
     lines = score_answers(answers, dataset, tokenizer, scores);
     scores.update(
         {{"num_beams", generation->num_beams}, {"max_new_tokens", generation->max_new_tokens}});
@@ -194,7 +244,7 @@ void EvalFiles::finish(const std::vector<ScoredBatch>& batches, const Dataset& d
   latest.write(scored, scores, lines);
   fs::remove_all(run_dir_ / kScoredBatchesName);
   print_scores(read_json(latest.scores()));
-  log::info("wrote {}{}", latest.scores().string(), generation ? " and predictions.jsonl" : "");
+  log::info("wrote {}{}", latest.scores().string(), lines ? " and predictions.jsonl" : "");
   for (const std::string& line : scored.losses) log::write_warning(line);
 }
 

@@ -9,6 +9,7 @@
 #include "data/dataset.h"
 #include "infer/find_model.h"
 #include "infer/generation_settings.h"
+#include "infer/predictor.h"
 #include "options/provenance.h"
 #include "report/score_files.h"
 #include "text/tokenizer.h"
@@ -21,7 +22,16 @@ struct ScoredBatch {
   double loss_sum = 0;
   int64_t labels = 0;
   std::vector<std::vector<int32_t>> answers;  // one an example, or none
+  std::vector<Outcome> outcomes;              // in place of the sums, for a criterion
 };
+
+// The last run of targets: an answer, or a chat's last one. Everything before it is the prompt.
+std::span<const int32_t> last_target(const Example& example);
+
+// A mixture may hold plain text beside its answers.
+inline bool has_answer_to_find(const Dataset& dataset, int64_t example) {
+  return dataset.info().sources.empty() || !dataset.reference(example).empty();
+}
 
 // For passing between ranks.
 std::string pack(const std::vector<ScoredBatch>& batches);
@@ -53,7 +63,7 @@ class EvalFiles {
 
   // Writes and prints the scores, and the predictions if there are answers.
   void finish(const std::vector<ScoredBatch>& batches, const Dataset& dataset,
-              const Tokenizer& tokenizer,
+              const Tokenizer& tokenizer, const Predictor& predictor,
               const std::optional<GenerationSettings>& generation) const;
 
  private:

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <cmath>
 #include <functional>
+#include <numeric>
 #include <utility>
 
 #include "base/clock.h"
@@ -12,6 +13,7 @@
 #include "infer/generate.h"
 #include "infer/options.h"
 #include "infer/test_set.h"
+#include "options/run_record.h"
 
 namespace riata {
 namespace {
@@ -22,26 +24,31 @@ using Indices = std::vector<int64_t>;
 constexpr int64_t kTokensBetweenSaves = 1 << 16;
 constexpr std::chrono::seconds kTimeBetweenReports(30);
 
-// The last run of targets: an answer, or a chat's last one. Everything before it is the prompt.
-std::span<const int32_t> last_target(const Example& example) {
-  size_t end = example.tokens.size();
-  while (end > 0 && example.is_target[end - 1] == 0) --end;
-  size_t begin = end;
-  while (begin > 0 && example.is_target[begin - 1] != 0) --begin;
-  return std::span(example.tokens).subspan(begin, end - begin);
+// The same options as the run's, unless the command gives others.
+InferOptions with_loss_of_run(Options options) {
+  if (const auto run = RunRecord::read(options.run_dir())) {
+    for (const char* name :
+         {"dpo_loss", "dpo_beta", "simpo_gamma", "desirable_weight", "undesirable_weight"}) {
+      if (run->settings.contains(name)) options.fall_back_on(name, run->settings.at(name));
+    }
+  }
+  return {options};
 }
 
 class Evaluation {
  public:
-  Evaluation(const InferOptions& options, const FoundModel& model, const TestSet& test_set,
+  Evaluation(const InferOptions& options, FoundModel model, const TestSet& test_set,
              const World& world)
       : options_(options),
         world_(world),
-        model_(model),
+        model_(std::move(model)),
         test_set_(test_set),
         dataset_(test_set.dataset()),
         tokenizer_(TokenizerFiles(model_.choice.tokenizer)),
-        count_(options.data.held_out_count(dataset_.size(Split::kEval))) {}
+        count_(options.data.held_out_count(dataset_.size(Split::kEval))),
+        examples_(dataset_.held_out(count_)) {
+    model_.choice.suit(dataset_.info().task, dataset_.info().classes);
+  }
 
   void run() {
     const EvalFiles files(options_.run_dir(), describe_scores());
@@ -50,11 +57,12 @@ class Evaluation {
     if (world_.any(is_done)) return;
     if (has_targets(dataset_.info().task) && !options_.loss_only) choose_search();
 
+    score_reference();
     Predictor predictor(model_.choice, options_, world_);
     std::vector<ScoredBatch> batches;
     // The loss of no examples checks that the dataset suits the model, before anything is written.
     world_.together([&] { predictor.loss(dataset_, {}); });
-    world_.on_root([&] { batches = files.resume(count_); });
+    world_.on_root([&] { batches = files.resume(dataset_.size(Split::kEval)); });
     batches = unpack(world_.broadcast(pack(batches)));
 
     Indices share;
@@ -63,7 +71,7 @@ class Evaluation {
     for (const std::string& packed : world_.all_gather(pack(own))) {
       if (world_.is_root()) std::ranges::move(unpack(packed), std::back_inserter(batches));
     }
-    world_.on_root([&] { files.finish(batches, dataset_, tokenizer_, generation_); });
+    world_.on_root([&] { files.finish(batches, dataset_, tokenizer_, predictor, generation_); });
   }
 
  private:
@@ -84,11 +92,45 @@ class Evaluation {
             .test_set_name = test_set_.name()};
   }
 
+  // This rank's part of all the examples.
+  [[nodiscard]] Indices every_nth() const {
+    Indices own;
+    for (size_t i = world_.rank(); i < examples_.size(); i += world_.size())
+      own.push_back(examples_[i]);
+    return own;
+  }
+
+  // That is the model that the run started from. It goes before the tuned one comes.
+  void score_reference() {
+    const Task task = dataset_.info().task;
+    if (!is_judged_task(task) || needs_classifier(task) ||
+        !preference_objective(task, options_.task, false).criterion->needs_reference)
+      return;
+    ModelChoice choice = model_.choice;
+    world_.together([&] {
+      const auto run = model_.is_result_of_run ? options_of_run(options_.run_dir()) : std::nullopt;
+      if (run) choice = model_to_train({*run});
+    });
+    if (!model_.is_result_of_run)
+      log::warning("with no run to say what it started from, the model is its own reference");
+    Predictor predictor(choice, options_, world_);
+    std::vector<Outcome> own;
+    world_.together([&] { own = predictor.loss(dataset_, every_nth()).outcomes; });
+    for (const Outcome& outcome : gather_outcomes(own, world_))
+      reference_[outcome.example] = {outcome.scores[0], outcome.scores[1]};
+  }
+
+  // A batch has one source.
+  [[nodiscard]] std::string source_of(int64_t example) const {
+    return dataset_.info().sources.empty() ? "" : dataset_.source_of(example);
+  }
+
   void choose_search() {
     int64_t longest = 1;
     world_.together([&] {
       Example example;
-      for (int64_t index = world_.rank(); index < count_; index += world_.size()) {
+      for (const int64_t index : every_nth()) {
+        if (!has_answer_to_find(dataset_, index)) continue;
         dataset_.read(Split::kEval, index, example);
         longest = std::max(longest, std::ssize(last_target(example)));
       }
@@ -102,12 +144,12 @@ class Evaluation {
   // The examples that are left are dealt out longest first: ranks get like work, a batch holds like
   // lengths, and if memory is too small that shows at once.
   [[nodiscard]] Indices own_share(const std::vector<ScoredBatch>& scored) const {
-    std::vector<bool> is_scored(count_);
+    std::vector<bool> is_scored(dataset_.size(Split::kEval));
     for (const ScoredBatch& batch : scored) {
       for (const int64_t index : batch.examples) is_scored[index] = true;
     }
     std::vector<std::pair<int64_t, int64_t>> left;
-    for (int64_t index = 0; index < count_; ++index) {
+    for (const int64_t index : examples_) {
       if (!is_scored[index]) left.emplace_back(dataset_.length(Split::kEval, index), index);
     }
     std::ranges::sort(left, std::greater());
@@ -123,6 +165,7 @@ class Evaluation {
     for (size_t i = world_.rank(); i < left.size(); i += world_.size()) {
       own.push_back(left[i].second);
     }
+    std::ranges::stable_sort(own, {}, [&](int64_t example) { return source_of(example); });
     return own;
   }
 
@@ -137,6 +180,7 @@ class Evaluation {
         while (next < share.size() && Clock::now() < end && stop_signal() == 0) {
           Indices examples;
           for (int64_t used = 0; used < room && next < share.size(); ++next) {
+            if (used > 0 && source_of(share[next]) != source_of(examples.front())) break;
             examples.push_back(share[next]);
             used += generation_ ? 1 : dataset_.length(Split::kEval, share[next]);
           }
@@ -153,17 +197,26 @@ class Evaluation {
   }
 
   ScoredBatch score_batch(Predictor& predictor, const Indices& examples) const {
-    const Predictor::Loss loss = predictor.loss(dataset_, examples);
-    if (!std::isfinite(loss.sum)) {
+    Predictor::Loss loss = predictor.loss(dataset_, examples);
+    double all_scores = 0;
+    for (Outcome& outcome : loss.outcomes) {
+      if (!reference_.empty()) outcome.reference = reference_.at(outcome.example);
+      all_scores += std::reduce(outcome.scores.begin(), outcome.scores.end());
+    }
+    if (!std::isfinite(loss.sum + all_scores)) {
       throw InputError("the model's loss isn't finite; check its weights, or try --precision fp32");
     }
-    ScoredBatch batch{.examples = examples, .loss_sum = loss.sum, .labels = loss.labels};
+    ScoredBatch batch{.examples = examples,
+                      .loss_sum = loss.sum,
+                      .labels = loss.labels,
+                      .outcomes = loss.outcomes};
     if (!generation_) return batch;
     std::vector<std::vector<int32_t>> prompts;
     Example example;
     for (const int64_t index : examples) {
       dataset_.read(Split::kEval, index, example);
       prompts.emplace_back(std::as_const(example.tokens).data(), last_target(example).data());
+      if (!has_answer_to_find(dataset_, index)) prompts.back().clear();
     }
     batch.answers = answer_prompts(predictor, *generation_, prompts);
     return batch;
@@ -171,18 +224,23 @@ class Evaluation {
 
   const InferOptions& options_;
   const World& world_;
-  const FoundModel& model_;
+  FoundModel model_;
   const TestSet& test_set_;
   const Dataset& dataset_;
   Tokenizer tokenizer_;
   int64_t count_;
+  Indices examples_;
+  std::map<int64_t, std::array<double, 2>> reference_;
   std::optional<GenerationSettings> generation_;
 };
 
 }  // namespace
 
-void evaluate(const InferOptions& options, const World& world) {
+void evaluate(const InferOptions& given, const World& world) {
   catch_stop_signals();
+  std::optional<InferOptions> completed;
+  world.together([&] { completed = with_loss_of_run(given.command()); });
+  const InferOptions& options = completed.value();
   const auto lock = lock_folder(options.run_dir(), world);
   FoundModel model;
   world.together([&] { model = find_model_to_run(options, kEvaluate); });

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/places.h"
 #include "infer/generation_settings.h"
+#include "model/facts.h"
 #include "options/adapter_folder.h"
 #include "options/run_record.h"
 #include "store/export_record.h"
@@ -32,6 +33,7 @@ ModelChoice named_model(const ModelOptions& options) {
   ModelChoice choice = combine(options.model, adapter);
   choice.tokenizer = options.with_token_changes(options.tokenizer ? options.tokenizer_folder()
                                                                   : choice.tokenizer.folder);
+  choice.nf4 = options.nf4;
   return choice;
 }
 
@@ -63,10 +65,13 @@ std::optional<ModelChoice> result_of_run(const ModelOptions& options) {
         options.run_dir().string());
   }
   if (!is_adapter_folder(result)) return combine(result.string(), std::nullopt);
-  for (const auto& base : {options.model, run.model}) {
-    if (base && try_find_model(*base)) return combine(base, result);
+  std::optional<std::string> base;
+  for (const auto& name : {run.model, options.model}) {
+    if (name && try_find_model(*name)) base = name;
   }
-  return combine(std::nullopt, result);
+  ModelChoice choice = combine(base, result);
+  choice.nf4 = options.given("base_precision") ? options.nf4 : run.nf4;
+  return choice;
 }
 
 void add_file(Hasher& hasher, const fs::path& path) {
@@ -101,8 +106,8 @@ std::string fingerprint_model(const ModelChoice& model) {
   add_file(hasher, model.folder / "config.json");
   add_file(hasher, generation_file(model));
   if (model.adapter) {
-    for (const char* name :
-         {"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"}) {
+    for (const char* name : {"adapter_config.json", "adapter_model.safetensors",
+                             "adapter_model.bin", kClassifierFile}) {
       add_file(hasher, *model.adapter / name);
     }
   }

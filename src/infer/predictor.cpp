@@ -72,21 +72,25 @@ Tokens Predictor::tokens_of(const std::vector<int64_t>& lengths,
 
 Predictor::Loss Predictor::loss(const Dataset& dataset, std::span<const int64_t> held_out_indices) {
   const c10::InferenceMode without_autograd;
-  if (!objective_)
+  if (!objective_.label)
     objective_ = objective_for(dataset, model(), source_.value().tokenizer(), options_.task);
   std::vector<int64_t> lengths;
   for (const int64_t index : held_out_indices)
     lengths.push_back(dataset.length(Split::kEval, index));
   Loss total;
-  const auto read = std::bind_front(&Dataset::read, &dataset, Split::kEval);
+  const auto judging = std::make_shared<Judging>();
+  const auto read = reader_of(dataset, Split::kEval, Sides::kBoth);
   const auto split = split_batch(lengths, 1, layout_.micro_batch_tokens);
   for (const MicroBatch& items : split.front()) {
-    const Batch batch =
-        make_batch(objective_, {options_.seed}, held_out_indices, items, read, layout_.device);
+    const Batch batch = make_batch(objective_, {options_.seed}, held_out_indices, items, read,
+                                   layout_.device, judging);
     if (batch.empty()) continue;
-    total.sum += engine_.value().predict(batch, nullptr).loss.item<double>();
+    const at::Tensor sum = engine_.value().predict(batch, nullptr).loss;
+    if (!sum.defined()) continue;
+    total.sum += sum.item<double>();
     total.labels += batch.label_rows.numel();
   }
+  total.outcomes = std::move(judging->outcomes);
   return total;
 }
 

@@ -25,9 +25,13 @@ class Predictor {
   struct Loss {
     double sum = 0;
     int64_t labels = 0;
+    std::vector<Outcome> outcomes;  // in place of those, for a criterion
   };
   // As training computes it. Throws InputError unless the dataset suits the model.
   Loss loss(const Dataset& dataset, std::span<const int64_t> held_out_indices);
+
+  // Null until then, and where the loss is a sum over labels.
+  [[nodiscard]] const Criterion* criterion() const { return objective_.criterion.get(); }
 
   // For each live sequence, its likeliest next tokens, best first.
   using Candidates = std::vector<std::vector<Candidate>>;

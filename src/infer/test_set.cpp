@@ -33,7 +33,8 @@ void inherit(Options& options, Settings settings) {
   }
   for (const std::string name :
        {"task", "text_field", "source_template", "target_template", "max_length",
-        "max_target_length", "concatenate", "skip_bad_records"}) {
+        "max_target_length", "concatenate", "skip_bad_records", "text_pair_field", "label_field",
+        "problem_type"}) {
     if (!settings.contains(name) || settings[name].empty() || options.given(name)) continue;
     if (settings[name].starts_with(kShortenedSetting)) {
       throw InputError("the run's {} was too long to record; give it again", flag_name(name));
@@ -59,6 +60,7 @@ TestSet::TestSet(const InferOptions& given, const ModelChoice& model, const Worl
   }
   Options alone = located.value();
   alone.unset("train_file");
+  alone.unset("source");
   const std::vector<InputFile> files = find_inputs({alone}, world).eval;
   if (files.empty()) throw InputError("--eval-file names no file");
   name_ = name_after(files.front().path);
@@ -82,6 +84,12 @@ void TestSet::make(Options options, const ModelChoice& model, const World& world
                      : dataset_ ? dataset_->info().settings
                                 : Settings());
   });
+  // A few labels may look like those of another problem.
+  world.together([&] {
+    if (const auto classifier = model.config().classifier();
+        classifier && !options.given("problem_type"))
+      options.set("problem_type", std::string(problem_name(classifier->classes.problem)));
+  });
   const fs::path path = options.run_dir() / "test-set.partial";
   options.unset("vocab_size");
   options.set("model", model.folder.string());
@@ -92,7 +100,8 @@ void TestSet::make(Options options, const ModelChoice& model, const World& world
   world.together([&] { dataset_.emplace(path); });
   Settings made_from = dataset().info().settings;
   // The tokenizer's hash says what came of the last two.
-  for (const char* name : {"train_file", "eos_token", "add_tokens"}) made_from.erase(name);
+  for (const char* name : {"train_file", "eos_token", "add_tokens", "problem_type"})
+    made_from.erase(name);
   if (run && describe_changes(run->dataset_settings, made_from).empty()) {
     lost_fingerprint_ = run->settings[kDatasetSetting];
   }

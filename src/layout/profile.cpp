@@ -1,6 +1,7 @@
 #include "layout/profile.h"
 
 #include <c10/core/InferenceMode.h>
+#include <c10/util/accumulate.h>
 
 #include <cmath>
 
@@ -92,17 +93,24 @@ class DryWeights {
   DryWeights(const DryWeights&) = delete;
   DryWeights& operator=(const DryWeights&) = delete;
   ~DryWeights() {
-    for (auto& [weight, before] : saved_) *weight = std::move(before);
+    for (auto& [weight, before] : saved_) {
+      std::tie(static_cast<Parameter&>(*weight), weight->blocks) = std::move(before);
+    }
   }
 
   void add(Weight& weight, const Placement& placement) {
-    if (!saved_.emplace(&weight, weight).second) return;
+    if (!saved_.try_emplace(&weight, weight, weight.blocks).second) return;
+    if (weight.is_nf4()) {
+      weight.blocks =
+          no_data({weight.held(c10::multiply_integers(placement.shape_of(weight)))}, at::kFloat);
+      return;
+    }
     weight.value = no_data(placement.shape_of(weight), placement.layout.precision);
     weight.grad = no_data(placement.shape_of(weight), at::kFloat);
   }
 
  private:
-  std::map<Parameter*, Parameter> saved_;
+  std::map<Weight*, std::pair<Parameter, at::Tensor>> saved_;
 };
 
 }  // namespace

@@ -16,7 +16,9 @@ constexpr int64_t kLargestBatchCut = 1 << 16;
 
 ExampleSize size_of(const Example& example, Task task, double masked_share) {
   const int64_t tokens = std::ssize(example.tokens);
-  const int64_t targets = std::ranges::count(example.is_target, 1);
+  if (needs_classifier(task)) return {tokens, 0, has_pairs(task) ? 2 : 1};
+  const int64_t targets = std::ranges::count_if(
+      example.is_target, [](uint8_t flag) { return (flag & kTargetFlag) != 0; });
   if (task == Task::kMlm) {
     return {tokens, 0, std::llround(std::ceil(masked_share * static_cast<double>(tokens)))};
   }
@@ -76,7 +78,7 @@ Workload sample_workload(const Dataset& dataset, const DataOptions& options, dou
   Workload workload{
       .longest = longest,
       .held_out_tokens = std::min(dataset.total_tokens(Split::kEval), held_out * longest)};
-  const Sampler sampler(dataset.size(Split::kTrain), batch_size, options.seed);
+  const Sampler sampler(dataset, batch_size, options.seed);
   Example example;
   int64_t read = 0;
   for (int64_t step = 1; step <= std::max<int64_t>(total_steps, 1); ++step) {

@@ -23,7 +23,7 @@ Batch Batch::to(at::Device device) const {
   Batch moved{tokens.to(device),
               source.to(device),
               upload(label_rows, device),
-              {upload(labels.ids, device), upload(labels.weights, device)},
+              {upload(labels.ids, device), upload(labels.weights, device), labels.judge},
               split,
               filler_rows};
   moved.split.whole = split.whole.to(device);
@@ -44,19 +44,23 @@ Batch Batch::part(int index, int parts, at::Device device) const {
 
   std::vector<int64_t> rows, ids;
   std::vector<float> weights;
+  Judge judge = labels.judge;
+  judge.groups.clear();
   for (int64_t i = 0; real > 0 && i < label_rows.numel(); ++i) {
     const int64_t row = label_rows.const_data_ptr<int64_t>()[i];
     if (row < first || row >= end) continue;
     rows.push_back(row - first);
+    if (judge.slopes) judge.groups.push_back(labels.judge.groups[i]);
     ids.push_back(labels.ids.const_data_ptr<int64_t>()[i]);
     weights.push_back(labels.weights.const_data_ptr<float>()[i]);
   }
   if (rows.empty()) {
     rows = ids = {0};
     weights = {0};
+    judge.groups = {-1};
   }
   part.label_rows = host_tensor(rows, device);
-  part.labels = {host_tensor(ids, device), host_tensor(weights, device)};
+  part.labels = {host_tensor(ids, device), host_tensor(weights, device), std::move(judge)};
   return part;
 }
 

@@ -9,11 +9,13 @@ struct Tokens {
   Sequences rows;
   at::Tensor ids;
   at::Tensor positions;  // those of `rows`, except while generating
+  at::Tensor types;      // undefined if all are of the first
 
   [[nodiscard]] Tokens to(at::Device device) const {
     const Sequences moved = rows.to(device);
     return {moved, upload(ids, device),
-            positions.is_same(rows.position) ? moved.position : upload(positions, device)};
+            positions.is_same(rows.position) ? moved.position : upload(positions, device),
+            upload(types, device)};
   }
 };
 

@@ -12,6 +12,7 @@ namespace riata {
 
 void ModelBuilder::describe(Model model) {
   model.family = family();
+  model.classifier = classifier();
   model_ = std::move(model);
   if (lora_ && (lora_->is_stored || !lora_->targets.empty())) model_.lora_targets = lora_->targets;
 }
@@ -26,6 +27,7 @@ Weight* ModelBuilder::add(std::vector<Part> parts, bool decays) {
     weight.shape[0] += weight.padding;
   }
   for (Part& part : parts) {
+    if (!part.is_lora) part.place = place_;
     part.is_saved = !part.is_lora && is_saved(part.name);
     if (part.is_saved == parts.front().is_saved) continue;
     throw InputError("{} and {} are one matmul here; save both modules, or neither",
@@ -82,19 +84,22 @@ void ModelBuilder::adapt_experts(const std::string& module, Experts& experts) {
     }
     if (!is_target) continue;
     if (lora.dropout > 0) throw InputError("as in PEFT, LoRA on experts takes no --lora-dropout");
+    if (lora.is_dora) throw InputError("as in PEFT, LoRA on experts takes no --use-dora");
+    const std::string whole = fmt::format("{}.{}", module, expert_stacks().at(i).name);
+    const int64_t rank = lora.rank_of(*adapted_.insert(whole).first);
     const GroupedLinear& stack = stacks.at(i)->stack;
     const std::vector<int64_t>& shape = static_cast<const Weight*>(stack.weight)->shape;
     const bool a_lies_along_rows = stack.transposed || lora.has_earlier_layout;
     const int64_t along_a = shape[a_lies_along_rows ? 1 : 2];
     const int64_t along_b = shape[a_lies_along_rows ? 2 : 1];
     stacks.at(i)->adapter = {matrix({.name = wrapper + ".lora_A.weight",
-                                     .shape = {shape[0] * lora.rank, along_a},
+                                     .shape = {shape[0] * rank, along_a},
                                      .initializer = {.bound = 1 / std::sqrt(along_a)},
                                      .is_lora = true}),
                              matrix({.name = wrapper + ".lora_B.weight",
-                                     .shape = {along_b, shape[0] * lora.rank},
+                                     .shape = {along_b, shape[0] * rank},
                                      .is_lora = true}),
-                             lora.rank, lora.scale, a_lies_along_rows == stack.transposed};
+                             rank, lora.scale_of(whole), a_lies_along_rows == stack.transposed};
     wrapper += ".base_layer";
   }
 }
@@ -114,13 +119,30 @@ Projection ModelBuilder::projection(int64_t inputs, const std::vector<Module>& m
     outputs += module.outputs;
   }
   // As in PEFT, each module draws its own dropout, so they share a matmul only without any.
-  const size_t together = lora_ && lora_->dropout > 0 ? 1 : targets.size();
+  const auto differs = [&](const Target& target) {
+    const Lora& lora = lora_.value();
+    const std::string& first = targets.front().first.name;
+    return lora.dropout > 0 || lora.is_dora ||
+           lora.rank_of(target.first.name) != lora.rank_of(first) ||
+           lora.scale_of(target.first.name) != lora.scale_of(first);
+  };
+  const size_t together = std::ranges::any_of(targets, differs) ? 1 : targets.size();
   for (size_t first = 0; first < targets.size(); first += together) {
     result.adapters.push_back(adapter(std::span(targets).subspan(first, together), inputs));
   }
   result.layer = {.weight = add(matrices, /*decays=*/true),
                   .bias = bias == Bias::kWith ? add(biases, /*decays=*/false) : nullptr,
                   .transposed = transposed};
+  for (size_t i = 0; lora_ && lora_->is_dora && i < targets.size(); ++i) {
+    const std::string& name = targets[i].first.name;
+    const std::vector<Part>& frozen = static_cast<Weight*>(result.layer.weight)->parts;
+    result.adapters[i].magnitude =
+        matrix({.name = fmt::format("{}{}{}", kPeftPrefix, name, kMagnitudeSuffix),
+                .shape = {targets[i].first.outputs},
+                .is_lora = true,
+                .origin = &*std::ranges::find(frozen, name + ".weight", &Part::name),
+                .is_magnitude = true});
+  }
   return result;
 }
 
@@ -143,6 +165,7 @@ bool ModelBuilder::is_lora_target(const std::string& module) {
   for (const std::string& target : model_.lora_targets) {
     if (target != "all-linear" && !is_named_by(module, target)) continue;
     used_targets_.insert(target);
+    adapted_.insert(module);
     found = true;
   }
   return found;
@@ -156,15 +179,16 @@ Projection::Adapter ModelBuilder::adapter(std::span<const Target> targets, int64
                 .shape = std::move(shape),
                 .is_lora = true};
   };
+  const int64_t rank = lora.rank_of(targets.front().first.name);
   std::vector<Part> stacked;
   for (const auto& [module, first_column] : targets) {
-    stacked.push_back(part(module, 'A', {lora.rank, inputs}));
+    stacked.push_back(part(module, 'A', {rank, inputs}));
     stacked.back().initializer.bound = 1 / std::sqrt(inputs);
   }
-  Projection::Adapter result{add(stacked, /*decays=*/true), {}, lora.scale, lora.dropout};
+  Projection::Adapter result{
+      add(stacked, /*decays=*/true), {}, lora.scale_of(targets.front().first.name), lora.dropout};
   for (const auto& [module, first_column] : targets) {
-    result.outputs.push_back(
-        {matrix(part(module, 'B', {module.outputs, lora.rank})), first_column});
+    result.outputs.push_back({matrix(part(module, 'B', {module.outputs, rank})), first_column});
   }
   return result;
 }
@@ -200,6 +224,15 @@ Weight* ModelBuilder::head(const std::string& name, Weight* tokens, bool tied) {
   return own;
 }
 
+void ModelBuilder::end_classifier(const Module& module, Bias bias, Transform transform) {
+  place_ = Part::Place::kClasses;
+  const int64_t classes = std::ssize(classifier().value().classes.names);
+  const Linear head{
+      matrix({module.name + ".weight", {classes, model_.width()}, {0, module.deviation}}),
+      bias == Bias::kWith ? vector({module.name + ".bias", {classes}}) : nullptr};
+  end_unit("loss", classification(std::move(transform), head));
+}
+
 void ModelBuilder::end_unit(std::string name, Unit::Forward forward) {
   model_.units.push_back({std::exchange(in_unit_, {}), std::move(forward), std::move(name)});
 }
@@ -224,6 +257,16 @@ Model ModelBuilder::finish() {
         module,
         model_.weights.front()->parts.front().name.substr(
             0, model_.weights.front()->parts.front().name.rfind('.')));
+  }
+  for (const LoraPatterns* patterns : {&lora_->rank_pattern, &lora_->alpha_pattern}) {
+    for (const auto& pattern : *patterns) {
+      if (lora_->is_stored || std::ranges::any_of(adapted_, [&](const std::string& module) {
+            return pattern_value({pattern}, module).has_value();
+          }))
+        continue;
+      throw InputError("the pattern {} matches no module that LoRA adapts; check --lora-targets",
+                       pattern.first);
+    }
   }
   for (const std::string& target : lora_->parameters) {
     if (used_parameters_.contains(target)) continue;

@@ -20,10 +20,12 @@ enum class Bias : uint8_t { kWithout, kWith };
 // and end it with its function.
 class ModelBuilder {
  public:
-  ModelBuilder(const FamilyFacts& family, std::optional<Lora> lora)
-      : lora_(std::move(lora)), model_{family} {}
+  ModelBuilder(const FamilyFacts& family, std::optional<Lora> lora,
+               std::optional<Classifier> classifier)
+      : lora_(std::move(lora)), model_{.family = family, .classifier = std::move(classifier)} {}
 
   [[nodiscard]] const FamilyFacts& family() const { return model_.family; }
+  [[nodiscard]] const std::optional<Classifier>& classifier() const { return model_.classifier; }
   void describe(Model model);
 
   Weight* matrix(Part part) { return add({std::move(part)}, /*decays=*/true); }
@@ -43,6 +45,11 @@ class ModelBuilder {
   Weight* tie(const std::string& name, Weight* weight);
   // The output layer: `tokens` again if `tied`, or else a matrix like it.
   Weight* head(const std::string& name, Weight* tokens, bool tied);
+
+  // The weights from here on are a classifier's head.
+  void begin_head() { place_ = Part::Place::kHead; }
+  // Ends the model with a layer that gives a logit for each class.
+  void end_classifier(const Module& module, Bias bias, Transform transform);
 
   void end_unit(std::string name, Unit::Forward forward);
   void end_block(Block block);
@@ -65,6 +72,8 @@ class ModelBuilder {
   std::optional<Lora> lora_;
   Model model_;
   std::vector<Weight*> in_unit_;
+  Part::Place place_ = Part::Place::kBody;
+  std::set<std::string> adapted_;
   std::set<std::string> used_targets_;
   std::set<std::string> used_parameters_;
   std::set<std::string> used_saved_modules_;

@@ -31,8 +31,9 @@ ModelConfig::ModelConfig(fs::path path, std::optional<double> dropout,
       balancing_(balancing) {
   if (!json_->is_object()) throw InputError("{} must hold a JSON object", path_.string());
   for (const Json& name : json_->value("architectures", Json())) {
-    if (name.is_string()) require_language_head(name.get<std::string>());
+    if (name.is_string()) require_head(name.get<std::string>(), /*may_classify=*/true);
   }
+  classifier_ = Classifier::of(*json_, path_.string());
 }
 
 ModelConfig ModelConfig::of(const Json& json) {

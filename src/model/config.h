@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "model/classifier.h"
 #include "ops/kernels/activation.h"
 
 namespace riata {
@@ -66,6 +67,10 @@ class ModelConfig {
   [[nodiscard]] bool stores_each_expert() const { return stores_each_expert_; }
   void unstack_experts() { stores_each_expert_ = true; }
 
+  // Nothing for a language model. The setter leaves `dump` as it is.
+  [[nodiscard]] const std::optional<Classifier>& classifier() const { return classifier_; }
+  void set_classifier(Classifier classifier) { classifier_ = std::move(classifier); }
+
   // Takes on the vocabulary size and special ids of a tokenizer that isn't the model's own.
   void adopt(const Tokenizer& tokenizer);
   void resize_vocabulary(int64_t size);
@@ -83,6 +88,7 @@ class ModelConfig {
   std::shared_ptr<Json> json_;
   std::shared_ptr<std::set<std::string>> asked_ = std::make_shared<std::set<std::string>>();
   std::optional<double> dropout_, balancing_;
+  std::optional<Classifier> classifier_;
   bool stores_own_head_ = false;
   bool stores_each_expert_ = false;
 };

@@ -145,7 +145,8 @@ void build_decoder(ModelBuilder& builder, const ModelConfig& config, const Decod
   if (!config.flag("is_causal", true)) config.refuse("is_causal", "which Riata doesn't implement");
   const std::string prefix(builder.family().is_multimodal ? kTextTower : "model.");
   const int64_t width = config.size("hidden_size", 4096);
-  const int64_t padding = config.token_id("pad_token_id", -1);
+  const int64_t padding =
+      builder.classifier() ? builder.classifier()->padding : config.token_id("pad_token_id", -1);
   Attention shape = attention_shape(config, family, width);
   std::vector<Decoder::Layer> layers = family.layers;
   layers.resize(config.layers("num_hidden_layers", 32));
@@ -184,6 +185,10 @@ void build_decoder(ModelBuilder& builder, const ModelConfig& config, const Decod
   }
 
   const Norm norm = BlockParts{builder, config, family, width, prefix}.norm("norm", width);
+  if (builder.classifier()) {
+    return builder.end_classifier({"score", 0, config.real("initializer_range", 0.02)},
+                                  Bias::kWithout, only_norm(norm));
+  }
   const auto output = [norm, factor = family.logit_scale](Context& context, const Value& hidden,
                                                           const Sequences& /*rows*/) {
     return scale(context, normalize(context, hidden, norm), factor);

@@ -91,16 +91,38 @@ inline std::array<ExpertStack, 2> expert_stacks() {
 inline constexpr std::array<std::string_view, 6> kTokenTables{
     "wte", "embed_tokens", "word_embeddings", "shared", "embed_in", "embeddings"};
 
-// Refuses a class of transformers, as config.json names it, whose head every task would drop.
-inline void require_language_head(std::string_view architecture) {
+// These take a class of transformers, as config.json names it.
+inline constexpr std::string_view kClassifierEnding = "ForSequenceClassification";
+inline bool is_classifier(std::string_view architecture) {
+  return architecture.ends_with(kClassifierEnding);
+}
+
+// Refuses one whose head the task would drop.
+inline void require_head(std::string_view architecture, bool may_classify) {
+  if (is_classifier(architecture)) {
+    if (may_classify) return;
+    throw InputError(
+        "the model is a {}, whose classifier's head only --task classify uses; for another task, "
+        "give --model the language model that it was made from",
+        architecture);
+  }
   for (const std::string_view head : {"Classification", "QuestionAnswering", "MultipleChoice",
                                       "NextSentencePrediction", "Reward"}) {
     if (architecture.find(head) == std::string_view::npos) continue;
     throw InputError(
-        "the model is a {}, and no task trains a classifier's head; give --model the language "
-        "model that it was made from",
+        "the model is a {}, and no task trains that head; give --model the language model that it "
+        "was made from",
         architecture);
   }
 }
+
+// Whether a classifier has no place for this tensor of a language model's.
+inline bool is_of_language_head(std::string_view name) {
+  return name.starts_with("lm_head.") || name.starts_with("cls.") || name.starts_with("vocab_") ||
+         name.starts_with("roberta.pooler.");
+}
+
+// In an adapter's folder: what its classifier changes in the base model's config.
+inline constexpr const char* kClassifierFile = "classifier_config.json";
 
 }  // namespace riata

@@ -28,6 +28,7 @@ void build_smollm3(ModelBuilder& builder, const ModelConfig& given);
 void build_t5(ModelBuilder& builder, const ModelConfig& config);
 // Also RoBERTa, XLM-R and CamemBERT.
 void build_bert(ModelBuilder& builder, const ModelConfig& config);
+void build_distilbert(ModelBuilder& builder, const ModelConfig& config);
 void build_flaubert(ModelBuilder& builder, const ModelConfig& config);
 
 // The text models of multimodal ones.

@@ -2,11 +2,26 @@
 
 #include <cmath>
 
+#include "ops/dora.h"
 #include "ops/fp8.h"
 #include "ops/key_value_cache.h"
 #include "ops/tiles.h"
 
 namespace riata {
+namespace {
+
+Value at_label_rows(Context& context, const Batch& batch, Activations& flow,
+                    const Transform& transform) {
+  Value hidden = std::exchange(flow.hidden, {});
+  Sequences rows{.token_keys = flow.rows->token_keys};
+  if (batch.label_rows.numel() < flow.rows->rows()) {
+    hidden = select_rows(context, hidden, batch.label_rows);
+    rows.token_keys = rows.token_keys.index_select(0, batch.label_rows);
+  }
+  return transform(context, hidden, rows);
+}
+
+}  // namespace
 
 LayerSizes sizes_of(const Linear& layer) {
   const std::vector<int64_t>& shape = static_cast<const Weight*>(layer.weight)->shape;
@@ -22,8 +37,13 @@ Value Projection::operator()(Context& context, const Value& input, const Sequenc
     for (size_t i = 0; i < adapter.outputs.size(); ++i) {
       dropout = context.dropout(adapter.dropout, rows);
     }
-    const Value narrow = linear(context, drop(context, input, dropout), {adapter.a});
-    out = add_lora(context, out, narrow, adapter.outputs, adapter.scale);
+    const Value dropped = drop(context, input, dropout);
+    const Value narrow = linear(context, dropped, {adapter.a});
+    out = adapter.magnitude == nullptr
+              ? add_lora(context, out, narrow, adapter.outputs, adapter.scale)
+              : add_dora(
+                    context, out, dropped, dropout.rate > 0, narrow,
+                    {layer, adapter.a, adapter.outputs.front(), adapter.magnitude, adapter.scale});
   }
   return out;
 }
@@ -107,7 +127,7 @@ void Block::operator()(Context& context, const Batch& batch, Activations& flow) 
     x = std::visit([&](const auto& branch) { return branch(context, batch, flow, x); },
                    sublayers[i].branch);
     x = scale(context, through(sublayers[i].output_norm, x), branch_scale);
-    const Dropout of_branch = context.dropout(dropout, *flow.rows);
+    const Dropout of_branch = context.dropout(sublayers[i].drops ? dropout : 0, *flow.rows);
     if (!before) {
       x = add_normalize(context, flow.hidden, x, of_branch, sublayers[i].norm);
       flow.hidden = x;
@@ -137,8 +157,9 @@ std::vector<const Projection*> Block::projections() const {
 
 // In multiply-adds: a matmul for a weight, and two more going back, or one if it is frozen.
 int64_t attention_length(const Model& model) {
-  int64_t a_token =
-      (model.units.back().weights.back()->trained ? 3 : 2) * model.width() * model.vocab_size;
+  int64_t a_token = model.classifier ? 0
+                                     : (model.units.back().weights.back()->trained ? 3 : 2) *
+                                           model.width() * model.vocab_size;
   for (const Unit& unit : model.units) {
     for (const Weight* weight : unit.weights) {
       if (unit.block && weight->shape.size() >= 2)
@@ -169,18 +190,20 @@ CacheSizes cache_sizes(const Model& model, int64_t length) {
 Unit::Forward prediction(Transform transform, Linear head, double soft_cap) {
   return [transform = std::move(transform), head = Head{head, soft_cap}](
              Context& context, const Batch& batch, Activations& flow) {
-    Value hidden = std::exchange(flow.hidden, {});
-    Sequences rows{.token_keys = flow.rows->token_keys};
-    if (batch.label_rows.numel() < flow.rows->rows()) {
-      hidden = select_rows(context, hidden, batch.label_rows);
-      rows.token_keys = rows.token_keys.index_select(0, batch.label_rows);
-    }
-    hidden = transform(context, hidden, rows);
+    const Value hidden = at_label_rows(context, batch, flow, transform);
     if (batch.labels.ids.defined()) {
       flow.loss = head_loss(context, hidden, head, batch.labels, flow.grad_scale);
     } else {
       flow.logits = head_logits(hidden, head);
     }
+  };
+}
+
+Unit::Forward classification(Transform transform, Linear head) {
+  return [transform = std::move(transform), head](Context& context, const Batch& batch,
+                                                  Activations& flow) {
+    const Value logits = linear(context, at_label_rows(context, batch, flow, transform), head);
+    judge_logits(context, logits, batch.labels.judge, flow.grad_scale);
   };
 }
 

@@ -23,6 +23,7 @@ struct Projection {
     std::vector<LoraOutput> outputs;
     double scale;
     double dropout;
+    Parameter* magnitude = nullptr;  // for DoRA, which has one output
   };
 
   Linear layer;
@@ -101,7 +102,8 @@ using Branch = std::variant<SelfAttention, CrossAttention, FeedForward, Experts>
 struct Sublayer {
   Norm norm;  // with Norms::kBefore it may have no weight, and is then left out
   Branch branch;
-  Norm output_norm;  // likewise; of what the branch gives
+  Norm output_norm;   // likewise; of what the branch gives
+  bool drops = true;  // that, at the block's rate
 };
 
 enum class Norms : uint8_t {
@@ -144,6 +146,7 @@ CacheSizes cache_sizes(const Model& model, int64_t length);
 // The last unit. Only the label rows go through `transform` and `head`.
 using Transform = std::function<Value(Context&, const Value&, const Sequences&)>;
 Unit::Forward prediction(Transform transform, Linear head, double soft_cap = 0);
+Unit::Forward classification(Transform transform, Linear head);
 Transform only_norm(Norm norm);
 
 // Heads of the size width / heads, with the usual scale.

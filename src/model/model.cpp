@@ -5,10 +5,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "model/builder.h"
 #include "model/families.h"
+#include "ops/nf4.h"
 
 namespace riata {
 namespace {
@@ -18,6 +20,7 @@ bool can_dequantize(const ModelConfig& quantization) {
   const std::string method = quantization.text("quant_method", "");
   quantization.refuse_if_set("transform_config");
   return method == "fp8" || method == "fbgemm_fp8" || method == "mxfp4" ||
+         (method == "bitsandbytes" && quantization.flag("load_in_4bit", false)) ||
          (method == "compressed-tensors" && quantization.text("format", "") == "float-quantized");
 }
 
@@ -25,6 +28,20 @@ bool can_dequantize(const ModelConfig& quantization) {
 
 int64_t Weight::parameters() const {
   return c10::multiply_integers(shape) / shape[0] * (shape[0] - padding);
+}
+
+int64_t Weight::held(int64_t elements) const {
+  return is_nf4() ? elements / kNf4Block * kNf4Words : elements;
+}
+
+int64_t Lora::rank_of(const std::string& module) const {
+  return std::llround(pattern_value(rank_pattern, module).value_or(static_cast<double>(rank)));
+}
+
+double Lora::scale_of(const std::string& module) const {
+  const auto own = static_cast<double>(rank_of(module));
+  return pattern_value(alpha_pattern, module).value_or(alpha) /
+         (is_rank_stabilised ? std::sqrt(own) : own);
 }
 
 Activations Model::first_activations(const Batch& batch) const {
@@ -70,6 +87,7 @@ Model build_model(const ModelConfig& config, const std::optional<Lora>& lora) {
   const std::map<std::string, void (*)(ModelBuilder&, const ModelConfig&)> families{
       {"bert", build_bert},
       {"camembert", build_bert},
+      {"distilbert", build_distilbert},
       {"flaubert", build_flaubert},
       {"gemma2", build_gemma2},
       {"gemma3", build_gemma3_multimodal},
@@ -110,9 +128,38 @@ Model build_model(const ModelConfig& config, const std::optional<Lora>& lora) {
   for (const char* key : {"pruned_heads", "add_cross_attention", "is_decoder"}) {
     config.refuse_if_set(key);
   }
-  ModelBuilder builder(facts_of(family->first), lora);
+  if (config.classifier()) classifier_class(family->first);
+  ModelBuilder builder(facts_of(family->first), lora, config.classifier());
   family->second(builder, config.text_model());
   return builder.finish();
+}
+
+void quantize_base(Model& model) {
+  if (model.family.has_transposed_weights)
+    throw InputError(
+        "this family stores its matrices transposed, so it has no --base-precision nf4");
+  std::vector<Parameter*> matrices;
+  for (const Unit& unit : model.units) {
+    for (const Projection* projection :
+         unit.block ? unit.block->projections() : std::vector<const Projection*>())
+      matrices.push_back(projection->layer.weight);
+  }
+  for_each_branch<Experts>(model, [&](const Experts& experts) {
+    matrices.insert(matrices.end(), {experts.up.stack.weight, experts.down.stack.weight});
+  });
+  for (Parameter* matrix : matrices) {
+    auto& weight = static_cast<Weight&>(*matrix);
+    if (weight.trained) continue;
+    for (Part& part : weight.parts) {
+      const int64_t experts_in_part = part.shape.size() == 3 ? part.shape[0] : 1;
+      if (c10::multiply_integers(part.shape) / experts_in_part % kNf4Block != 0) {
+        throw InputError(
+            "{} is {}, which NF4's blocks of {} don't divide; leave --base-precision out",
+            part.name, part.shape, kNf4Block);
+      }
+      part.is_nf4 = true;
+    }
+  }
 }
 
 }  // namespace riata

@@ -14,6 +14,7 @@
 #include "model/config.h"
 #include "model/facts.h"
 #include "ops/attention.h"
+#include "store/lora_config.h"
 
 namespace riata {
 
@@ -38,6 +39,10 @@ struct Part {
   // `tokens`.
   const Part* origin = nullptr;
   std::vector<int64_t> tokens;
+  bool is_magnitude = false;  // DoRA's, which starts as the norms of the outputs of `origin`
+  bool is_nf4 = false;
+  // A classifier's head may be missing from the files, and its last layer have other classes there.
+  enum class Place : uint8_t { kBody, kHead, kClasses } place = Place::kBody;
 };
 
 // One or more parts, stacked, so that they make one matmul.
@@ -47,6 +52,12 @@ struct Weight : Parameter {
   bool decays = false;
   bool by_expert = false;  // along its first dimension, which ranks may divide
 
+  at::Tensor
+      blocks;  // what the engine holds of one in NF4; `value` then lasts only while a unit runs
+
+  [[nodiscard]] bool is_nf4() const { return parts.front().is_nf4; }
+  // The elements of a buffer that hold so many of its own.
+  [[nodiscard]] int64_t held(int64_t elements) const;
   // Without the padding.
   [[nodiscard]] int64_t parameters() const;
 };
@@ -98,6 +109,7 @@ struct Model {
   int64_t active_experts = 0;
   double balancing = 0;  // the weight of the balancing loss
 
+  std::optional<Classifier> classifier;
   std::vector<Rotary> rotaries;  // the distinct ones
 
   std::vector<std::unique_ptr<Weight>> weights;
@@ -116,10 +128,10 @@ struct Model {
   [[nodiscard]] int64_t width() const { return weights.front()->shape[1]; }
 };
 
-// Freezes the model, and adds scale * B A dropout(x) to each targeted linear layer.
+// Freezes the model, and adds alpha / rank * B A dropout(x) to each targeted linear layer.
 struct Lora {
   int64_t rank = 0;
-  double scale = 0;
+  double alpha = 0;
   double dropout = 0;
   // As in PEFT: the ends of modules' names, or "all-linear". Empty for the family's default.
   std::vector<std::string> targets;
@@ -130,10 +142,19 @@ struct Lora {
   std::vector<std::string> parameters;
   // Before PEFT 0.19, A lay along a stack's rows even where those are its outputs.
   bool has_earlier_layout = false;
-  bool is_stored = false;  // so that no targets means none
+  bool is_stored = false;           // so that no targets means none
+  bool is_rank_stabilised = false;  // so that alpha is divided by the rank's root
+  bool is_dora = false;
+  LoraPatterns rank_pattern, alpha_pattern;
+
+  [[nodiscard]] int64_t rank_of(const std::string& module) const;
+  [[nodiscard]] double scale_of(const std::string& module) const;
 };
 
 // Throws InputError for a family, or a setting of one, that Riata doesn't implement.
 Model build_model(const ModelConfig& config, const std::optional<Lora>& lora);
+
+// Holds the blocks' frozen matrices in NF4. Throws InputError if it can't.
+void quantize_base(Model& model);
 
 }  // namespace riata

@@ -13,6 +13,7 @@
 #include "base/numbers.h"
 #include "model/layers.h"
 #include "ops/fp8.h"
+#include "ops/nf4.h"
 #include "ops/optimizer.h"
 #include "ops/positions.h"
 
@@ -171,6 +172,18 @@ class TrialList {
         });
   }
 
+  void add_nf4() {
+    add("NF4", [type = type_](Bench& bench) {
+      constexpr int64_t kBlocks = 131;
+      const at::Tensor values = bench.random({kBlocks * kNf4Block});
+      const at::Tensor on_host = values.to(at::kCPU, at::kFloat);
+      const at::Tensor blocks = at::empty({kBlocks * kNf4Words});
+      quantize_nf4({on_host.const_data_ptr<float>(), kBlocks * kNf4Block},
+                   {blocks.data_ptr<float>(), kBlocks * kNf4Words});
+      bench.output({dequantize_nf4(blocks.to(values.device()), type)});
+    });
+  }
+
   void add_update() {
     add("AdamW", [](Bench& bench) {
       constexpr int64_t kCount = 20'032;
@@ -238,6 +251,7 @@ std::vector<Trial> trials_of(const Model& model, at::ScalarType type, bool fp8) 
     }
   }
   for (const double soft_cap : {0, 2}) list.add_loss(model.vocab_size, soft_cap);
+  if (std::ranges::any_of(model.weights, &Weight::is_nf4)) list.add_nf4();
   list.add_update();
   return list.trials;
 }

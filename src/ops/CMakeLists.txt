@@ -6,5 +6,6 @@ riata_library(ops riata_comm riata::torch OpenMP::OpenMP_CXX)
 set_source_files_properties(cpu/launch.cpp PROPERTIES COMPILE_OPTIONS
   "-O3;-ffp-contract=fast;-fno-trapping-math;-fno-math-errno")
 set_source_files_properties(cpu/matmul.cpp cpu/peak.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(nf4.cpp PROPERTIES COMPILE_OPTIONS -O3)
 # It only describes graphs, and optimising cuDNN's headers would take minutes.
 set_source_files_properties(cuda/cudnn_attention.cpp PROPERTIES COMPILE_OPTIONS -O1)

@@ -163,33 +163,55 @@ at::Tensor head_loss(const Context& context, const Value& input, const Head& hea
   const at::Tensor storage = at::empty({chunk, width}, x.options());
   const at::Tensor losses = at::empty({rows}, x.options().dtype(at::kFloat));
   const at::Tensor grad = input.grad.wanted() ? at::empty(x.sizes(), x.options()) : at::Tensor();
-  for (int64_t first = 0; first < rows; first += chunk) {
-    const int64_t count = std::min(chunk, rows - first);
-    const at::Tensor part = x.narrow(0, first, count);
-    const at::Tensor logits = storage.narrow(0, 0, count);
-    apply(layer, part, logits);
+  const auto part_of = [&](const at::Tensor& all, int64_t first) {
+    return all.narrow(0, first, std::min(chunk, rows - first));
+  };
+  int64_t stored = -1;  // the first row of the logits in `storage`
+  const auto cross_entropy = [&](int64_t first, const at::Tensor& weights, double scale) {
+    at::Tensor logits = storage.narrow(0, 0, part_of(x, first).size(0));
+    if (std::exchange(stored, first) != first) apply(layer, part_of(x, first), logits);
     launch_typed(x, [&]<typename T>() {
-      return kernels::CrossEntropy<T>{
-          .items = count,
-          .vocabulary = static_cast<int>(width - layer.weight->padding),
-          .width = static_cast<int>(width),
-          .soft_cap = static_cast<float>(head.soft_cap),
-          .logits = pointer<T>(storage),
-          .labels = pointer<int64_t>(labels.ids) + first,
-          .weights = pointer<float>(labels.weights) + first,
-          .grad_scale = context.training() ? static_cast<float>(grad_scale) : 0,
-          .losses = pointer<float>(losses) + first};
+      return kernels::CrossEntropy<T>{.items = logits.size(0),
+                                      .vocabulary = static_cast<int>(width - layer.weight->padding),
+                                      .width = static_cast<int>(width),
+                                      .soft_cap = static_cast<float>(head.soft_cap),
+                                      .logits = pointer<T>(storage),
+                                      .labels = pointer<int64_t>(labels.ids) + first,
+                                      .weights = pointer<float>(weights) + first,
+                                      .grad_scale = static_cast<float>(scale),
+                                      .losses = pointer<float>(losses) + first};
     });
+    return logits;
+  };
+  at::Tensor weights = labels.weights;
+  if (labels.judge.slopes) {
+    // Backwards, so that the first chunk's logits serve the gradient too.
+    for (int64_t first = (rows - 1) / chunk * chunk; first >= 0; first -= chunk)
+      cross_entropy(first, weights, 0);
+    weights = judge_rows(context, losses.neg(), labels.judge).neg();
+    if (!context.training()) return {};
+    flops().wasted +=
+        (flops().done - before) * static_cast<double>(rows - chunk) / static_cast<double>(rows);
+  }
+  for (int64_t first = 0; first < rows; first += chunk) {
+    const at::Tensor logits = cross_entropy(first, weights, context.training() ? grad_scale : 0);
     if (!context.training()) continue;
+    const at::Tensor part = part_of(x, first);
     add_layer_grads(layer, part, logits);
     if (tokens.defined())
       add_layer_grads({layer.weight->trained_rows}, part, logits.index_select(1, tokens));
-    if (grad.defined()) matmul(grad.narrow(0, first, count), logits, weight_of(layer));
+    if (grad.defined()) matmul(part_of(grad, first), logits, weight_of(layer));
   }
   flops().wasted += (flops().done - before) * static_cast<double>(layer.weight->padding) /
                     static_cast<double>(width);
   input.grad.add(grad);
-  return losses.sum(at::kDouble);
+  return labels.judge.slopes ? at::Tensor() : losses.sum(at::kDouble);
+}
+
+void judge_logits(const Context& context, const Value& logits, const Judge& judge,
+                  double grad_scale) {
+  const at::Tensor slopes = judge_rows(context, logits.data, judge);
+  if (context.training()) logits.grad.add(slopes.mul(grad_scale).to(logits.data.scalar_type()));
 }
 
 }  // namespace riata

@@ -1,7 +1,7 @@
 // The operations that hold a matrix of weights. Their gradients go straight into its fp32 buffer.
 #pragma once
 
-#include "ops/context.h"
+#include "ops/scores.h"
 
 namespace riata {
 
@@ -45,6 +45,7 @@ Value select_rows(const Context& context, const Value& input, const at::Tensor& 
 // For each row: the token that it predicts, and its fp32 weight in the loss.
 struct Labels {
   at::Tensor ids, weights;
+  Judge judge;  // if it has one, that gives the weights, from the rows' log-probabilities
 };
 
 // The output layer.
@@ -58,8 +59,13 @@ at::Tensor head_logits(const Value& input, const Head& head);
 
 // The cross-entropy of `head`'s logits, weighted and summed over the rows of `input`, as an fp64
 // scalar. Only a chunk of the logits ever exists, and the head's padding has no part in the loss.
-// In training it also computes, at once, the gradients of `grad_scale` times that sum.
+// In training it also computes, at once, the gradients of `grad_scale` times that sum. With a judge
+// the loss is that one's to tell, and nothing is returned.
 at::Tensor head_loss(const Context& context, const Value& input, const Head& head,
                      const Labels& labels, double grad_scale, int64_t chunk_bytes = 0);
+
+// The same for a classifier's logits, which only a judge can give a loss.
+void judge_logits(const Context& context, const Value& logits, const Judge& judge,
+                  double grad_scale);
 
 }  // namespace riata

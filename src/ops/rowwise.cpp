@@ -183,6 +183,14 @@ Value add_normalize(const Context& context, Value& residual, const Value& branch
   return normalize_sum(context, residual, norm, before.data, branch.data, dropout);
 }
 
+Value tanh(const Context& context, const Value& input) {
+  Value out = context.result(input.data.tanh(), input.grad.wanted());
+  context.on_backward(out, [y = out.data, input_grad = input.grad](const at::Tensor& out_grad) {
+    input_grad.add(out_grad.sub(out_grad.mul(y).mul_(y)));
+  });
+  return out;
+}
+
 Value gate_rows(const Context& context, const Value& input, const Value& logits) {
   const at::Tensor gates = logits.data.sigmoid();
   Value out = context.result(input.data.mul(gates), input.grad.wanted() || logits.grad.wanted());

@@ -37,6 +37,8 @@ Value normalize_columns(const Context& context, const Value& input,
 Value add_normalize(const Context& context, Value& residual, const Value& branch,
                     const Dropout& dropout, const Norm& norm);
 
+Value tanh(const Context& context, const Value& input);
+
 // Each row of `input` times the sigmoid of its one element of `logits`.
 Value gate_rows(const Context& context, const Value& input, const Value& logits);
 

@@ -9,6 +9,7 @@
 #include "base/places.h"
 #include "options/adapter_folder.h"
 #include "options/deepspeed.h"
+#include "options/mixture.h"
 #include "options/sources.h"
 #include "options/trainer_arguments.h"
 
@@ -16,7 +17,8 @@ namespace riata {
 namespace {
 
 // Of options that exclude each other, one that is given nearer rules the other out.
-constexpr std::array<std::array<std::string_view, 2>, 7> kRivals{{
+constexpr std::array<std::array<std::string_view, 2>, 8> kRivals{{
+    {"train_file", "source"},
     {"epochs", "max_steps"},
     {"batch_size", "per_device_train_batch_size"},
     {"batch_size", "gradient_accumulation_steps"},
@@ -115,7 +117,9 @@ Options::Options(const std::vector<std::string>& arguments, Steps accepted) {
   for (const auto& [name, choice] : choices) given_.emplace(name, choice.value);
   default_run_dir_ = scratch_folder().value_or("") / "runs" /
                      (line.recipe.empty() ? fs::path("default") : line.recipe.stem());
+  look_through_run();
   look_through_adapter();
+  list_files_of_sources();
   if (!idle.empty()) {
     notes_.push_back(
         fmt::format("these arguments of Trainer's change nothing here: {}", fmt::join(idle, ", ")));
@@ -124,6 +128,48 @@ Options::Options(const std::vector<std::string>& arguments, Steps accepted) {
     notes_.push_back(
         fmt::format("{} overrides {}", choices["max_steps"].origin, choices["epochs"].origin));
   }
+}
+
+// A run's folder stands for the model that it has made.
+void Options::look_through_run() {
+  for (const char* name : {"model", "adapter", "tokenizer"}) {
+    const fs::path folder = if_given(name).value_or("");
+    if (folder.empty() || fs::exists(folder / "config.json") || !fs::exists(folder / "recipe.toml"))
+      continue;
+    std::vector<std::string> idle;
+    Choices recipe = resolve(read_recipe(folder / "recipe.toml", {}), idle);
+    const fs::path made = recipe.contains("output") && !fs::exists(folder / "model")
+                              ? fs::path(std::get<std::string>(recipe["output"].value))
+                              : folder / "model";
+    if (fs::exists(folder / "unfinished") || !fs::exists(made)) {
+      throw InputError("{} {} is a run that has no finished model; let its job end first",
+                       flag_name(name), folder.string());
+    }
+    set(name, made.string());
+  }
+}
+
+// So what needs only the files needn't know of mixtures.
+void Options::list_files_of_sources() {
+  if (list("source").empty()) return unset("source");
+  if (given("train_file"))
+    throw InputError("train_file and source both say what to train on; make each file a source");
+  std::vector<std::string> files;
+  for (const DataSource& source : read_sources(list("source"))) {
+    std::ranges::copy(std::get<std::vector<std::string>>(source.keys.at("train_file")),
+                      std::back_inserter(files));
+  }
+  set("train_file", files);
+}
+
+Options Options::with_keys(const std::map<std::string, OptionValue>& keys) const {
+  Options changed = *this;
+  std::erase_if(changed.given_, [&](const auto& key) {
+    return key.first != "eval_fraction" &&
+           is_ruled_out(key.first, ByName(keys.begin(), keys.end()));
+  });
+  for (const auto& [name, value] : keys) changed.set(name, value);
+  return changed;
 }
 
 // So no step has to know that --model may name an adapter.
@@ -211,6 +257,7 @@ std::string Options::to_recipe() const {
   for (const OptionGroup& group : option_table()) {
     for (const Option& option : group.options) {
       if (!has_value(option) || option.name == "overwrite" || option.name == "deepspeed") continue;
+      if (option.name == "train_file" && given("source")) continue;
       if (given(option.name) || option.name == "run_dir") {
         chosen.emplace_back(&option, value(option.name));
       } else {

@@ -58,6 +58,8 @@ class Options {
   // For a step that does part of another's work.
   void set(const std::string& name, OptionValue value) { given_[name] = std::move(value); }
   void unset(const std::string& name) { given_.erase(name); }
+  // With these in place of its own, and of those that they rule out.
+  [[nodiscard]] Options with_keys(const std::map<std::string, OptionValue>& keys) const;
   // Takes on a setting, as it would a recipe's key, unless something given rules it out.
   void fall_back_on(const std::string& name, const std::string& setting);
 
@@ -83,11 +85,15 @@ class Options {
   }
 
  private:
+  using ByName = std::map<std::string, OptionValue, std::less<>>;
+
+  void look_through_run();
   void look_through_adapter();
+  void list_files_of_sources();
   [[nodiscard]] OptionValue value(std::string_view name) const;
   [[nodiscard]] bool has_value(const Option& option) const;
 
-  std::map<std::string, OptionValue, std::less<>> given_;
+  ByName given_;
   fs::path default_run_dir_;
   std::vector<std::string> notes_;
 };

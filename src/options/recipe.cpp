@@ -1,4 +1,5 @@
 #include <cctype>
+#include <functional>
 #include <sstream>
 
 #include "base/error.h"
@@ -50,12 +51,44 @@ std::string expand_variables(std::string text, const std::string& origin) {
   return text;
 }
 
-std::string to_word(const toml::node& node, const std::string& origin) {
-  if (const auto* text = node.as_string()) return text->get();
-  if (const auto* integer = node.as_integer()) return std::to_string(integer->get());
-  if (const auto* real = node.as_floating_point()) return fmt::format("{}", real->get());
-  if (const auto* flag = node.as_boolean()) return flag->get() ? "true" : "false";
-  throw InputError("{} takes text in quotes, a number, true or false", origin);
+// `change` gets each file that a source names.
+std::string with_files(
+    toml::table source, const std::string& origin,
+    const std::function<std::string(const Option&, const std::string&)>& change) {
+  for (auto&& [key, node] : source) {
+    const Option* option = find_option(key.str()).option;
+    if (option == nullptr || !names_a_place(*option)) continue;
+    toml::array files;
+    for (const std::string& word : words_of(node, origin)) files.push_back(change(*option, word));
+    source.insert_or_assign(key, std::move(files));
+  }
+  source.is_inline(true);
+  std::ostringstream text;
+  text << toml::toml_formatter(source, toml::format_flags::allow_unicode_strings);
+  return text.str();
+}
+
+std::string place_in_recipe(const Option& option, std::string word, const fs::path& recipe,
+                            const std::string& origin) {
+  if (word.empty()) return word;
+  word = expand_variables(word, origin);
+  const bool is_hub_name = option.kind == Kind::kModel && !word.starts_with('.') &&
+                           !fs::exists(recipe.parent_path() / word);
+  return is_hub_name ? word : under(recipe.parent_path(), word, option);
+}
+
+std::vector<std::string> sources_of(const toml::node& node, const fs::path& recipe,
+                                    const std::string& origin) {
+  if (!node.is_array()) throw InputError("{} is a list; head each one [[source]]", origin);
+  std::vector<std::string> sources;
+  for (const toml::node& item : *node.as_array()) {
+    sources.push_back(with_files(
+        item.is_table() ? *item.as_table() : parse_inline_table(item.value_or(""), origin), origin,
+        [&](const Option& option, const std::string& word) {
+          return place_in_recipe(option, word, recipe, origin);
+        }));
+  }
+  return sources;
 }
 
 Assignment read_key(const toml::key& key, const toml::node& node, const fs::path& path,
@@ -68,26 +101,26 @@ Assignment read_key(const toml::key& key, const toml::node& node, const fs::path
     throw InputError("{}: there is no key {}; {}{}", line, key.str(),
                      nearest.empty() ? "--help lists all" : "the nearest is ", nearest);
   }
-  if (const auto* items = node.as_array()) {
-    for (const auto& item : *items) assignment.words.push_back(to_word(item, assignment.origin));
+  const std::string& origin = assignment.origin;
+  std::vector<std::string>& words = assignment.words;
+  const bool is_replaced = option == nullptr || flags.contains(option->name);
+  if (option != nullptr && option->name == "source") {
+    if (!is_replaced && !flags.contains("train_file")) words = sources_of(node, path, origin);
+  } else if (const auto* table = node.as_table()) {
+    for (const auto& [name, value] : *table)
+      words.push_back(fmt::format("{}={}", name.str(), words_of(value, origin).at(0)));
   } else {
-    assignment.words.push_back(to_word(node, assignment.origin));
+    words = words_of(node, origin);
   }
-  if (option == nullptr || !names_a_place(*option) || flags.contains(option->name))
-    return assignment;
-  for (std::string& word : assignment.words) {
-    if (word.empty()) continue;
-    word = expand_variables(word, assignment.origin);
-    const fs::path beside = path.parent_path() / word;
-    const bool hub_name =
-        option->kind == Kind::kModel && !word.starts_with('.') && !fs::exists(beside);
-    if (!hub_name) word = under(path.parent_path(), word, *option);
-  }
+  if (is_replaced || !names_a_place(*option)) return assignment;
+  for (std::string& word : words) word = place_in_recipe(*option, word, path, origin);
   return assignment;
 }
 
 // Absolute, and safe from expand_variables.
 std::string pin_place(const Option& option, const std::string& word) {
+  if (option.name == "source")
+    return with_files(parse_inline_table(word, "source"), "source", pin_place);
   if (!names_a_place(option) || (option.kind == Kind::kModel && !fs::exists(word))) return word;
   std::string pinned;
   for (const char c : under(fs::current_path(), word, option)) pinned.append(c == '$' ? 2 : 1, c);
@@ -101,7 +134,9 @@ std::vector<Assignment> read_recipe(const fs::path& path, const Choices& flags) 
   std::vector<Assignment> assignments;
   for (const auto& [key, node] : recipe) {
     // A [heading] only groups keys for the reader.
-    if (const auto* section = node.as_table()) {
+    const Option* option = find_option(key.str()).option;
+    const bool takes_table = option != nullptr && option->name.ends_with("_pattern");
+    if (const auto* section = node.as_table(); section != nullptr && !takes_table) {
       for (const auto& [name, value] : *section)
         assignments.push_back(read_key(name, value, path, flags));
     } else {

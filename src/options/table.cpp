@@ -35,8 +35,9 @@ OptionGroup run_options() {
           {.name = "model",
            .kind = Kind::kModel,
            .steps = kPreprocess | kTrain | kGather | kEvaluate | kGenerate,
-           .help = "a Hugging Face folder or a PEFT adapter's, or a hub name such as "
-                   "openai-community/gpt2",
+           .help =
+               "a Hugging Face folder, a PEFT adapter's or a finished run's, or a hub name such as "
+               "openai-community/gpt2",
            .aliases = {{"model_name_or_path"}}},
           {.name = "from_scratch",
            .kind = Kind::kFlag,
@@ -74,7 +75,8 @@ OptionGroup run_options() {
           {.name = "dropout",
            .kind = Kind::kReal,
            .steps = kTrain,
-           .help = "overrides every dropout rate in the model's config",
+           .help = "overrides every dropout rate in the model's config; preferences are learnt "
+                   "with none unless this is given",
            .changes_result = true,
            .min = 0,
            .max = 0.99},
@@ -124,9 +126,9 @@ const std::vector<Job>& jobs() {
 
 const std::vector<OptionGroup>& option_table() {
   static const std::vector<OptionGroup> table{
-      run_options(),       data_options(),       training_options(), method_options(),
-      layout_options(),    checkpoint_options(), gather_options(),   generation_options(),
-      deepspeed_options(), plan_options()};
+      run_options(),        data_options(),      training_options(),   task_options(),
+      method_options(),     layout_options(),    checkpoint_options(), gather_options(),
+      generation_options(), deepspeed_options(), plan_options()};
   return table;
 }
 

@@ -75,6 +75,7 @@ const std::vector<OptionGroup>& option_table();
 // The table's groups, a file each.
 OptionGroup data_options();
 OptionGroup training_options();
+OptionGroup task_options();
 OptionGroup method_options();
 OptionGroup layout_options();
 OptionGroup checkpoint_options();

@@ -52,4 +52,35 @@ toml::table read_toml(const fs::path& path, std::string_view kind) {
   }
 }
 
+toml::table parse_inline_table(const std::string& text, const std::string& origin) {
+  constexpr size_t kLongest = 1 << 20;
+  std::string fault = "it is no table";
+  try {
+    if (text.size() > kLongest)
+      throw InputError("{} is over 1 MiB; name its files by a glob", origin);
+    check_dots(text, origin);
+    toml::table all = toml::parse("table = " + text);
+    if (toml::table* table = all["table"].as_table(); table != nullptr && all.size() == 1)
+      return std::move(*table);
+  } catch (const toml::parse_error& error) {
+    fault = error.description();
+  }
+  throw InputError(R"({}: {}; write it like {{train_file = "a.jsonl", weight = 2}})", origin,
+                   fault);
+}
+
+std::vector<std::string> words_of(const toml::node& node, const std::string& origin) {
+  const auto word = [&](const toml::node& item) -> std::string {
+    if (const auto* text = item.as_string()) return text->get();
+    if (const auto* integer = item.as_integer()) return std::to_string(integer->get());
+    if (const auto* real = item.as_floating_point()) return fmt::format("{}", real->get());
+    if (const auto* flag = item.as_boolean()) return flag->get() ? "true" : "false";
+    throw InputError("{} takes text in quotes, a number, true or false", origin);
+  };
+  if (!node.is_array()) return {word(node)};
+  std::vector<std::string> words;
+  for (const auto& item : *node.as_array()) words.push_back(word(item));
+  return words;
+}
+
 }  // namespace riata

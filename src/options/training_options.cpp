@@ -115,6 +115,13 @@ OptionGroup training_options() {
                .steps = kTrain,
                .help = "steps between held-out losses, beside those at the start and the end",
                .min = 1},
+              {.name = "eval_strategy",
+               .kind = Kind::kText,
+               .steps = kTrain,
+               .help = "with epoch, evaluate after each; with steps, by --eval-steps, else "
+                       "--logging-steps, else every 500",
+               .choices = {"no", "steps", "epoch"},
+               .aliases = {{"evaluation_strategy"}}},
               {.name = "max_eval_samples",
                .kind = Kind::kInteger,
                .steps = kTrain | kEvaluate,

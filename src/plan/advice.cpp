@@ -37,13 +37,28 @@ std::optional<int> fewest_nodes(const Forecast& forecast, const Model& model,
   return enough;
 }
 
-bool fits_with_lora(const Forecast& forecast, ModelChoice choice, const LayoutRequest& request) {
-  if (choice.from_scratch || choice.adapter || choice.lora.any()) return false;
-  choice.lora.rank = kLoraRank;
-  const Model adapted = build_model(choice.config(), Adapter(choice).lora());
-  return LayoutSearch(adapted, forecast.demand.workload, forecast.machines.allocation)
-      .best(request)
-      .fits();
+// What it takes beyond the options: LoRA, or failing that also NF4, which changes the result more.
+std::optional<std::string> way_with_lora(const Forecast& forecast, ModelChoice choice,
+                                         const LayoutRequest& request) {
+  if (choice.from_scratch || choice.nf4) return std::nullopt;
+  const bool has_lora = choice.adapter || choice.lora.any();
+  if (!has_lora) choice.lora.rank = kLoraRank;
+  Model adapted = build_model(choice.config(), Adapter(choice).lora());
+  const auto fits = [&] {
+    return LayoutSearch(adapted, forecast.demand.workload, forecast.machines.allocation)
+        .best(request)
+        .fits();
+  };
+  const std::string rank = fmt::format("--lora-r {}", kLoraRank);
+  if (!has_lora && fits()) return fmt::format("with LoRA ({})", rank);
+  try {
+    quantize_base(adapted);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+  if (!fits()) return std::nullopt;
+  return fmt::format("with the frozen weights rounded to 4 bits ({}--base-precision nf4)",
+                     has_lora ? "" : rank + " ");
 }
 
 void check_batch(Forecast& forecast) {
@@ -112,9 +127,7 @@ std::string what_would_fit(const Forecast& forecast, const Model& model, const M
     ways.push_back(fmt::format("on {} nodes{}", *nodes,
                                is_allowed ? "" : " (more than this partition allows)"));
   }
-  if (fits_with_lora(forecast, choice, request)) {
-    ways.push_back(fmt::format("with LoRA (--lora-r {})", kLoraRank));
-  }
+  if (const auto way = way_with_lora(forecast, choice, request)) ways.push_back(*way);
   if (ways.empty())
     return "Neither more nodes nor LoRA would do; lower --max-length, or find more memory";
   return fmt::format("It would fit {}", fmt::join(ways, ", or "));

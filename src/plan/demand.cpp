@@ -50,7 +50,7 @@ HeldOutShape measure_held_out(const Dataset& dataset, const PlanOptions& options
 }
 
 Demand from_dataset(const Dataset& dataset, const PlanOptions& options, int64_t batch_size) {
-  const int64_t examples = dataset.size(Split::kTrain);
+  const int64_t examples = dataset.epoch_size();
   if (examples == 0) {
     throw InputError("{} has no examples to train on", options.data.dataset_path().string());
   }
@@ -65,6 +65,7 @@ Demand from_dataset(const Dataset& dataset, const PlanOptions& options, int64_t 
 }
 
 ExampleSize size_of(TextSample::Lengths lengths, Task task, const PlanOptions& options) {
+  if (needs_classifier(task)) return {lengths.prompt + lengths.target, 0, has_pairs(task) ? 2 : 1};
   const double masked = task == Task::kMlm ? options.task.mlm_probability : 1;
   return {.tokens = lengths.prompt + lengths.target,
           .source = task == Task::kSeq2Seq ? lengths.prompt : 0,
@@ -122,6 +123,18 @@ double Demand::mean_length() const {
     examples += static_cast<double>(step.size());
   }
   return tokens / examples;
+}
+
+Task planned_task(const PlanOptions& options) {
+  if (const auto dataset = open_dataset(options)) return dataset->info().task;
+  return choose_rules(options.data, find_inputs(options.data).train).task;
+}
+
+Classes some_classes(const ModelChoice& choice) {
+  return choice.stored_config()
+      .classifier()
+      .value_or(Classifier{{Problem::kSingle, {"0", "1"}}})
+      .classes;
 }
 
 Demand find_demand(const PlanOptions& options, const Model& model, int ranks) {

@@ -30,6 +30,11 @@ struct Demand {
   [[nodiscard]] double mean_length() const;
 };
 
+// The task that the data will have.
+Task planned_task(const PlanOptions& options);
+// They stand in for those of the data: the model's own, or else two.
+Classes some_classes(const ModelChoice& choice);
+
 Demand find_demand(const PlanOptions& options, const Model& model, int ranks);
 
 }  // namespace riata

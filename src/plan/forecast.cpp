@@ -34,8 +34,10 @@ Model load_shapes(const ModelChoice& choice) {
     return std::move(SourceModel(choice).model());
   }
   const bool has_lora = choice.adapter || choice.lora.any();
-  return build_model(choice.config(),
-                     has_lora ? std::optional(Adapter(choice).lora()) : std::nullopt);
+  Model model =
+      build_model(choice.config(), has_lora ? std::optional(Adapter(choice).lora()) : std::nullopt);
+  if (choice.nf4) quantize_base(model);
+  return model;
 }
 
 // Each ZeRO stage, the best other meshes, and then the best of what riata-train does only if it is
@@ -146,7 +148,9 @@ Forecast make_forecast(const PlanOptions& options) {
   Forecast forecast{.machines = find_machines(options)};
   forecast.machines.allocation = with_given_links(forecast.machines.allocation, options.layout);
   const Machines& machines = forecast.machines;
-  const ModelChoice choice = model_to_train(options.source);
+  ModelChoice choice = model_to_train(options.source);
+  const Classes classes = some_classes(choice);
+  choice.suit(planned_task(options), classes);
   const Model model = load_shapes(choice);
   forecast.model_name = choice.name;
   forecast.is_multimodal = model.family.is_multimodal;

@@ -4,6 +4,7 @@
 #include "data/options.h"
 #include "infer/eval_files.h"
 #include "infer/test_set.h"
+#include "plan/demand.h"
 #include "plan/options.h"
 #include "pretrained/source_model.h"
 #include "store/export_record.h"
@@ -22,7 +23,7 @@ struct Data {
 RunRecord facts_of(const Dataset& dataset) {
   return {.settings = {{kDatasetSetting, dataset.info().fingerprint}},
           .dataset_settings = dataset.info().settings,
-          .examples = dataset.size(Split::kTrain),
+          .examples = dataset.epoch_size(),
           .held_out = dataset.size(Split::kEval)};
 }
 
@@ -76,7 +77,10 @@ std::optional<RunState> newest_state(const PlanOptions& options, bool read_whole
 std::optional<RunState> run_to_judge(const PlanOptions& options, const Data& data,
                                      const std::optional<RunState>& saved) {
   if (!data.facts || !holds_run(options.run_dir())) return std::nullopt;
-  const ModelChoice choice = model_to_train(options.source);
+  ModelChoice choice = model_to_train(options.source);
+  const Settings& made_with = data.facts->dataset_settings;
+  if (made_with.contains("task") && made_with.at("task") == task_name(Task::kClassify))
+    choice.suit(Task::kClassify, some_classes(choice));
   if (!choice.from_scratch && !has_weights(choice.folder)) return std::nullopt;
   Settings inputs = SourceModel(choice).fingerprint();
   inputs[kDatasetSetting] = data.facts->settings.at(kDatasetSetting);
@@ -121,7 +125,7 @@ std::vector<std::string_view> parts_with_work(const PlanOptions& options) {
   const bool gathers =
       judge_export(options.output_folder(), wanted, overwrite) != Verdict::kUpToDate;
   const auto is_at_end = [&] {
-    return saved && requested && saved->step == requested->total_steps;
+    return saved && requested && saved->ends_run_of(requested->total_steps);
   };
   if (gathers && is_at_end() && data.is_ready && !overwrite) saved = newest_state(options, true);
   const bool trains = action == Action::kStart || (action == Action::kResume && !is_at_end()) ||

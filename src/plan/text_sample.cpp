@@ -22,7 +22,19 @@ int64_t tokens_in(size_t bytes) {
 }
 
 // With one token more, for the one that closes it.
-Lengths measure(const Record& record, const RecordLayout& layout) {
+Lengths measure(const Record& record, const RecordLayout& layout, Task task) {
+  const auto size = [](const Datum& value) {
+    return value.is_defined() ? tokens_in(to_text(value).size()) : 0;
+  };
+  if (has_pairs(task)) {
+    return {2 * size(layout.prompt(record)),
+            size(record.fields.field("chosen")) + size(record.fields.field("rejected")) + 2};
+  }
+  if (task == Task::kClassify && layout.form_of(record) != RecordLayout::Form::kChat) {
+    Lengths lengths{0, 2};
+    for (const std::string& text : layout.texts(record)) lengths.target += tokens_in(text.size());
+    return lengths;
+  }
   using Form = RecordLayout::Form;
   const Form form = layout.form_of(record);
   if (form == Form::kTokens) return {0, std::ssize(list_field(record.fields, "input_ids").items())};
@@ -47,20 +59,21 @@ struct Reading {
   double total = 0;  // in all the files, if the rest is like what was read
 };
 
-Reading read_start(const std::vector<InputFile>& files, const PlanOptions& options,
-                   const RecordLayout& layout, const ExampleRules& rules) {
-  const auto longest = static_cast<int64_t>(rules.max_length);
-  RecordReader reader(files, {},
-                      {.columns = layout.columns(),
-                       .passages = rules.concatenate && !layout.has_template(),
-                       .skip_bad_records = options.data.skip_bad_records});
+Reading read_start(const std::vector<InputFile>& files, const std::vector<RecordLayout>& layouts,
+                   const ExampleRules& rules) {
+  const auto longest = static_cast<int64_t>(rules.max_length) * (has_pairs(rules.task) ? 2 : 1);
+  RecordReader reader(files, {}, RecordLayout::reading(layouts, rules.task, rules.concatenate));
   Reading reading;
   int64_t tokens = 0;
   const auto add = [&](const Record& record) {
-    Lengths lengths = measure(record, layout);
+    Lengths lengths = measure(record, layouts[record.source], rules.task);
     const int64_t whole = lengths.prompt + lengths.target;
     tokens += whole;
-    if (has_targets(rules.task)) {
+    if (is_judged_task(rules.task)) {
+      lengths.target = std::min(lengths.target, longest);
+      lengths.prompt = std::min(lengths.prompt, longest - lengths.target);
+      reading.total += 1;
+    } else if (has_targets(rules.task)) {
       lengths.target = std::clamp<int64_t>(lengths.target, 1, rules.max_target_length);
       const bool shares_limit = rules.task == Task::kSft;
       if (shares_limit) lengths.target = std::min(lengths.target, longest - 1);
@@ -92,13 +105,14 @@ Reading read_start(const std::vector<InputFile>& files, const PlanOptions& optio
 }  // namespace
 
 TextSample sample_text(const PlanOptions& options, bool has_encoder) {
-  const RecordLayout layout(options.data);
+  const std::vector<RecordLayout> layouts = RecordLayout::of_sources(options.data);
   const Inputs inputs = find_inputs(options.data);
   const std::vector<InputFile>& files = inputs.train;
-  const ExampleRules rules = choose_rules(options.data, layout, files);
+  const ExampleRules rules = choose_rules(options.data, files);
   const auto longest = static_cast<int64_t>(rules.max_length);
   const auto longest_target = static_cast<int64_t>(rules.max_target_length);
-  TextSample sample{.task = rules.task, .limit = {0, longest}};
+  TextSample sample{.task = rules.task,
+                    .limit = {0, has_pairs(rules.task) ? 2 * longest : longest}};
   // With no records to tell, options for generating answers say that there are some.
   if (files.empty() && !options.data.task && rules.task == Task::kCausal &&
       (options.infer.num_beams || options.infer.max_new_tokens)) {
@@ -112,7 +126,7 @@ TextSample sample_text(const PlanOptions& options, bool has_encoder) {
   }
   if (files.empty()) return sample;
 
-  const Reading train = read_start(files, options, layout, rules);
+  const Reading train = read_start(files, layouts, rules);
   const size_t kept = std::min(train.examples.size(), kExamplesKept);
   for (size_t i = 0; i < kept; ++i) {
     sample.examples.push_back(train.examples[i * train.examples.size() / kept]);
@@ -120,9 +134,8 @@ TextSample sample_text(const PlanOptions& options, bool has_encoder) {
   const double fraction = options.data.eval_fraction;
   sample.train_examples = std::llround(std::ceil(train.total * (1 - fraction)));
   const std::vector<InputFile>& held_out = inputs.eval;
-  sample.held_out_examples = std::llround(
-      std::ceil(held_out.empty() ? train.total * fraction
-                                 : read_start(held_out, options, layout, rules).total));
+  sample.held_out_examples = std::llround(std::ceil(
+      held_out.empty() ? train.total * fraction : read_start(held_out, layouts, rules).total));
   return sample;
 }
 

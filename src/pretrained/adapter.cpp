@@ -61,14 +61,16 @@ std::vector<std::string> saved_in_full(const Model& model) {
 
 Adapter::Adapter(const ModelChoice& choice)
     : lora_{.rank = choice.lora.rank.value_or(kDefaultRank),
+            .alpha = choice.lora.alpha.value_or(kDefaultAlpha),
             .targets = choice.lora.targets,
             .saved_modules = choice.lora.saved_modules,
-            .parameters = choice.lora.parameters},
-      alpha_(choice.lora.alpha.value_or(kDefaultAlpha)) {
+            .parameters = choice.lora.parameters,
+            .is_rank_stabilised = choice.lora.rank_stabilised.value_or(false),
+            .is_dora = choice.lora.dora.value_or(false),
+            .rank_pattern = choice.lora.rank_pattern,
+            .alpha_pattern = choice.lora.alpha_pattern} {
   if (choice.adapter) read(*choice.adapter, choice.lora);
   lora_.dropout = choice.lora.dropout.value_or(lora_.dropout);
-  const auto rank = static_cast<double>(lora_.rank);
-  lora_.scale = alpha_ / (rank_stabilised_ ? std::sqrt(rank) : rank);
 }
 
 void Adapter::read(const fs::path& folder, const LoraChoice& asked) {
@@ -77,10 +79,10 @@ void Adapter::read(const fs::path& folder, const LoraChoice& asked) {
   const Json json = read_json(path);
   check_lora_config(json, LoraUse::kLoad, path);
   lora_.rank = config.size("r", kDefaultRank);
-  alpha_ = config.real("lora_alpha", kDefaultAlpha);
+  lora_.alpha = config.real("lora_alpha", kDefaultAlpha);
   if (asked.rank.value_or(lora_.rank) != lora_.rank)
     config.refuse("r", "and --lora-r differs; leave that out");
-  if (asked.alpha.value_or(alpha_) != alpha_)
+  if (asked.alpha.value_or(lora_.alpha) != lora_.alpha)
     config.refuse("lora_alpha", "and --lora-alpha differs; leave that out");
   if (!asked.targets.empty() || !asked.parameters.empty()) {
     throw InputError("--adapter brings its own targets; leave {} out",
@@ -90,7 +92,18 @@ void Adapter::read(const fs::path& folder, const LoraChoice& asked) {
   if (config.has("target_parameters")) lora_.parameters = config.texts("target_parameters", 0);
   lora_.has_earlier_layout = has_earlier_expert_layout(json);
   lora_.dropout = config.dropout("lora_dropout", 0);
-  rank_stabilised_ = config.flag("use_rslora", false);
+  const auto take = [&]<typename T>(T& setting, T value, bool is_asked, const char* key) {
+    if (is_asked && setting != value) config.refuse(key, "and the option differs; leave that out");
+    setting = std::move(value);
+  };
+  take(lora_.is_rank_stabilised, config.flag("use_rslora", false),
+       asked.rank_stabilised.has_value(), "use_rslora");
+  take(lora_.is_dora, config.flag("use_dora", false), asked.dora.has_value(), "use_dora");
+  for (const auto& [key, patterns] :
+       {std::pair("rank_pattern", &lora_.rank_pattern), {"alpha_pattern", &lora_.alpha_pattern}}) {
+    take(*patterns, read_patterns(json.value(key, Json()), path.string() + ": " + key),
+         !patterns->empty(), key);
+  }
   for (const StoredTensor& tensor : stored_.emplace(list_adapter(folder)).tensors())
     add_stored(tensor, json, folder);
   if (lora_.targets.empty() && lora_.parameters.empty())
@@ -107,6 +120,7 @@ void Adapter::add_stored(const StoredTensor& tensor, const Json& config, const f
     if (!wraps_experts(module) || lora_.parameters.empty()) add_once(lora_.targets, module);
     return;
   }
+  if (lora_.is_dora && name.ends_with(kMagnitudeSuffix)) return;
   if (name.ends_with(kTrainedRowsSuffix)) {
     const std::string table = name.substr(0, name.size() - kTrainedRowsSuffix.size());
     const auto& tokens = stored_tokens_[table] = lora_.tokens_by_table[table] =
@@ -114,7 +128,10 @@ void Adapter::add_stored(const StoredTensor& tensor, const Json& config, const f
     vocabulary_needed_ = std::max(vocabulary_needed_, std::ranges::max(tokens) + 1);
     return;
   }
-  for (const Json& module : config.value("modules_to_save", Json())) {
+  Json saved = config.value("modules_to_save", Json());
+  if (config.value("task_type", Json()) == "SEQ_CLS" && !saved.is_array())
+    saved = {"classifier", "score"};
+  for (const Json& module : saved) {
     if (!module.is_string() || name.find(module.get<std::string>() + ".") == std::string::npos)
       continue;
     const std::string kind = last_word(name.substr(0, name.rfind('.')));
@@ -141,18 +158,26 @@ std::string Adapter::config(const Model& model, const std::string& base_name) co
   Json task;
   if (model.family.architecture == Architecture::kDecoder) task = "CAUSAL_LM";
   if (model.family.architecture == Architecture::kEncoderDecoder) task = "SEQ_2_SEQ_LM";
-  Json config{
-      {"peft_type", "LORA"},
-      {"task_type", task},
-      {"base_model_name_or_path", base_name},
-      {"inference_mode", true},
-      {"r", lora_.rank},
-      {"lora_alpha", alpha_ == std::floor(alpha_) ? Json(std::llround(alpha_)) : Json(alpha_)},
-      {"lora_dropout", lora_.dropout},
-      {"use_rslora", rank_stabilised_},
-      {"target_modules", target_names(model)},
-      {"bias", "none"},
-      {"fan_in_fan_out", model.family.has_transposed_weights}};
+  if (model.classifier) task = "SEQ_CLS";
+  const auto number = [](double value) {
+    return value == std::floor(value) ? Json(std::llround(value)) : Json(value);
+  };
+  Json config{{"peft_type", "LORA"},
+              {"task_type", task},
+              {"base_model_name_or_path", base_name},
+              {"inference_mode", true},
+              {"r", lora_.rank},
+              {"lora_alpha", number(lora_.alpha)},
+              {"lora_dropout", lora_.dropout},
+              {"use_rslora", lora_.is_rank_stabilised},
+              {"target_modules", target_names(model)},
+              {"bias", "none"},
+              {"fan_in_fan_out", model.family.has_transposed_weights}};
+  if (lora_.is_dora) config["use_dora"] = true;
+  for (const auto& [pattern, rank] : lora_.rank_pattern)
+    config["rank_pattern"][pattern] = number(rank);
+  for (const auto& [pattern, alpha] : lora_.alpha_pattern)
+    config["alpha_pattern"][pattern] = number(alpha);
   if (!lora_.parameters.empty()) {
     config["target_parameters"] = lora_.parameters;
     config["peft_version"] = lora_.has_earlier_layout ? "0.18.0" : "0.19.0";

@@ -35,8 +35,6 @@ class Adapter {
   void add_stored(const StoredTensor& tensor, const Json& config, const fs::path& folder);
 
   Lora lora_;
-  double alpha_;
-  bool rank_stabilised_ = false;
   std::optional<Catalog> stored_;
   std::map<std::string, std::vector<int64_t>> stored_tokens_;
   int64_t vocabulary_needed_ = 0;

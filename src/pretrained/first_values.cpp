@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 
 #include "base/hash.h"
 #include "base/random.h"
 #include "cluster/progress.h"
+#include "ops/nf4.h"
 
 namespace riata {
 
@@ -36,6 +38,8 @@ void initialize(const Part& part, uint64_t seed, int64_t first, int64_t count, f
 void FirstValues::read(const Part& part, int64_t first, int64_t count, float* out) {
   if (!part.tokens.empty()) return read_rows(part, first, count, out);
   const auto found = tensors.find(&part);
+  if (found == tensors.end() && part.is_magnitude)
+    return read_norms(*part.origin, first, count, out);
   if (found == tensors.end()) return initialize(part, seed_, first, count, out);
   const StoredTensor& tensor = *found->second;
   const int64_t known = std::clamp<int64_t>(tensor.count() - first, 0, count);
@@ -44,6 +48,46 @@ void FirstValues::read(const Part& part, int64_t first, int64_t count, float* ou
   // A table has grown. A random row could have by far the largest logit, and the mean never has.
   const std::vector<float>& mean = mean_row(tensor);
   for (int64_t i = known; i < count; ++i) out[i] = mean[(first + i) % std::ssize(mean)];
+}
+
+void FirstValues::read_held(const Part& part, int64_t first, int64_t count, float* out) {
+  if (!part.is_nf4) return read(part, first, count, out);
+  constexpr int64_t kBlocksAtOnce = 1 << 14;
+  std::vector<float> values, words;
+  const int64_t end = divide_up(first + count, kNf4Words);
+  for (int64_t block = first / kNf4Words; block < end; block += kBlocksAtOnce) {
+    values.resize(std::min(kBlocksAtOnce, end - block) * kNf4Block);
+    words.resize(values.size() / kNf4Block * kNf4Words);
+    read(part, block * kNf4Block, std::ssize(values), values.data());
+    quantize_nf4(values, words);
+    const int64_t start = block * kNf4Words;
+    const int64_t from = std::max(start, first);
+    const int64_t to = std::min(start + std::ssize(words), first + count);
+    std::memcpy(out + (from - first), &words[from - start], (to - from) * sizeof(float));
+  }
+}
+
+// Of some outputs' weights, as training will see them.
+void FirstValues::read_norms(const Part& matrix, int64_t first, int64_t count, float* out) {
+  const int64_t width = matrix.shape[1];
+  const auto rows_of = [&](int64_t row, int64_t rows) {
+    const int64_t unit = matrix.is_nf4 ? kNf4Block : 1;
+    const int64_t words = matrix.is_nf4 ? kNf4Words : 1;
+    const int64_t start = row * width / unit;
+    at::Tensor held = at::empty({(divide_up((row + rows) * width, unit) - start) * words});
+    read_held(matrix, start * words, held.numel(), held.data_ptr<float>());
+    if (matrix.is_nf4) held = dequantize_nf4(held, at::kFloat);
+    return held.narrow(0, row * width - start * unit, rows * width).view({rows, width});
+  };
+  const int64_t at_once = has_transposed_weights ? count : 256;
+  for (int64_t done = 0; done < count; done += at_once) {
+    const int64_t outputs = std::min(at_once, count - done);
+    const at::Tensor weights = has_transposed_weights
+                                   ? rows_of(0, matrix.shape[0]).t().narrow(0, first, count)
+                                   : rows_of(first + done, outputs);
+    const at::Tensor norms = weights.norm(2, 1).contiguous();
+    std::copy_n(norms.const_data_ptr<float>(), outputs, out + done);
+  }
 }
 
 void FirstValues::read_rows(const Part& part, int64_t first, int64_t count, float* out) {

@@ -22,8 +22,13 @@ class FirstValues {
   std::map<const Part*, std::vector<int64_t>> stored_tokens;
 
   void read(const Part& part, int64_t first, int64_t count, float* out);
+  // The same in the engine's terms, so for a part in NF4 the words of its blocks.
+  void read_held(const Part& part, int64_t first, int64_t count, float* out);
+
+  bool has_transposed_weights = false;
 
  private:
+  void read_norms(const Part& matrix, int64_t first, int64_t count, float* out);
   void read_rows(const Part& part, int64_t first, int64_t count, float* out);
   const std::vector<float>& mean_row(const StoredTensor& table);
 

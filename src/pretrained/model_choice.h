@@ -5,8 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "data/dataset.h"
 #include "model/config.h"
 #include "options/options.h"
+#include "store/lora_config.h"
 
 namespace riata {
 
@@ -25,6 +27,11 @@ struct ModelOptions : Options {
   std::vector<std::string> lora_targets = list("lora_targets");
   std::vector<std::string> lora_target_parameters = list("lora_target_parameters");
   std::vector<std::string> lora_modules_to_save = list("lora_modules_to_save");
+  std::vector<std::string> lora_rank_pattern = list("lora_rank_pattern");
+  std::vector<std::string> lora_alpha_pattern = list("lora_alpha_pattern");
+  std::optional<bool> use_rslora = if_given<bool>("use_rslora");
+  std::optional<bool> use_dora = if_given<bool>("use_dora");
+  bool nf4 = text("base_precision") == "nf4";
 };
 
 // What the user set of LoRA. The rest comes from an adapter, or else from PEFT's defaults.
@@ -35,10 +42,13 @@ struct LoraChoice {
   std::vector<std::string> targets;
   std::vector<std::string> saved_modules;
   std::vector<std::string> parameters;
+  LoraPatterns rank_pattern, alpha_pattern;
+  std::optional<bool> rank_stabilised, dora;
 
   [[nodiscard]] bool any() const {
     return rank || alpha || dropout || !targets.empty() || !saved_modules.empty() ||
-           !parameters.empty();
+           !parameters.empty() || !rank_pattern.empty() || !alpha_pattern.empty() ||
+           rank_stabilised.value_or(false) || dora.value_or(false);
   }
 };
 
@@ -58,9 +68,15 @@ struct ModelChoice {
   // the tables to it exactly, and LoRA trains none of their rows.
   bool has_earlier_rules = false;
 
-  [[nodiscard]] ModelConfig config() const {
-    return ModelConfig(folder / "config.json", dropout, balancing);
-  }
+  bool nf4 = false;
+  std::optional<Classes> classes;  // of the data, if that is for a classifier
+
+  // Takes on what the data asks of a model.
+  void suit(Task task, const Classes& of_data);
+  // With the classifier that the adapter or the data calls for, if any.
+  [[nodiscard]] ModelConfig config() const;
+  // The same before the data has a say.
+  [[nodiscard]] ModelConfig stored_config() const;
 };
 
 ModelChoice model_to_train(const ModelOptions& options);

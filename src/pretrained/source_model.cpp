@@ -52,6 +52,8 @@ SourceModel::SourceModel(ModelChoice choice, const Dataset* dataset)
       config_(choice_.config()),
       side_files_(read_side_files(choice_.folder, choice_.tokenizer.folder)),
       values_(choice_.seed) {
+  if (config_.classifier() && !choice_.classes && (dataset != nullptr || !choice_.is_to_train))
+    require_head(classifier_class(config_.text("model_type", "")), /*may_classify=*/false);
   if (!choice_.from_scratch) {
     if (!has_weights(choice_.folder)) {
       throw InputError(
@@ -71,6 +73,7 @@ SourceModel::SourceModel(ModelChoice choice, const Dataset* dataset)
   const Vocabulary vocabulary(choice_.tokenizer, choice_.folder, dataset,
                               choice_.has_earlier_rules);
   fit_config(vocabulary);
+  fit_classifier();
   if (!build()) {
     config_.untie_head();
     if (!build())
@@ -85,12 +88,14 @@ SourceModel::SourceModel(ModelChoice choice, const Dataset* dataset)
         "alone",
         choice_.folder.string());
   }
+  if (adapter_ && choice_.is_to_train) save_head();
   if (adapter_ && choice_.is_to_train && !choice_.has_earlier_rules) train_token_rows(vocabulary);
   if (adapter_) side_files_["adapter_config.json"] = adapter_->config(model_, choice_.name);
   vocabulary.put_files_in(side_files_);
   // Frozen embeddings can't learn another vocabulary, so with LoRA the model then stays as it is.
   if (!adapter_ || vocabulary.relation() != Relation::kOther)
     vocabulary.update_generation_config(side_files_);
+  if (model_.classifier) side_files_.erase("generation_config.json");
   warn_of_losses(vocabulary);
   if (dataset != nullptr) announce(vocabulary);
 }
@@ -116,6 +121,49 @@ void SourceModel::fit_config(const Vocabulary& vocabulary) {
   plain.erase("quantization_config");
   if (plain.contains("text_config")) plain["text_config"].erase("quantization_config");
   side_files_["config.json"] = dump_config(plain);
+}
+
+void SourceModel::fit_classifier() {
+  if (!config_.classifier()) return;
+  Classifier classifier = *config_.classifier();
+  const std::optional<Classifier> stored = choice_.stored_config().classifier();
+  has_new_classes_ = stored && stored->classes.names != classifier.classes.names;
+  has_new_classes_ =
+      has_new_classes_ || (stored && stored->classes.problem != classifier.classes.problem);
+  if (has_new_classes_) {
+    log::loss("the model's classes, {}, aren't the data's, so its last layer starts afresh",
+              abridge(stored->classes.names, 8));
+  }
+  // transformers can't take a batch without one. TRL makes the same choice.
+  if (!stored && fs::exists(choice_.tokenizer.folder / "tokenizer.json")) {
+    const SpecialIds ids = Tokenizer(TokenizerFiles(choice_.tokenizer)).special_ids();
+    classifier.padding =
+        ids.pad.value_or(classifier.padding >= 0 ? classifier.padding : ids.eos.value_or(-1));
+  }
+  config_.set_classifier(classifier);
+  Json described = read_config(side_files_, "config.json");
+  classifier.describe_in(described);
+  side_files_["config.json"] = dump_config(described);
+  if (!adapter_) return;
+  Json changes{{"model_type", described["model_type"]}};
+  classifier.describe_in(changes);
+  changes.erase("model_type");
+  side_files_[kClassifierFile] = dump_config(changes);
+}
+
+// As PEFT does; and BERT's pooler too, if it starts at random.
+void SourceModel::save_head() {
+  std::set<std::string> modules;
+  for (const auto& weight : model_.weights) {
+    const Part& part = weight->parts.front();
+    const bool is_pooler = part.name.find(".pooler.") != std::string::npos;
+    if (part.place == Part::Place::kBody || part.is_saved ||
+        (is_pooler && values_.tensors.contains(&part)))
+      continue;
+    modules.insert(is_pooler ? "pooler" : part.name.substr(0, part.name.find('.')));
+  }
+  for (const std::string& module : modules) adapter_.value().save_module(module);
+  if (!modules.empty()) build();
 }
 
 // LoRA freezes the tables, and a token that the model doesn't know yet needs rows of its own.
@@ -159,6 +207,7 @@ void SourceModel::warn_of_losses(const Vocabulary& vocabulary) const {
   std::vector<std::string> unused;
   for (const StoredTensor& tensor : stored_->tensors()) {
     if (model_.family.is_multimodal && is_of_other_tower(tensor.name)) continue;
+    if (model_.classifier && is_of_language_head(tensor.name)) continue;
     if (!used_.contains(tensor.name) && !is_obsolete_buffer(tensor)) unused.push_back(tensor.name);
   }
   if (!unused.empty()) {
@@ -181,10 +230,11 @@ void SourceModel::announce(const Vocabulary& vocabulary) const {
   for (const StoredTensor& tensor : stored_->tensors()) {
     if (tensor.quantized) ++quantized;
     if (tensor.quantized && tensor.quantized->is_mxfp4()) format = "MXFP4";
+    if (tensor.quantized && tensor.quantized->levels) format = "4 bits";
     if (model_.family.is_multimodal && is_of_other_tower(tensor.name))
       in_other_towers += tensor.count();
   }
-  if (quantized > 0)
+  if (quantized > 0 && !choice_.nf4)
     log::info(
         "{} matrices are stored in {}; they are dequantised, and the tuned model isn't quantised "
         "again",
@@ -217,6 +267,7 @@ bool SourceModel::build() {
   values_ = FirstValues(choice_.seed);
   aliases_.clear();
   model_ = build_model(config_, adapter_ ? std::optional(adapter_->lora()) : std::nullopt);
+  values_.has_transposed_weights = model_.family.has_transposed_weights;
   bool ties_hold = true;
   for (const auto& weight : model_.weights) {
     for (const Part& part : weight->parts) {
@@ -226,8 +277,15 @@ bool SourceModel::build() {
   for (const auto& weight : model_.weights) {
     for (const Part& part : weight->parts) {
       if (weight->trained && adapter_ && adapter_->stored() != nullptr) match_in_adapter(part);
+      if (!choice_.is_to_train && part.place != Part::Place::kBody &&
+          !values_.tensors.contains(&part)) {
+        throw InputError("{} has no {}, so it is no classifier yet; train it with --task classify",
+                         choice_.name, part.name);
+      }
     }
+    weight->trained = weight->trained && (adapter_ || choice_.is_to_train);
   }
+  if (choice_.nf4) quantize_base(model_);
   return ties_hold;
 }
 
@@ -253,15 +311,19 @@ bool SourceModel::match_in_base(const Part& part) {
   for (const std::string& name : possible_names(part, model_)) {
     const StoredTensor* tensor = stored_.value().find(name);
     if (tensor == nullptr) continue;
-    check(*tensor, part, choice_.folder);
     used_.insert(name);
+    if (part.place == Part::Place::kClasses &&
+        (has_new_classes_ || (adapter_ && tensor->shape != part.shape)))
+      continue;
+    check(*tensor, part, choice_.folder);
     const StoredTensor* first = values_.tensors.emplace(&part, tensor).first->second;
     if (first == tensor) continue;
     if (!look_alike(*first, *tensor)) return false;
     aliases_[name] = first->name;
   }
   if (part.origin != nullptr) values_.tensors.emplace(&part, values_.tensors.at(part.origin));
-  if (!values_.tensors.contains(&part)) refuse_missing(choice_.folder, part.name);
+  if (!values_.tensors.contains(&part) && part.place == Part::Place::kBody)
+    refuse_missing(choice_.folder, part.name);
   return true;
 }
 
@@ -270,7 +332,7 @@ void SourceModel::match_in_adapter(const Part& part) {
   const StoredTensor* tensor = adapter_.value().stored()->find(stored_name(part));
   if (tensor == nullptr && part.is_lora && part.tokens.empty())
     refuse_missing(choice_.adapter.value(), part.name);
-  if (tensor == nullptr) return;
+  if (tensor == nullptr || (part.place == Part::Place::kClasses && has_new_classes_)) return;
   check(*tensor, part, choice_.adapter.value());
   values_.tensors[&part] = tensor;
   if (!part.tokens.empty())
@@ -311,7 +373,14 @@ Settings SourceModel::fingerprint() const {
 CheckpointInfo SourceModel::export_info() const {
   CheckpointInfo info;
   if (stored_) info.base = describe_base_model(choice_.name, choice_.folder, *stored_);
+  if (model_.classifier && info.base) std::erase_if(info.base->tensors, is_of_language_head);
   if (adapter_) return info;
+  for (const auto& weight : model_.weights) {
+    const Part& part = weight->parts.front();
+    if (stored_ && !values_.tensors.contains(&part))
+      info.export_dtypes[part.name] =
+          values_.tensors.at(&model_.weights.front()->parts.front())->dtype;
+  }
   info.aliases = aliases_;
   for (const auto& [part, tensor] : values_.tensors)
     info.export_dtypes[tensor->name] = tensor->dtype;

@@ -28,7 +28,7 @@ class SourceModel {
   // The name that the source gives a part, which checkpoints and the export keep.
   [[nodiscard]] std::string stored_name(const Part& part) const;
   void read(const Part& part, int64_t first, int64_t count, float* out) {
-    values_.read(part, first, count, out);
+    values_.read_held(part, first, count, out);
   }
 
   // Changes with the config or the weights, but not with their place. Reads part of each tensor.
@@ -39,6 +39,8 @@ class SourceModel {
 
  private:
   void fit_config(const Vocabulary& vocabulary);
+  void fit_classifier();
+  void save_head();
   void train_token_rows(const Vocabulary& vocabulary);
   void warn_of_losses(const Vocabulary& vocabulary) const;
   // What a training log should say of it.
@@ -54,6 +56,7 @@ class SourceModel {
   ModelChoice choice_;
   ModelConfig config_;
   SideFiles side_files_;
+  bool has_new_classes_ = false;
   bool resizes_ = false;  // the tables of tokens, to fit the tokenizer
   std::optional<Adapter> adapter_;
   std::optional<Catalog> stored_;  // absent from scratch

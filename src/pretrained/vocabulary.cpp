@@ -91,10 +91,12 @@ void Vocabulary::sample(const Dataset& dataset) {
       if (!tokenizer().is_added(id)) continue;
       if (at + 1 < example.tokens.size()) read_.insert(id);
       // Where texts are concatenated, BOS is a label only in passing.
-      if (at > 0 && example.is_target[at] != 0 && std::ranges::count(tokenizer().prefix(), id) == 0)
+      if (at > 0 && (example.is_target[at] & kTargetFlag) != 0 &&
+          std::ranges::count(tokenizer().prefix(), id) == 0)
         predicted_.insert(id);
     }
   }
+  if (needs_classifier(dataset.info().task)) predicted_.clear();
 }
 
 // Nothing unless the data teaches it.

@@ -99,7 +99,8 @@ void add_line(Markup& svg, const std::vector<Bucket>& buckets, const Axis& x, co
 
 }  // namespace
 
-Markup draw(const Chart& chart, double last_step, const std::vector<double>& restarts) {
+Markup draw(const Chart& chart, double last_step, const std::vector<double>& restarts,
+            std::optional<int64_t> exported_step) {
   std::vector<std::vector<Bucket>> lines;
   for (const Series& series : chart.lines) lines.push_back(condense(series));
   const std::vector<Bucket> dots = condense(chart.dots != nullptr ? *chart.dots : Series());
@@ -120,6 +121,10 @@ Markup draw(const Chart& chart, double last_step, const std::vector<double>& res
   add_axes(svg, x, y);
   for (const double step : restarts) {
     svg.add(R"(<path class="restart" d="M{:.1f} {}V{}"/>)", x(step), kTop, kBottom);
+  }
+  if (exported_step && static_cast<double>(*exported_step) <= last_step) {
+    svg.add(R"(<path class="exported" stroke="#2a9d5c" stroke-width="2" d="M{:.1f} {}V{}"/>)",
+            x(static_cast<double>(*exported_step)), kTop, kBottom);
   }
   for (size_t i = 0; i < lines.size(); ++i) {
     Markup line;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -17,9 +18,10 @@ struct Chart {
   std::string_view line_name;  // where there are several, of which the first is palest
 };
 
-// An SVG figure over steps 0 to `last_step`, with a dashed rule at each restart, or nothing if
-// there is no point to draw. Its size is bounded: a long series is drawn as means, with their
-// ranges.
-Markup draw(const Chart& chart, double last_step, const std::vector<double>& restarts);
+// An SVG figure over steps 0 to `last_step`, with a dashed rule at each restart and a solid one at
+// the exported step, or nothing if there is no point to draw. Its size is bounded: a long series is
+// drawn as means, with their ranges.
+Markup draw(const Chart& chart, double last_step, const std::vector<double>& restarts,
+            std::optional<int64_t> exported_step = {});
 
 }  // namespace riata

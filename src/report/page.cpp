@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "report/chart.h"
+#include "report/score_files.h"
 #include "report/style.h"
 
 namespace riata {
@@ -52,7 +53,8 @@ Markup headline_figures(const RunFiles& run) {
   add("Tokens", rounded(history.tokens));
   add("Tokens a second", rounded(history.tokens / history.seconds));
   add("Time in steps", log::duration(history.seconds));
-  if (history.last_step > 0 && total > history.last_step) {
+  if (run.exported_step) add("Exported step", log::count(*run.exported_step));
+  if (history.last_step > 0 && total > history.last_step && is_unfinished(run)) {
     const double done = static_cast<double>(history.last_step) / static_cast<double>(total);
     add("Time left", log::duration(history.seconds * ((1 / done) - 1)));
   }
@@ -67,21 +69,38 @@ Markup charts(const RunFiles& run) {
     if (launch.from_step > 0) restarts.push_back(static_cast<double>(launch.from_step));
   }
   const std::string_view loss = history.eval_loss.empty() ? "Loss" : "Loss (dots: held-out)";
-  Markup figures;
+  const auto last_step = static_cast<double>(history.last_step);
+  // Only a choice among steps is worth a mark.
+  const auto exported = run.exported_step < history.last_step ? run.exported_step : std::nullopt;
+  Markup figures = draw({loss, {&history.loss, 1}, &history.eval_loss, /*from_zero=*/false},
+                        last_step, restarts, exported);
+  for (const auto& [key, series] : history.figures) {
+    const bool is_held_out = key.starts_with("eval_");
+    const std::string name = is_held_out ? key.substr(key.find('_') + 1) : key;
+    if (is_held_out && history.figures.contains(name)) continue;
+    const auto dots = history.figures.find("eval_" + name);
+    const bool has_dots = dots != history.figures.end();
+    const std::string title = name + (has_dots ? " (dots: held-out)" : "");
+    figures.add("{}", draw({title,
+                            {&series, is_held_out ? 0U : 1U},
+                            has_dots ? &dots->second : nullptr,
+                            /*from_zero=*/false},
+                           last_step, restarts, exported));
+  }
   for (const Chart& chart :
-       {Chart{loss, {&history.loss, 1}, &history.eval_loss, /*from_zero=*/false},
-        Chart{"Learning rate", {&history.learning_rate, 1}},
+       {Chart{"Learning rate", {&history.learning_rate, 1}},
         Chart{"Gradient norm, before clipping", {&history.grad_norm, 1}},
         Chart{"Tokens a second", {&history.tokens_a_second, 1}},
         Chart{"Peak memory of any rank, GiB", {&history.memory_gib, 1}},
         Chart{.title = "Tokens of the busiest expert over the mean (pale: early layers)",
               .lines = history.imbalance,
               .line_name = "expert layer"}}) {
-    figures.add("{}", draw(chart, static_cast<double>(history.last_step), restarts));
+    figures.add("{}", draw(chart, last_step, restarts));
   }
   if (figures.empty()) return {};
-  return Markup().add(R"(<p class="note">By step.{}</p><div class="charts">{}</div>)",
-                      restarts.empty() ? "" : " A dashed line marks a restart.", figures);
+  return Markup().add(R"(<p class="note">By step.{}{}</p><div class="charts">{}</div>)",
+                      restarts.empty() ? "" : " A dashed line marks a restart.",
+                      exported ? " The green line marks the exported step." : "", figures);
 }
 
 double total_of(const WorkSeconds& seconds) { return std::reduce(seconds.begin(), seconds.end()); }
@@ -152,14 +171,13 @@ Markup scores(const RunFiles& run) {
     rows.add("<tr><th>test set");
     for (const Evaluation* each : evaluations) rows.add("<td>{}", each->test_set);
   }
-  for (const std::string name :
-       {"examples", "loss", "perplexity", "rouge1", "rouge2", "rougeL", "rougeLsum"}) {
-    if (!run.evaluation->scores.contains(name)) continue;
-    const int decimals = name == "examples" ? 0 : (name == "loss" ? 4 : 2);
+  for (const auto& [name, latest] : run.evaluation->scores) {
     rows.add("<tr><th>{}", name);
     for (const Evaluation* each : evaluations) {
       rows.add("<td>");
-      if (each->scores.contains(name)) rows.add("{:.{}f}", each->scores.at(name), decimals);
+      for (const auto& [other, value] : each->scores) {
+        if (other == name) rows.add("{:.{}f}", value, decimals_of(name));
+      }
     }
   }
   return Markup().add(R"(<p class="note">Of {}.{}</p><table>{}</table>)", run.evaluation->model,
@@ -178,14 +196,14 @@ Markup samples(const RunFiles& run) {
                                                   &Sample::reference, &Sample::reference);
   Markup rows;
   for (size_t i = 0; i < after.size(); ++i) {
-    rows.add("<tr><td>{}", shortened(after[i].reference));
+    rows.add("<tr><td>{}<td>{}", shortened(after[i].prompt), shortened(after[i].reference));
     if (compares) rows.add("<td>{}", shortened(run.evaluation_before->samples[i].prediction));
     rows.add("<td>{}", shortened(after[i].prediction));
   }
-  return Markup().add(R"(<p class="note">The first {} of predictions.jsonl.</p>)"
-                      R"(<table class="samples"><tr><th>Reference{}<th>Prediction{}</table>)",
-                      after.size(), compares ? Markup().add("<th>Before training") : Markup(),
-                      rows);
+  return Markup().add(
+      R"(<p class="note">The first {} of predictions.jsonl.</p>)"
+      R"(<table class="samples"><tr><th>Prompt<th>Reference{}<th>Prediction{}</table>)",
+      after.size(), compares ? Markup().add("<th>Before training") : Markup(), rows);
 }
 
 Markup warnings(const RunFiles& run) {

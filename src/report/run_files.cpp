@@ -1,6 +1,7 @@
 #include "report/run_files.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <fstream>
 #include <functional>
@@ -66,6 +67,14 @@ History read_history(const fs::path& path) {
     };
     add(history.loss, number_of(line, "loss"));
     add(history.eval_loss, number_of(line, "eval_loss"));
+    for (const auto& [key, value] : line.items()) {
+      constexpr std::array kFigures{"accuracy", "margin",       "eval_accuracy", "eval_margin",
+                                    "eval_f1",  "eval_pearson", "eval_spearman"};
+      const bool is_of_source =
+          key.starts_with("eval_") && key.ends_with("_loss") && key != "eval_loss";
+      if (value.is_number() && (is_of_source || std::ranges::count(kFigures, key) > 0))
+        add(history.figures[key], value);
+    }
     add(history.learning_rate, number_of(line, "learning_rate"));
     add(history.grad_norm, number_of(line, "grad_norm"));
     add(history.memory_gib, number_of(line, "peak_memory_bytes") / kGib);
@@ -99,11 +108,18 @@ std::optional<Evaluation> read_evaluation(const ScoreFiles& files) {
   }
   Evaluation evaluation{.model = text_of(scores, scores.contains("weights") ? "weights" : "model"),
                         .test_set = text_of(scores, "test_set_name")};
-  for (const auto& [name, value] : scores.items()) {
-    if (value.is_number()) evaluation.scores[name] = value;
-  }
+  if (scores.is_object()) evaluation.scores = listed_figures(scores);
+  if (const double examples = number_of(scores, "examples"); !std::isnan(examples))
+    evaluation.scores.emplace(evaluation.scores.begin(), "examples", examples);
   read_lines(files.predictions(), [&](const Json& line) {
-    evaluation.samples.push_back({text_of(line, "prediction"), text_of(line, "reference")});
+    // A classifier's may be a number or a list.
+    const auto shown = [&](const char* key) {
+      const auto found = line.find(key);
+      const bool is_flat =
+          found != line.end() && std::ranges::none_of(*found, &Json::is_structured);
+      return is_flat && !found->is_string() ? dump_json(*found, -1) : text_of(line, key);
+    };
+    evaluation.samples.push_back({shown("prompt"), shown("prediction"), shown("reference")});
     return evaluation.samples.size() < kSamples;
   });
   return evaluation;
@@ -136,7 +152,10 @@ void add_records(RunFiles& run, const fs::path& run_dir, const fs::path& model) 
     std::erase_if(run.made_from, [](const auto& setting) { return setting.second == kUnset; });
     add(record->losses);
   }
-  if (const auto record = ExportRecord::read(model)) add(record->losses);
+  if (const auto record = ExportRecord::read(model)) {
+    add(record->losses);
+    if (!record->run.empty()) run.exported_step = record->step;
+  }
   if (const auto scored = ScoreFiles{run_dir}.read()) add(scored->losses);
 }
 

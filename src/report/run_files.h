@@ -24,7 +24,8 @@ using Series = std::vector<Point>;  // of finite values
 
 struct History {
   Series loss, eval_loss, learning_rate, grad_norm, tokens_a_second, memory_gib;
-  std::vector<Series> imbalance;  // of each layer of experts
+  std::vector<Series> imbalance;          // of each layer of experts
+  std::map<std::string, Series> figures;  // a task's own, and each source's loss, by their keys
   int64_t last_step = 0;
   int64_t skipped_steps = 0;
   double tokens = 0;
@@ -32,6 +33,7 @@ struct History {
 };
 
 struct Sample {
+  std::string prompt;
   std::string prediction;
   std::string reference;
 };
@@ -39,8 +41,8 @@ struct Sample {
 struct Evaluation {
   std::string model;
   std::string test_set;
-  std::map<std::string, double> scores;  // every number in eval.json
-  std::vector<Sample> samples;           // the first few
+  std::vector<std::pair<std::string, double>> scores;
+  std::vector<Sample> samples;  // the first few
 };
 
 struct RunFiles {
@@ -52,6 +54,7 @@ struct RunFiles {
   std::optional<Evaluation> evaluation;
   std::optional<Evaluation> evaluation_before;  // of the model that the run started from
   std::vector<Evaluation> other_test_sets;      // of the same model
+  std::optional<int64_t> exported_step;
   Settings made_from;
   std::vector<std::string> losses;
   std::string recipe;

@@ -52,7 +52,8 @@ std::optional<Scored> ScoreFiles::read() const {
 
 bool ScoreFiles::are_whole() const {
   const Json json = read_json(scores());
-  const bool has_predictions = json.contains("rouge1");
+  const bool has_predictions =
+      json.contains("rouge1") || json.contains("f1") || json.contains("pearson");
   if (has_predictions && !fs::exists(predictions())) return false;
   if (!json.contains("checksum")) return true;
   return json["checksum"] ==
@@ -86,6 +87,25 @@ void ScoreFiles::move_to(const ScoreFiles& other) const {
 void ScoreFiles::remove() const {
   fs::remove(scores());
   fs::remove(predictions());
+}
+
+std::vector<std::pair<std::string, double>> listed_figures(const Json& scores) {
+  std::vector<std::string> names{"loss",    "perplexity", "accuracy", "f1",
+                                 "pearson", "spearman",   "margin",   "rouge1",
+                                 "rouge2",  "rougeL",     "rougeLsum"};
+  for (const auto& [name, value] : scores.items()) {
+    if (name.ends_with("_loss")) names.push_back(name);
+  }
+  std::vector<std::pair<std::string, double>> figures;
+  for (const std::string& name : names) {
+    if (scores.contains(name) && scores[name].is_number()) figures.emplace_back(name, scores[name]);
+  }
+  return figures;
+}
+
+int decimals_of(std::string_view figure) {
+  if (figure == "examples") return 0;
+  return figure == "perplexity" || figure.starts_with("rouge") ? 2 : 4;
 }
 
 std::vector<ScoreFiles> list_score_files(const fs::path& run_dir) {

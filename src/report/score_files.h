@@ -48,6 +48,10 @@ struct ScoreFiles {
   void remove() const;
 };
 
+// Of eval.json, those for people to read, in order.
+std::vector<std::pair<std::string, double>> listed_figures(const Json& scores);
+int decimals_of(std::string_view figure);
+
 // The latest first, if there are any.
 std::vector<ScoreFiles> list_score_files(const fs::path& run_dir);
 

@@ -41,7 +41,7 @@ double median(std::vector<Load> loads, Measure measure) {
 std::vector<std::string> Stragglers::update(const std::vector<RankTime>& ranks) {
   if (window_start_.empty()) window_start_ = ranks;
   std::vector<Load> loads;
-  for (size_t i = 0; i < ranks.size(); ++i) {
+  for (size_t i = first_; i < std::min(end_, ranks.size()); ++i) {
     const auto tokens = static_cast<double>(ranks[i].tokens - window_start_[i].tokens);
     if (tokens == 0) continue;
     loads.push_back({i, busy_seconds(ranks[i]) - busy_seconds(window_start_[i]), tokens});

@@ -9,6 +9,7 @@
 #include "base/numbers.h"
 #include "store/gather/config.h"
 #include "store/model_folder.h"
+#include "store/reader.h"
 
 namespace riata {
 namespace {
@@ -37,7 +38,48 @@ StoredTensor from_mxfp4(const StoredTensor& values, const Catalog& stored, DType
           {},    std::make_shared<const Quantized>(values, scales)};
 }
 
+constexpr std::string_view kBitsandbytes = ".quant_state.bitsandbytes__";
+
+bool is_bitsandbytes_state(const StoredTensor& tensor) {
+  return tensor.name.find(kBitsandbytes) != std::string::npos;
+}
+
+// `state` is JSON, as bytes.
+StoredTensor from_bitsandbytes(const StoredTensor& state, const Catalog& stored, DType plain) {
+  constexpr int64_t kLongestState = 4096;
+  const std::string name = state.name.substr(0, state.name.find(kBitsandbytes));
+  std::string text(std::min(state.count(), kLongestState), '\0');
+  PieceReader().read(state, 0, std::ssize(text), DType::kU8, text.data());
+  const Json facts = parse_json(text, state.name);
+  const Shape shape = facts.at("shape");
+  const auto coded = [&](const StoredTensor& values, int64_t count, int64_t codes,
+                         const std::string& prefix) {
+    const Quantized made{.values = values,
+                         .scales = stored.at(name + "." + prefix + "absmax"),
+                         .block_columns = facts.at(prefix + "blocksize"),
+                         .levels = stored.at(name + "." + prefix + "quant_map")};
+    if (values.dtype == DType::kU8 &&
+        values.count() == (codes == 16 ? divide_up(count, 2) : count) &&
+        made.levels->count() == codes && made.block_columns > 0 &&
+        made.block_columns <= kLongestState &&
+        made.scales.count() == divide_up(count, made.block_columns))
+      return made;
+    throw InputError(
+        "{} doesn't fit what bitsandbytes stores beside it, as bytes; download the model again, or "
+        "use its unquantised release",
+        name);
+  };
+  Quantized weight = coded(stored.at(name), element_count(shape), 16, "");
+  if (facts.contains("nested_offset")) {
+    weight.nested = std::make_shared<const Quantized>(
+        coded(weight.scales, weight.scales.count(), 256, "nested_"));
+    weight.offset = facts["nested_offset"];
+  }
+  return {name, shape, plain, state.files, {}, std::make_shared<const Quantized>(weight)};
+}
+
 bool is_scale(std::string_view name) {
+  if (name.ends_with("absmax") || name.ends_with("quant_map")) return true;
   constexpr std::array kEnds{".weight_scale_inv", ".weight_scale",   ".input_scale",
                              ".activation_scale", ".k_scale",        ".v_scale",
                              ".kv_scale",         "_proj_scale_inv", "_proj_scales"};
@@ -87,7 +129,8 @@ Quantized pair_up(StoredTensor values, const StoredTensor& scales, const Shape& 
 Catalog list_dequantized(const fs::path& folder) try {
   Catalog stored = list_model(folder);
   if (std::ranges::none_of(stored.tensors(), is_fp8) &&
-      std::ranges::none_of(stored.tensors(), is_mxfp4))
+      std::ranges::none_of(stored.tensors(), is_mxfp4) &&
+      std::ranges::none_of(stored.tensors(), is_bitsandbytes_state))
     return stored;
   const Json config =
       read_config({{"config.json", read_file(folder / "config.json")}}, "config.json");
@@ -108,7 +151,9 @@ Catalog list_dequantized(const fs::path& folder) try {
                    std::make_shared<const Quantized>(pair_up(tensor, *scales, block_of(config)))});
     } else if (is_mxfp4(tensor)) {
       catalog.add(from_mxfp4(tensor, stored, plain));
-    } else if (!is_scale(tensor.name)) {
+    } else if (is_bitsandbytes_state(tensor)) {
+      catalog.add(from_bitsandbytes(tensor, stored, plain));
+    } else if (!is_scale(tensor.name) && stored.find(tensor.name + ".quant_map") == nullptr) {
       catalog.add(tensor);
     }
   }

@@ -13,7 +13,14 @@ struct Quantized {
 
   // The values are then [experts, outputs, blocks, 16] pairs of four bits, and the scales powers of
   // two. They read as [experts, inputs, outputs].
-  [[nodiscard]] bool is_mxfp4() const { return values.dtype == DType::kU8; }
+  [[nodiscard]] bool is_mxfp4() const { return values.dtype == DType::kU8 && !levels; }
+
+  // For bitsandbytes: the values are pairs of four bits, the first above, which stand for these. A
+  // block is a flat run of `block_columns`.
+  std::optional<StoredTensor> levels;
+  // Its scales may be codes too, with scales of their own and an offset.
+  std::shared_ptr<const Quantized> nested;
+  float offset = 0;
 };
 
 // As list_model, but such a weight reads as its values times their scales, and has the type that

@@ -32,6 +32,7 @@ std::optional<ExportRecord> ExportRecord::read(const fs::path& folder) {
     json.at("files").get_to(record.sizes);
     // The first release wrote none of these.
     record.trained_with = json.value("trained_with", record.trained_with);
+    record.run_length = json.value("run_length", record.step);
     record.base_folder = json.value("base_folder", record.base_folder);
     record.losses = json.value("warnings", record.losses);
     record.checksums = json.value("checksums", record.checksums);
@@ -49,6 +50,7 @@ void ExportRecord::write(const fs::path& folder) const {
                               {"source", source},
                               {"run", run},
                               {"step", step},
+                              {"run_length", run_length},
                               {"trained_with", trained_with},
                               {"settings", settings},
                               {"base_folder", base_folder},
@@ -111,11 +113,12 @@ Verdict judge_export(const fs::path& folder, const ExportRecord& wanted, bool ov
     const bool is_same_run = record->is_of_same_run(wanted);
     output.made_from = record->settings;
     output.claim = holds + "this checkpoint gathered with other options";
-    if (wanted.source.empty() ? !is_same_run || record->step != wanted.step
-                              : record->source != wanted.source) {
+    if (wanted.source.empty()
+            ? !is_same_run || record->run_length != wanted.run_length
+            : record->source != wanted.source || record->run_length < wanted.run_length) {
       (*output.made_from)[kCheckpointSetting] = record->source;
       settings[kCheckpointSetting] = wanted.source.empty() ? "this run's last" : wanted.source;
-      const bool is_outgrown = is_same_run && record->step <= wanted.step;
+      const bool is_outgrown = is_same_run && record->run_length <= wanted.run_length;
       output.claim = is_outgrown ? "" : holds + "the model of another checkpoint";
     }
   }

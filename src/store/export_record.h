@@ -17,6 +17,7 @@ struct ExportRecord {
   // settings.
   std::string run;
   int64_t step = 0;
+  int64_t run_length = step;  // the steps that were asked of a run whose result is an earlier one
   Settings trained_with;
   Settings settings;
   std::string base_folder;

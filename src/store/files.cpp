@@ -169,10 +169,4 @@ void Files::answer_requests() {
   if (exchange_) exchange_->answer_requests();
 }
 
-std::string abridge(const std::vector<std::string>& names, size_t most) {
-  if (names.size() <= most) return fmt::format("{}", fmt::join(names, ", "));
-  return fmt::format("{} and {} more", fmt::join(std::span(names).first(most), ", "),
-                     names.size() - most);
-}
-
 }  // namespace riata

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/log.h"
 
 namespace riata {
 
@@ -93,8 +94,5 @@ class Files {
   std::map<std::pair<FileId, size_t>, File> open_;
   std::unique_ptr<FileExchange> exchange_;
 };
-
-// "a, b, c and 25 more", for messages that name files or tensors.
-std::string abridge(const std::vector<std::string>& names, size_t most = 32);
 
 }  // namespace riata

@@ -1,6 +1,7 @@
 #include "store/lora_config.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
@@ -8,11 +9,12 @@
 #include <vector>
 
 #include "base/error.h"
+#include "text/tokenization/pattern.h"
 
 namespace riata {
 namespace {
 
-enum class Support : uint8_t { kImplemented, kHarmless, kMergingOnly, kRefused };
+enum class Support : uint8_t { kImplemented, kHarmless, kRefused };
 
 struct Row {
   Support support;
@@ -23,7 +25,8 @@ const std::vector<Row>& table() {
   static const std::vector<Row> rows{
       {Support::kImplemented,
        {"peft_type", "base_model_name_or_path", "r", "lora_alpha", "lora_dropout", "use_rslora",
-        "fan_in_fan_out", "init_lora_weights", "trainable_token_indices", "target_parameters"}},
+        "fan_in_fan_out", "init_lora_weights", "trainable_token_indices", "target_parameters",
+        "rank_pattern", "alpha_pattern", "use_dora"}},
       // The tensors say what these chose; those that a use can't take are refused by their names.
       {Support::kImplemented,
        {"target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
@@ -35,11 +38,10 @@ const std::vector<Row>& table() {
       {Support::kHarmless,
        {"loftq_config", "eva_config", "corda_config", "astra_config", "lora_ga_config",
         "megatron_core", "qalora_group_size"}},
-      {Support::kMergingOnly, {"rank_pattern", "alpha_pattern"}},
       {Support::kRefused,
-       {"use_dora", "lora_bias", "use_qalora", "use_bdlora", "megatron_config",
-        "alora_invocation_tokens", "layer_replication", "ensure_weight_tying", "arrow_config",
-        "velora_config", "monteclora_config", "kasa_config"}},
+       {"lora_bias", "use_qalora", "use_bdlora", "megatron_config", "alora_invocation_tokens",
+        "layer_replication", "ensure_weight_tying", "arrow_config", "velora_config",
+        "monteclora_config", "kasa_config"}},
   };
   return rows;
 }
@@ -70,9 +72,6 @@ std::string_view objection(const std::string& key, const Json& value, LoraUse us
   if (row->support == Support::kRefused) {
     return "which Riata doesn't implement; merge the adapter with PEFT";
   }
-  if (row->support == Support::kMergingOnly && use == LoraUse::kLoad) {
-    return "which Riata doesn't implement here; merge the adapter with riata-gather --merge";
-  }
   return "";
 }
 
@@ -84,6 +83,37 @@ void check_lora_config(const Json& config, LoraUse use, const std::string& file)
     if (reason.empty()) continue;
     throw InputError("{}: {:.100} is {:.200}, {}", file, key, value.dump(), reason);
   }
+}
+
+LoraPatterns read_patterns(const Json& patterns, const std::string& where) {
+  constexpr double kLargest = 1e9;
+  LoraPatterns all;
+  for (const auto& [pattern, value] : patterns.items()) {
+    const bool is_rank = where.ends_with("rank_pattern") || where.ends_with("rank-pattern");
+    const double number = value.is_number() ? value.get<double>() : 0;
+    if (!patterns.is_object() || number <= 0 || number > kLargest ||
+        (is_rank && (number != std::floor(number) || number > 4096))) {
+      throw InputError("{} must give each pattern a {}number above 0, like q_proj=16", where,
+                       is_rank ? "whole " : "");
+    }
+    all[pattern] = number;
+  }
+  return all;
+}
+
+std::optional<double> pattern_value(const LoraPatterns& patterns, const std::string& module) {
+  thread_local std::map<std::string, tokenization::Pattern> compiled;
+  for (const auto& [pattern, value] : patterns) {
+    try {
+      const std::string whole = R"(\A(.*\.)?()" + pattern + R"()\z)";
+      if (compiled.try_emplace(pattern, std::string_view(whole)).first->second.find(module, 0))
+        return value;
+    } catch (const InputError&) {
+      throw InputError(
+          "LoRA's pattern '{:.200}' isn't a regular expression that can be used; fix it", pattern);
+    }
+  }
+  return std::nullopt;
 }
 
 bool has_earlier_expert_layout(const Json& config) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +15,15 @@ namespace riata {
 // What an adapter's tensors have before a module's name, and trained rows after their table's.
 inline constexpr std::string_view kPeftPrefix = "base_model.model.";
 inline constexpr std::string_view kTrainedRowsSuffix = ".token_adapter.trainable_tokens_delta";
+
+inline constexpr std::string_view kMagnitudeSuffix = ".lora_magnitude_vector";
+
+// rank_pattern or alpha_pattern, in the order that PEFT saves them.
+using LoraPatterns = std::map<std::string, double>;
+// Each throws InputError for a broken one. `where` names it.
+LoraPatterns read_patterns(const Json& patterns, const std::string& where);
+// That of the first regular expression that matches the end of the module's name, from a dot on.
+std::optional<double> pattern_value(const LoraPatterns& patterns, const std::string& module);
 
 enum class LoraUse : uint8_t {
   kLoad,                // to train or to score

@@ -92,6 +92,14 @@ void PieceReader::stream(const StoredTensor& tensor, int64_t first, int64_t coun
 void PieceReader::stream_dequantized(const Quantized& weight, Range wanted, DType dtype,
                                      const Sink& sink) {
   if (weight.is_mxfp4()) return stream_mxfp4(weight, wanted, dtype, sink);
+  for (int64_t at = wanted.begin; weight.levels && at < wanted.end; at += kStretchBytes / 4) {
+    const std::vector<float> values =
+        decode(weight, {at, std::min(at + kStretchBytes / 4, wanted.end)});
+    const auto out = room(converted_, static_cast<int64_t>(values.size() * size_of(dtype)));
+    convert(values.data(), DType::kF32, out.data(), dtype, values.size());
+    sink(at, out);
+  }
+  if (weight.levels) return;
   const int64_t columns = weight.values.shape[1];
   const int64_t blocks_across = divide_up(columns, weight.block_columns);
   std::vector<float> scales(weight.scales.count());
@@ -115,6 +123,34 @@ void PieceReader::stream_dequantized(const Quantized& weight, Range wanted, DTyp
     sink(first, out);
   };
   stream(weight.values, wanted.begin, wanted.end - wanted.begin, weight.values.dtype, scale);
+}
+
+std::vector<float> PieceReader::decode(const Quantized& weight, Range wanted) {
+  const auto covering = [&](int64_t size) {
+    return Range{wanted.begin / size, divide_up(wanted.end, size)};
+  };
+  const auto floats = [&](const StoredTensor& tensor, Range range) {
+    std::vector<float> values(range.end - range.begin);
+    read(tensor, range.begin, std::ssize(values), DType::kF32, values.data());
+    return values;
+  };
+  const std::vector<float> levels = floats(weight.levels.value(), {0, weight.levels->count()});
+  const int64_t per_byte = levels.size() == 16 ? 2 : 1;
+  const Range blocks = covering(weight.block_columns);
+  const Range bytes = covering(per_byte);
+  const std::vector<float> scales =
+      weight.nested ? decode(*weight.nested, blocks) : floats(weight.scales, blocks);
+  std::vector<uint8_t> codes(bytes.end - bytes.begin);
+  read(weight.values, bytes.begin, std::ssize(codes), DType::kU8, codes.data());
+  std::vector<float> values;
+  values.reserve(wanted.end - wanted.begin);
+  for (int64_t i = wanted.begin; i < wanted.end; ++i) {
+    const uint8_t byte = codes[i / per_byte - bytes.begin];
+    const int code = per_byte == 1 ? byte : (i % 2 == 0 ? byte >> 4 : byte & 15);
+    values.push_back(levels[code] *
+                     (scales[i / weight.block_columns - blocks.begin] + weight.offset));
+  }
+  return values;
 }
 
 // A block of each output makes 32 whole rows of the transposed matrix.

@@ -37,6 +37,7 @@ class PieceReader {
 
   void stream_dequantized(const Quantized& weight, Range wanted, DType dtype, const Sink& sink);
   void stream_mxfp4(const Quantized& weight, Range wanted, DType dtype, const Sink& sink);
+  std::vector<float> decode(const Quantized& weight, Range wanted);
   void stream_flat(const StoredTensor& tensor, const Piece& piece, Range wanted, const Sink& sink);
   bool stream_copy(const StoredTensor& tensor, const Piece& piece, Range wanted, size_t copy,
                    const Sink& sink);

@@ -21,7 +21,7 @@ Objective masked_objective(const Model& model, const TokenizerChoice& choice,
   // Special tokens are never chosen, and never swapped in.
   const std::vector specials(tokenizer.all_special_ids().begin(),
                              tokenizer.all_special_ids().end());
-  return [=](const Example& example, uint64_t key) {
+  return {[=](const Example& example, uint64_t key) {
     Labelled result{example.tokens};
     for (int64_t position = 0; position < std::ssize(result.tokens); ++position) {
       int32_t& token = result.tokens[position];
@@ -39,7 +39,7 @@ Objective masked_objective(const Model& model, const TokenizerChoice& choice,
       }
     }
     return result;
-  };
+  }};
 }
 
 }  // namespace riata

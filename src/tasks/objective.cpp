@@ -11,11 +11,12 @@ void check_task(Task task, Architecture architecture, const std::string& path) {
     throw InputError("{} was made for the task {}, but this model is {}; preprocess with --task {}",
                      path, task_name(task), kind, tasks);
   };
+  if (needs_classifier(task)) return;
   if (architecture == Architecture::kEncoder) {
     if (task != Task::kMlm) refuse("an encoder", "mlm");
   } else if (architecture == Architecture::kEncoderDecoder) {
     if (task != Task::kSeq2Seq) refuse("an encoder-decoder", "seq2seq");
-  } else if (task != Task::kCausal && task != Task::kSft) {
+  } else if (task == Task::kMlm || task == Task::kSeq2Seq) {
     refuse("a decoder", "causal or sft");
   }
 }
@@ -35,11 +36,16 @@ void check_dataset(const DatasetInfo& info, const Model& model, const TokenizerC
         "that fits the model",
         path, info.max_token_id, model.vocab_size);
   }
-  if (info.longest_example > model.max_length) {
+  // Each of a pair's two sequences is within the limit that it was made with.
+  const int64_t longest =
+      has_pairs(info.task)
+          ? std::min<int64_t>(info.longest_example, std::stoll(info.settings.at("max_length")))
+          : info.longest_example;
+  if (longest > model.max_length) {
     throw InputError(
         "{} holds an example of {} tokens, but the model takes {}; preprocess with "
         "--max-length {}",
-        path, info.longest_example, model.max_length, model.max_length);
+        path, longest, model.max_length, model.max_length);
   }
 }
 
@@ -49,6 +55,19 @@ Objective objective_for(const Dataset& dataset, const Model& model, const Tokeni
                         const TaskOptions& options) {
   check_dataset(dataset.info(), model, choice, dataset.path().string());
   const Task task = dataset.info().task;
+  for (const char* name :
+       {"dpo_loss", "dpo_beta", "simpo_gamma", "desirable_weight", "undesirable_weight"}) {
+    const bool is_read =
+        std::string_view(name).ends_with("weight")
+            ? task == Task::kKto
+            : task == Task::kDpo || (task == Task::kKto && std::string_view(name) == "dpo_beta");
+    if (is_read || options.all_settings().at(name) == default_setting(name)) continue;
+    throw InputError("the task {} doesn't read {}; leave it out, or choose another --task",
+                     task_name(task), flag_name(name));
+  }
+  if (task == Task::kClassify) return class_objective(model, dataset.info().classes);
+  if (task == Task::kReward) return reward_objective(model);
+  if (is_judged_task(task)) return preference_objective(task, options, model.balancing > 0);
   if (task == Task::kMlm) return masked_objective(model, choice, options);
   return task == Task::kSeq2Seq ? seq2seq_objective(model) : causal_objective(model.balancing > 0);
 }

@@ -91,6 +91,10 @@ class Tokenizer::Pipeline {
     if (type == "BertProcessing" || type == "RobertaProcessing") {
       prefix_ = {known_id(step["cls"].pair().second)};
       suffix_ = {known_id(step["sep"].pair().second)};
+      const int type_of_second = type == "BertProcessing" ? 1 : 0;
+      pair_ = {{prefix_[0]}, {.text = 0}, {suffix_[0]}};
+      if (type_of_second == 0) pair_.push_back({suffix_[0]});
+      pair_.insert(pair_.end(), {{0, 1, type_of_second}, {suffix_[0], -1, type_of_second}});
     } else if (type == "TemplateProcessing") {
       read_template(step);
     } else {
@@ -113,6 +117,19 @@ class Tokenizer::Pipeline {
       if (side.size() > kMaxIds) step.fail(fmt::format("adds more than {} tokens", kMaxIds));
     }
     if (texts != 1) step["single"].fail("must hold the text exactly once");
+    pair_.clear();
+    for (const Spec& piece : step["pair"].is_null() ? std::vector<Spec>() : step["pair"].items()) {
+      const Spec part = piece[piece.has("Sequence") ? "Sequence" : "SpecialToken"];
+      const int type = part.has("type_id") ? part["type_id"].id() : 0;
+      if (piece.has("Sequence")) {
+        pair_.push_back({0, part["id"].text() == "A" ? 0 : 1, type});
+        continue;
+      }
+      const Spec token = step["special_tokens"][part["id"].text()];
+      for (const Spec& id : token.is_null() ? std::vector<Spec>() : token["ids"].items())
+        pair_.push_back({known_id(id), -1, type});
+      if (pair_.size() > 2 * kMaxIds) step.fail(fmt::format("adds more than {} tokens", kMaxIds));
+    }
   }
 
   tokenization::Vocabulary vocabulary_, added_;
@@ -121,6 +138,7 @@ class Tokenizer::Pipeline {
   tokenization::AddedTokens normalized_tokens_;
   tokenization::StagePtr chain_;
   Ids prefix_, suffix_;
+  std::vector<Piece> pair_{{.text = 0}, {.text = 1, .type = 1}};
   tokenization::Decoder decoder_;
   Ids special_;
   std::vector<Added> listed_;
@@ -155,6 +173,23 @@ std::string Tokenizer::decode(std::span<const int32_t> ids, SpecialTokens specia
 
 std::span<const int32_t> Tokenizer::prefix() const { return pipeline_->prefix_; }
 std::span<const int32_t> Tokenizer::suffix() const { return pipeline_->suffix_; }
+
+std::vector<Tokenizer::Piece> Tokenizer::frame(size_t texts) const {
+  if (texts == 2) {
+    const std::vector<Piece>& pair = pipeline_->pair_;
+    if (std::ranges::count(pair, 0, &Piece::text) == 1 &&
+        std::ranges::count(pair, 1, &Piece::text) == 1)
+      return pair;
+    throw InputError(
+        "the tokenizer has no template for a pair; join the two with --source-template");
+  }
+  std::vector<Piece> pieces;
+  for (const int32_t id : prefix()) pieces.push_back({id});
+  pieces.push_back({.text = 0});
+  for (const int32_t id : suffix()) pieces.push_back({id});
+  return pieces;
+}
+
 int32_t Tokenizer::vocab_size() const { return pipeline_->size(); }
 std::span<const int32_t> Tokenizer::all_special_ids() const { return pipeline_->special_; }
 std::string_view Tokenizer::token(int32_t id) const { return pipeline_->token(id).value_or(""); }

@@ -43,6 +43,15 @@ class Tokenizer {
   [[nodiscard]] std::span<const int32_t> prefix() const;
   [[nodiscard]] std::span<const int32_t> suffix() const;
 
+  // A special token, or the place of a text.
+  struct Piece {
+    int32_t id = 0;
+    int text = -1;
+    int type = 0;  // its token type
+  };
+  // All that it makes of one text, or of a pair. Throws InputError for a broken template.
+  [[nodiscard]] std::vector<Piece> frame(size_t texts) const;
+
   // The highest id plus one, added tokens included.
   [[nodiscard]] int32_t vocab_size() const;
   [[nodiscard]] const SpecialIds& special_ids() const { return special_ids_; }

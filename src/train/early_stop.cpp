@@ -20,14 +20,14 @@ EarlyStop::EarlyStop(const TrainOptions& options, const World& world)
   if (world.is_root()) job_end_.emplace();
 }
 
-std::optional<std::string> EarlyStop::reason(double step_seconds, const Saver& saver) const {
+std::optional<std::string> EarlyStop::reason(double step_seconds, const Saver* saver) const {
   const std::optional<double> left = job_end_ ? job_end_->seconds_left() : std::nullopt;
   int64_t cause = stop_signal();
   if (left) {
     // A short job must still get something done.
     const double allotted = *left + seconds_since(start_);
     const double margin = margin_.value_or(std::min(kUsualMarginSeconds, allotted / 5));
-    const double save_seconds = saver.seconds_to_save(allotted / 8);
+    const double save_seconds = saver != nullptr ? saver->seconds_to_save(allotted / 8) : 0;
     if (*left < margin + (2 * step_seconds) + (2 * save_seconds)) cause = kOutOfTime;
   }
   cause = world_->max(cause);

@@ -17,8 +17,8 @@ class EarlyStop {
   EarlyStop(const TrainOptions& options, const World& world);
 
   // Collective, between steps: why the run must stop now, if it must. `step_seconds` is how long it
-  // may take to come here again.
-  [[nodiscard]] std::optional<std::string> reason(double step_seconds, const Saver& saver) const;
+  // may take to come here again. Without a saver, there is nothing to save.
+  [[nodiscard]] std::optional<std::string> reason(double step_seconds, const Saver* saver) const;
 
   // These are collective. Launchers may turn an exit code into another, even into 0, so the job
   // scripts read the outcome from the file `unfinished` in the run folder.

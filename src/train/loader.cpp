@@ -14,12 +14,13 @@ Loader::Loader(const Dataset& dataset, Objective objective, Sampler sampler, con
       layout_(layout),
       share_(mesh.shape.batch_share(mesh.place)),
       shares_(mesh.shape.batch_shares()),
-      counts_labels_(mesh[MeshAxis::kPipeline].rank() == 0 && mesh[MeshAxis::kContext].rank() == 0),
+      counts_labels_(mesh[MeshAxis::kPipeline].rank() + 1 == layout.stages &&
+                     mesh[MeshAxis::kContext].rank() == 0),
       attention_length_(attention_length) {}
 
 Share Loader::training_step(int64_t step) {
   const auto read = [this](int64_t number) {
-    return load(Split::kTrain, sampler_.examples_of(number), number);
+    return load(Split::kTrain, sampler_.examples_of(number), number, Sides::kMatched);
   };
   Share share = step == next_step_ ? next_.get() : read(step);
   next_step_ = step + 1;
@@ -27,30 +28,28 @@ Share Loader::training_step(int64_t step) {
   return share;
 }
 
-Share Loader::held_out(int64_t first, int64_t end) const {
-  std::vector<int64_t> examples(end - first);
-  std::iota(examples.begin(), examples.end(), first);
-  return load(Split::kEval, examples, 0);
-}
-
-Share Loader::load(Split split, const std::vector<int64_t>& examples, int64_t step) const {
+Share Loader::load(Split split, std::span<const int64_t> examples, int64_t step,
+                   Sides sides) const {
   // Pinning memory on a new thread would otherwise open a context on the node's first GPU.
   const c10::DeviceGuard on_our_device(layout_.device);
   std::vector<int64_t> lengths;
   lengths.reserve(examples.size());
   for (const int64_t index : examples) lengths.push_back(dataset_->length(split, index));
 
-  Share share{.total_tokens = std::reduce(lengths.begin(), lengths.end())};
+  Share share{.counts = counts_labels_,
+              .total_tokens = std::reduce(lengths.begin(), lengths.end())};
   // The estimate takes the held-out tokens to be shared evenly.
   const auto by_rank =
       split_batch(lengths, shares_, layout_.shared_tokens(),
                   split == Split::kTrain ? std::optional(attention_length_) : std::nullopt);
   const int64_t epoch = (step + sampler_.steps_per_epoch() - 1) / sampler_.steps_per_epoch();
-  const auto read = std::bind_front(&Dataset::read, dataset_, split);
+  const auto read = reader_of(*dataset_, split, sides);
   for (const MicroBatch& items : by_rank[share_]) {
     share.micro_batches.push_back(make_batch(objective_, {sampler_.seed(), epoch, step}, examples,
-                                             items, read, layout_.device));
-    if (counts_labels_) share.labels += share.micro_batches.back().label_rows.numel();
+                                             items, read, layout_.device, share.judging));
+    if (share.counts)
+      share.labels +=
+          objective_.criterion ? std::ssize(items) : share.micro_batches.back().label_rows.numel();
   }
   return share;
 }

@@ -11,8 +11,10 @@ namespace riata {
 // This rank's share of some examples.
 struct Share {
   std::vector<Batch> micro_batches;
-  int64_t labels = 0;        // 0 on all but one of the ranks that read them
+  bool counts = false;       // for all the ranks that read them; it is on the pipeline's last stage
+  int64_t labels = 0;        // or examples, for a criterion; 0 unless it counts
   int64_t total_tokens = 0;  // on all ranks
+  std::shared_ptr<Judging> judging = std::make_shared<Judging>();
 };
 
 // Reads examples into micro-batches.
@@ -23,11 +25,15 @@ class Loader {
 
   // Also starts to read the step after it, on another thread.
   Share training_step(int64_t step);
-  [[nodiscard]] Share held_out(int64_t first, int64_t end) const;
+  [[nodiscard]] Share for_scoring(Split split, std::span<const int64_t> examples,
+                                  Sides sides) const {
+    return load(split, examples, 0, sides);
+  }
 
  private:
   // Step 0 stands for evaluation.
-  [[nodiscard]] Share load(Split split, const std::vector<int64_t>& examples, int64_t step) const;
+  [[nodiscard]] Share load(Split split, std::span<const int64_t> examples, int64_t step,
+                           Sides sides) const;
 
   const Dataset* dataset_;
   Objective objective_;

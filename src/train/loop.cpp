@@ -6,15 +6,12 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cluster/progress.h"
-#include "model/layers.h"
 #include "ops/device.h"
 #include "train/layout_choice.h"
 #include "train/monitor.h"
 
 namespace riata {
 namespace {
-
-constexpr int64_t kHeldOutExamplesAtOnce = 256;  // for each rank
 
 // By then an update has been made, and the allocator has settled.
 constexpr int64_t kStepsBeforeComparingMemory = 3;
@@ -33,8 +30,8 @@ auto spend(Work work, std::string_view name, const Action& action) {
 }  // namespace
 
 Loop::Loop(const TrainOptions& options, const World& world, const Dataset& dataset,
-           const Estimate& estimate, const Objective& objective, Engine& engine,
-           Checkpoints& checkpoints, RunState state)
+           const Estimate& estimate, Scorer& scorer, Engine& engine, Checkpoints& checkpoints,
+           RunState state)
     : options_(options),
       world_(world),
       dataset_(dataset),
@@ -42,9 +39,8 @@ Loop::Loop(const TrainOptions& options, const World& world, const Dataset& datas
       engine_(engine),
       checkpoints_(checkpoints),
       state_(std::move(state)),
-      sampler_(dataset.size(Split::kTrain), state_.batch_size, options.seed),
-      loader_(dataset, objective, sampler_, estimate.layout, engine.mesh(),
-              attention_length(engine.model())),
+      scorer_(scorer),
+      best_model_(options, scorer.figure_names(), scorer.steps_per_epoch()),
       learning_rate_(options, state_.total_steps),
       peak_flops_(static_cast<double>(
           world.sum(std::llround(peak_flops(estimate.layout.device, estimate.layout.precision))))) {
@@ -68,10 +64,11 @@ void Loop::run(const EarlyStop& early_stop, bool resumed) {
     const Activity activity(fmt::format("step {}", state_.step + 1));
     monitor.note_step(step());
     if (state_.step == compared_step) compare_peak_with_estimate(estimate_, most_tokens_, world_);
-    const bool save_is_due = evaluate_if_due(is_due(options_.save_steps) || save_timer_rang());
+    const bool save_is_due =
+        evaluate_if_due(best_model_.saves_after(state_.step) || save_timer_rang());
     if (state_.finished()) break;
     Saver& saver = checkpoints_.saver();
-    if (const auto reason = early_stop.reason(longest_step_ + longest_evaluation_, saver)) {
+    if (const auto reason = early_stop.reason(longest_step_ + longest_evaluation_, &saver)) {
       save_last("stopped, since " + *reason);
       early_stop.leave(state_.step, *reason);
     }
@@ -93,21 +90,20 @@ int64_t Loop::step() {
   const auto start = Clock::now();
   const int64_t number = ++state_.step;
   const Span span(Work::kOther, fmt::format("step {}", number));
-  const Share share = spend(Work::kData, "data", [&] { return loader_.training_step(number); });
-  // Dividing by the labels of the whole step makes the update the same for every split.
-  const double labels = std::max(static_cast<double>(world_.sum(share.labels)), 1.0);
   const double scale = state_.loss_scale.value;
-  const Engine::Totals totals = engine_.compute_gradients(share.micro_batches, labels, scale);
+  auto [share, totals, figures] = scorer_.compute_gradients(number, scale);
+  const double loss = figures.extract("loss").mapped();
 
   const double balancing = engine_.model().balancing;
   StepRecord record{
       .step = number,
-      .epoch = static_cast<double>(number) / static_cast<double>(sampler_.steps_per_epoch()),
-      .loss = totals.loss / labels + (balancing > 0 ? balancing * totals.balancing_loss : 0),
+      .epoch = static_cast<double>(number) / static_cast<double>(scorer_.steps_per_epoch()),
+      .loss = loss + (balancing > 0 ? balancing * totals.balancing_loss : 0),
       .grad_norm = totals.grad_norm / scale,
       .learning_rate = learning_rate_.at(number),
       .tokens = share.total_tokens,
-      .imbalance = totals.imbalance};
+      .imbalance = totals.imbalance,
+      .figures = figures};
   if (balancing > 0) record.aux_loss = totals.balancing_loss;
   const bool dynamic_scale = estimate_.layout.precision == at::kHalf;
   if (dynamic_scale) record.loss_scale = scale;
@@ -148,45 +144,24 @@ void Loop::update(const StepRecord& record, double loss_scale) {
                   .grad_scale = clip / loss_scale});
 }
 
-// Returns whether a save is due after all. --keep-best measures every checkpoint, and saves
-// whatever measures best.
+// Returns whether a save is due after all, since the best so far is always saved.
 bool Loop::evaluate_if_due(bool save_is_due) {
-  const bool keeps_best = options_.checkpoints.keep_best;
-  if (!state_.finished() && !is_due(options_.eval_steps) && !(keeps_best && save_is_due)) {
+  if (!state_.finished() && !best_model_.evaluates_after(state_.step) &&
+      !(best_model_.evaluates_saves() && save_is_due)) {
     return save_is_due;
   }
-  const std::optional<double> loss = evaluate();
-  const bool is_best =
-      keeps_best && loss && *loss < (state_.best ? state_.best->eval_loss : INFINITY);
-  if (is_best) {
-    state_.best = {state_.step, *loss};
-    log::info("step {} has the lowest held-out loss so far, so its checkpoint stays", state_.step);
-  }
-  return save_is_due || is_best;
+  return best_model_.note(evaluate(), state_) || save_is_due;
 }
 
-std::optional<double> Loop::evaluate() {
+Figures Loop::evaluate() {
   const auto start = Clock::now();
   const Activity activity(fmt::format("the evaluation after step {}", state_.step));
   const Span span(Work::kEvaluation, "evaluation");
-  const int64_t count = options_.data.held_out_count(dataset_.size(Split::kEval));
-  const int64_t at_once = kHeldOutExamplesAtOnce * world_.size();
-  double loss = 0;
-  int64_t labels = 0;
-  for (int64_t first = 0; first < count; first += at_once) {
-    const Share share = loader_.held_out(first, std::min(first + at_once, count));
-    loss += engine_.compute_loss(share.micro_batches);
-    labels += world_.sum(share.labels);
-  }
+  Figures figures = scorer_.evaluate();
   longest_evaluation_ = std::max(longest_evaluation_, seconds_since(start));
-  if (labels == 0) return std::nullopt;
-  loss /= static_cast<double>(labels);
-  if (metrics_) metrics_->record_eval(state_.step, loss);
-  return loss;
-}
-
-bool Loop::is_due(std::optional<int64_t> interval) const {
-  return interval && state_.step % *interval == 0;
+  if (metrics_ && !figures.empty())
+    metrics_->record_eval(state_.step, figures, !is_judged_task(dataset_.info().task));
+  return figures;
 }
 
 bool Loop::save_timer_rang() const {

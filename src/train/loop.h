@@ -5,10 +5,11 @@
 #include "checkpoint/checkpoints.h"
 #include "engine/engine.h"
 #include "layout/search.h"
+#include "train/best_model.h"
 #include "train/early_stop.h"
-#include "train/loader.h"
 #include "train/metrics.h"
 #include "train/schedule.h"
+#include "train/scorer.h"
 
 namespace riata {
 
@@ -16,8 +17,8 @@ namespace riata {
 class Loop {
  public:
   Loop(const TrainOptions& options, const World& world, const Dataset& dataset,
-       const Estimate& estimate, const Objective& objective, Engine& engine,
-       Checkpoints& checkpoints, RunState state);
+       const Estimate& estimate, Scorer& scorer, Engine& engine, Checkpoints& checkpoints,
+       RunState state);
 
   void run(const EarlyStop& early_stop, bool resumed);
 
@@ -26,8 +27,7 @@ class Loop {
   int64_t step();
   void update(const StepRecord& record, double loss_scale);
   bool evaluate_if_due(bool save_is_due);
-  std::optional<double> evaluate();
-  [[nodiscard]] bool is_due(std::optional<int64_t> interval) const;
+  Figures evaluate();
   [[nodiscard]] bool save_timer_rang() const;
 
   const TrainOptions& options_;
@@ -37,8 +37,8 @@ class Loop {
   Engine& engine_;
   Checkpoints& checkpoints_;
   RunState state_;
-  Sampler sampler_;
-  Loader loader_;
+  Scorer& scorer_;
+  BestModel best_model_;
   LearningRate learning_rate_;
   std::optional<Metrics> metrics_;
   Clock::time_point last_save_ = Clock::now();

@@ -33,6 +33,7 @@ Scalars scalars_of(const StepRecord& record) {
       {"train/tokens_per_second", static_cast<double>(record.tokens) / record.seconds},
       {"train/mfu", record.mfu},
       {"train/peak_memory_gib", std::ldexp(static_cast<double>(record.peak_memory_bytes), -30)}};
+  for (const auto& [name, value] : record.figures) scalars.emplace_back("train/" + name, value);
   if (record.loss_scale) scalars.emplace_back("train/loss_scale", *record.loss_scale);
   if (record.aux_loss) scalars.emplace_back("train/aux_loss", *record.aux_loss);
   for (size_t i = 0; i < record.imbalance.size(); ++i)
@@ -66,6 +67,7 @@ void Metrics::record_step(const StepRecord& record) {
                               {"seconds", record.seconds},
                               {"peak_memory_bytes", record.peak_memory_bytes},
                               {"mfu", record.mfu}};
+  for (const auto& [name, value] : record.figures) line[name] = value;
   if (record.loss_scale) line["loss_scale"] = *record.loss_scale;
   if (record.aux_loss) line["aux_loss"] = *record.aux_loss;
   for (const double of_layer : record.imbalance)
@@ -76,23 +78,42 @@ void Metrics::record_step(const StepRecord& record) {
   print_progress(record);
 }
 
-void Metrics::record_eval(int64_t step, double loss) {
-  append(nlohmann::ordered_json{{"step", step}, {"eval_loss", loss}}.dump() + "\n");
-  events_.add(step, {{"eval/loss", loss}});
-  log::info("step {}: held-out loss {:.4f}, perplexity {:.2f}", step, loss, std::exp(loss));
+void Metrics::record_eval(int64_t step, const Figures& figures, bool has_perplexity) {
+  const double loss = figures.at("loss");
+  nlohmann::ordered_json line{{"step", step}, {"eval_loss", loss}};
+  Scalars scalars;
+  std::string others = has_perplexity ? fmt::format(", perplexity {:.2f}", std::exp(loss)) : "";
+  for (const auto& [name, value] : figures) {
+    line["eval_" + name] = value;
+    scalars.emplace_back("eval/" + name, value);
+    if (name != "loss") others += fmt::format(", {} {:.4f}", name, value);
+  }
+  append(line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+  events_.add(step, scalars);
+  log::info("step {}: held-out loss {:.4f}{}", step, loss, others);
 }
 
 void Metrics::print_progress(const StepRecord& record) {
-  recent_ = {recent_.steps + 1, recent_.tokens + record.tokens, recent_.seconds + record.seconds,
-             recent_.loss + record.loss, recent_.seconds_at_peak + record.mfu * record.seconds};
+  recent_ = {recent_.steps + 1,
+             recent_.tokens + record.tokens,
+             recent_.seconds + record.seconds,
+             recent_.loss + record.loss,
+             recent_.seconds_at_peak + record.mfu * record.seconds,
+             recent_.figures};
+  for (const char* name : {"accuracy", "margin"}) {
+    if (record.figures.contains(name)) recent_.figures[name] += record.figures.at(name);
+  }
   const bool due = logging_steps_ ? record.step % *logging_steps_ == 0
                                   : !has_printed_ || recent_.seconds >= kSecondsBetweenLines;
   if (!due && record.step != total_steps_) return;
   const auto steps = static_cast<double>(recent_.steps);
+  std::string figures;
+  for (const auto& [name, sum] : recent_.figures)
+    figures += fmt::format("  {} {:.3f}", name, sum / steps);
   log::info(
-      "step {}/{}  epoch {:.2f}  loss {:.4f}  grad norm {:.3g}  rate {:.3g}  {} tokens/s  "
+      "step {}/{}  epoch {:.2f}  loss {:.4f}{}  grad norm {:.3g}  rate {:.3g}  {} tokens/s  "
       "{}  {} left  MFU {:.1f}%",
-      record.step, total_steps_, record.epoch, recent_.loss / steps, record.grad_norm,
+      record.step, total_steps_, record.epoch, recent_.loss / steps, figures, record.grad_norm,
       record.learning_rate,
       log::count(std::llround(static_cast<double>(recent_.tokens) / recent_.seconds)),
       log::bytes(record.peak_memory_bytes),

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "report/run_files.h"
 #include "report/tensorboard.h"
+#include "tasks/criterion.h"
 
 namespace riata {
 
@@ -25,6 +26,7 @@ struct StepRecord {
   bool skipped = false;
   std::vector<double> imbalance;  // of each layer of experts
   std::optional<double> aux_loss;
+  Figures figures;  // the task's own
 };
 
 // Writes metrics.jsonl, TensorBoard's events and the progress lines. Only rank 0 has one.
@@ -35,7 +37,7 @@ class Metrics {
           std::optional<int64_t> logging_steps);
 
   void record_step(const StepRecord& record);
-  void record_eval(int64_t step, double loss);
+  void record_eval(int64_t step, const Figures& figures, bool has_perplexity);
 
  private:
   void append(std::string_view line);
@@ -54,6 +56,7 @@ class Metrics {
     double seconds = 0;
     double loss = 0;
     double seconds_at_peak = 0;
+    Figures figures;
   } recent_;
 };
 

@@ -111,7 +111,11 @@ Monitor::Monitor(const TrainOptions& options, const World& world, at::Device dev
       run_dir_(options.run_dir()),
       traced_steps_(options.traced_steps),
       launches_(begin_launch(options, world, state, resumed)),
-      timeline_(start_together(world, device), traced_steps_ > 0) {}
+      timeline_(start_together(world, device), traced_steps_ > 0) {
+  const size_t each = world.size() / state.pipeline_stages;
+  for (int stage = 0; stage < state.pipeline_stages; ++stage)
+    stragglers_.emplace_back(stage * each, (stage + 1) * each);
+}
 
 void Monitor::note_step(int64_t tokens) {
   tokens_ += tokens;
@@ -138,7 +142,9 @@ void Monitor::collect_times() {
     ranks[i].tokens = totals.tokens;
     ranks[i].seconds = totals.seconds;
   }
-  for (const std::string& warning : stragglers_.update(ranks)) log::warning("{}", warning);
+  for (Stragglers& of_stage : stragglers_) {
+    for (const std::string& warning : of_stage.update(ranks)) log::warning("{}", warning);
+  }
 }
 
 void Monitor::write() {

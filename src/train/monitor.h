@@ -36,8 +36,8 @@ class Monitor {
   int64_t traced_steps_;  // 0 if there is no trace to write
   int64_t steps_ = 0;     // of this launch
   int64_t tokens_ = 0;
-  std::vector<Launch> launches_;  // this one last; only rank 0 knows the others
-  Stragglers stragglers_;
+  std::vector<Launch> launches_;        // this one last; only rank 0 knows the others
+  std::vector<Stragglers> stragglers_;  // for each pipeline stage
   Clock::time_point last_write_;
   Timeline timeline_;
 };

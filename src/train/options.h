@@ -44,6 +44,13 @@ struct TrainOptions : Options {
   std::optional<int64_t> eval_steps = if_given<int64_t>("eval_steps");
   std::optional<int64_t> save_steps = if_given<int64_t>("save_steps");
   std::optional<int64_t> logging_steps = if_given<int64_t>("logging_steps");
+  std::optional<std::string> eval_strategy = if_given("eval_strategy");
+  std::optional<std::string> save_strategy = if_given("save_strategy");
+  bool load_best_model_at_end = flag("load_best_model_at_end");
+  std::string metric_for_best_model = text("metric_for_best_model");
+  std::optional<bool> greater_is_better = if_given<bool>("greater_is_better");
+  std::optional<int64_t> early_stopping_patience = if_given<int64_t>("early_stopping_patience");
+  double early_stopping_threshold = real("early_stopping_threshold");
   double save_minutes = real("save_minutes");
   double hang_timeout = real("hang_timeout");
   std::optional<double> stop_margin = if_given<double>("stop_margin");

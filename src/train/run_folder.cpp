@@ -41,7 +41,7 @@ void record_run(const TrainOptions& options, const RunState& state, const Datase
                    .finished = finished,
                    .dataset = options.data.dataset_path(),
                    .dataset_settings = dataset.info().settings,
-                   .examples = dataset.size(Split::kTrain),
+                   .examples = dataset.epoch_size(),
                    .held_out = dataset.size(Split::kEval),
                    .losses = dataset.info().losses};
   record.losses.insert(record.losses.end(), log::losses().begin(), log::losses().end());

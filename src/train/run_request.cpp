@@ -7,6 +7,7 @@
 #include "data/sampler.h"
 #include "options/provenance.h"
 #include "store/export_record.h"
+#include "train/best_model.h"
 
 namespace riata {
 namespace {
@@ -64,6 +65,7 @@ RunState requested_run(const TrainOptions& options, Settings inputs, int64_t exa
   RunState run{.settings = options.result_settings(kTrain),
                .batch_size = batch_size_for(options, ranks)};
   run.settings.merge(inputs);
+  run.settings["the exported step"] = BestModel::describe(options);
   // A size for each device is converted once, so that the run stays the same on another allocation.
   const Settings before = saved ? saved->made_from()
                                 : RunRecord::read(options.run_dir()).value_or(RunRecord()).settings;
@@ -86,7 +88,8 @@ RunVerdict judge_run(const RunState& requested, const std::optional<RunState>& s
   Settings wanted = requested.made_from();
   if (saved) {
     output.made_from = saved->made_from();
-    if (requested.total_steps >= saved->total_steps) wanted.erase(kStepsSetting);
+    if (requested.total_steps >= saved->total_steps && !saved->stopped_early)
+      wanted.erase(kStepsSetting);
   } else if (record) {
     output.made_from = record->settings;
   } else if (const auto earlier = options_of_run(folder)) {

@@ -11,6 +11,7 @@
 #include "layout/allocation.h"
 #include "ops/device.h"
 #include "options/deepspeed.h"
+#include "pretrained/loading.h"
 #include "tasks/objective.h"
 #include "train/layout_choice.h"
 #include "train/loop.h"
@@ -63,8 +64,12 @@ void check_options(const TrainOptions& options, const Dataset& dataset, const Wo
   if (dataset.size(Split::kTrain) == 0) {
     throw InputError("{} has no examples to train on", options.data.dataset_path().string());
   }
-  if (options.checkpoints.keep_best && dataset.size(Split::kEval) == 0) {
-    throw InputError("--keep-best needs held-out examples; give --eval-file or --eval-fraction");
+  for (const auto& [is_on, flag] :
+       {std::pair(options.load_best_model_at_end, "--load-best-model-at-end"),
+        {options.early_stopping_patience.has_value(), "--early-stopping-patience"},
+        {options.given("keep_best") && options.checkpoints.keep_best, "--keep-best"}}) {
+    if (is_on && dataset.size(Split::kEval) == 0)
+      throw InputError("{} needs held-out examples; give --eval-file or --eval-fraction", flag);
   }
   if (options.eval_steps && dataset.size(Split::kEval) == 0) {
     log::warning("--eval-steps does nothing without --eval-file or --eval-fraction");
@@ -85,13 +90,27 @@ std::pair<RunState, Action> choose_action(const TrainOptions& options, const Dat
   world.on_root([&] {
     Settings inputs = source.fingerprint();
     inputs[kDatasetSetting] = dataset.info().fingerprint;
-    state = requested_run(options, inputs, dataset.size(Split::kTrain), world.size(), saved);
+    state = requested_run(options, inputs, dataset.epoch_size(), world.size(), saved);
     verdict = judge_run(state, saved, options);
     if (verdict.changes.empty()) return;
     log::warning("replacing the run in {}: {}", options.run_dir().string(), verdict.changes);
   });
   return {RunState::from_json(world.broadcast(state.to_json()), {}),
           static_cast<Action>(world.max(static_cast<int64_t>(verdict.action)))};
+}
+
+// The engine holds the weights that the run starts from.
+void complete_reference(Scorer& scorer, const EarlyStop& early_stop, int64_t step) {
+  if (!scorer.lacks_reference()) return;
+  early_stop.note_start();
+  const auto first = Clock::now();
+  while (scorer.lacks_reference()) {
+    const auto start = Clock::now();
+    scorer.score_more_of_reference();
+    if (const auto reason = early_stop.reason(seconds_since(start), nullptr))
+      early_stop.leave(step, *reason);
+  }
+  log::info("scored the reference in {:.1f} s", seconds_since(first));
 }
 
 [[noreturn]] void advise(std::string_view cause, const LayoutSearch& search,
@@ -115,7 +134,9 @@ void train(const TrainOptions& options, const World& world) {
   Objective objective;
   world.together([&] {
     ModelChoice choice = model_to_train(options.source);
-    source.emplace(std::move(choice), &dataset.emplace(options.data.dataset_path()));
+    const DatasetInfo& info = dataset.emplace(options.data.dataset_path()).info();
+    choice.suit(info.task, info.classes);
+    source.emplace(std::move(choice), &*dataset);
     objective = objective_for(*dataset, source->model(), source->tokenizer(), options.task);
   });
   check_options(options, dataset.value(), world);
@@ -130,7 +151,7 @@ void train(const TrainOptions& options, const World& world) {
     world.on_root([&] { record_run(options, state, dataset.value(), finished); });
   };
   if (action == Action::kNone ||
-      (resumes && saved->step == state.total_steps && checkpoints.newest_is_sound())) {
+      (resumes && saved->ends_run_of(state.total_steps) && checkpoints.newest_is_sound())) {
     world.on_root([&] {
       if (early_stop.is_noted()) forget_later_steps(options, state.total_steps);
     });
@@ -168,15 +189,21 @@ void train(const TrainOptions& options, const World& world) {
     Engine engine(
         model, layout,
         make_mesh(options.comm, world, device, layout.mesh(world.size()), std::move(mesh)));
+    Scorer scorer(options, world, dataset.value(), objective, engine, layout, state);
+    if (resumes && scorer.lacks_reference()) {
+      load_source(engine, source.value(), world);
+      complete_reference(scorer, early_stop, saved->step);
+    }
     const std::optional<RunState> restored = resumes ? checkpoints.restore(engine) : std::nullopt;
     if (restored) state = extend(*restored, state);
     adopt_layout(state, layout, options, world.size());
     // The loop checks its options before anything is removed.
-    Loop loop(options, world, dataset.value(), estimate, objective, engine, checkpoints, state);
+    Loop loop(options, world, dataset.value(), estimate, scorer, engine, checkpoints, state);
     if (!restored) {
       checkpoints.start_afresh(engine, [&] { remove_results(options, state.settings); });
     }
     record(/*finished=*/false);
+    complete_reference(scorer, early_stop, 0);
     loop.run(early_stop, restored.has_value());
     record(/*finished=*/true);
   } catch (const c10::OutOfMemoryError& error) {

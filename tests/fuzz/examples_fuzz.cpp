@@ -37,19 +37,19 @@ void exercise(const std::string& input) {
   }
   std::getline(lines, line);
   const auto digit = [&](size_t at) { return static_cast<unsigned char>(input[at]) % size_t{16}; };
-  const ExampleRules rules{static_cast<Task>(digit(0) % 4), 3 + digit(1), 2 + digit(2)};
+  const ExampleRules rules{static_cast<Task>(digit(0) % 8), 3 + digit(1), 2 + digit(2)};
   const Record record{.fields = from_json(line)};
   const RecordLayout layout(DataOptions{Options(arguments)});
   Spool spool(model);
   ExampleMaker(tokenizer, {model}, layout, rules, spool).add(record);
 
-  const size_t limit =
-      rules.max_length + (rules.task == Task::kSeq2Seq ? rules.max_target_length : 0);
+  const size_t limit = rules.max_length * (has_pairs(rules.task) ? 2 : 1) +
+                       (rules.task == Task::kSeq2Seq ? rules.max_target_length : 0);
   spool.sizes.rewind();
   for (int64_t i = 0; i < spool.examples; ++i) {
     SpooledSize size;
     spool.sizes.read(std::span(&size, 1));
-    if (size.tokens < 2 || size.tokens > limit) std::abort();
+    if (size.tokens < (rules.task == Task::kClassify ? 1 : 2) || size.tokens > limit) std::abort();
   }
 }
 

@@ -98,6 +98,15 @@ BERT = IDS | {
     "hidden_dropout_prob": 0.0,
     "attention_probs_dropout_prob": 0.0,
 }
+DISTILBERT = IDS | {
+    "dim": 32,
+    "hidden_dim": 56,
+    "n_layers": 2,
+    "n_heads": 4,
+    "dropout": 0.0,
+    "attention_dropout": 0.0,
+    "seq_classif_dropout": 0.0,
+}
 FLAUBERT = {
     "emb_dim": 32,
     "n_layers": 2,
@@ -109,6 +118,7 @@ FLAUBERT = {
 } | IDS
 
 CAUSAL, SEQ2SEQ, MASKED = "AutoModelForCausalLM", "AutoModelForSeq2SeqLM", "AutoModelForMaskedLM"
+CLASSIFIER = "AutoModelForSequenceClassification"
 
 # Name: the class that loads it, its model_type and its config.
 FAMILIES = {
@@ -209,6 +219,7 @@ FAMILIES = {
     "roberta": (MASKED, "roberta", BERT | {"type_vocab_size": 1}),
     "xlm-roberta": (MASKED, "xlm-roberta", BERT),
     "camembert": (MASKED, "camembert", BERT),
+    "distilbert": (MASKED, "distilbert", DISTILBERT),
     "flaubert": (MASKED, "flaubert", FLAUBERT),
 }
 # Those that differ from Llama in more than their sizes and biases.
@@ -261,6 +272,21 @@ def make_family(folder, name, seed=0, **changes):
             if key.endswith("gate_up_proj_bias"):  # so that some are clamped
                 parameter.mul_(100)
     model.save_pretrained(folder, max_shard_size="80KB")
+    return folder
+
+
+def make_classifier(folder, source, labels=3, **settings):
+    """Saves `source` with a random head for sequences, and returns the folder."""
+    import torch
+    import transformers
+
+    torch.manual_seed(2)
+    model = getattr(transformers, CLASSIFIER).from_pretrained(source, num_labels=labels, **settings)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    model.save_pretrained(folder)
+    transformers.PreTrainedTokenizerFast.from_pretrained(source).save_pretrained(folder)
     return folder
 
 

@@ -51,6 +51,12 @@ def examples_of(step, count, batch_size, seed=42):
     return [shuffled(place, count, random_key(seed, epoch)) for place in places]
 
 
+def batches(examples, options):
+    """Gives the examples of a step."""
+    size = options["batch_size"]
+    return lambda step: [examples[i] for i in examples_of(step, len(examples), size)]
+
+
 def masked(ids, index, epoch, tokenizer, seed=42):
     """An example with the masks of an epoch. Epochs count from 1, and evaluation is epoch 0."""
     key = random_key(seed, epoch, index, 2)
@@ -136,7 +142,11 @@ class Training:
         return norm(weights, self.end) / norm(self.start, self.end)
 
 
-def train(model, batch_of, options, after_step=None):
+def language_loss(model, examples):
+    return model(**collate(examples)).loss
+
+
+def train(model, batch_of, options, after_step=None, loss_of=language_loss):
     """Trains as Trainer would with `options`. `batch_of(step)` gives a step's examples."""
     import torch
     from transformers import get_scheduler
@@ -160,7 +170,7 @@ def train(model, batch_of, options, after_step=None):
     result = Training([], [], [], weights_of(model), {})
     model.train()
     for step in range(1, steps + 1):
-        loss = model(**collate(batch_of(step))).loss
+        loss = loss_of(model, batch_of(step))
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(trained, options.get("max_grad_norm", 1))
         result.losses.append(loss.item())

@@ -1,4 +1,4 @@
-// Masked language models: BERT, RoBERTa and its kin, and FlauBERT.
+// Encoders: BERT, RoBERTa and its kin, DistilBERT and FlauBERT.
 
 #include <cmath>
 
@@ -13,7 +13,7 @@ struct Embeddings {
   int64_t padding;
   Weight* positions;
   int64_t first_position;
-  Weight* token_types;  // may be null; every token has the first type
+  Weight* token_types;  // may be null
 };
 
 void add_embedding(ModelBuilder& builder, const Embeddings& tables, const std::string& norm_name,
@@ -23,8 +23,10 @@ void add_embedding(ModelBuilder& builder, const Embeddings& tables, const std::s
     flow.rows = &input.rows;
     flow.hidden = embed(context, input.ids, *tables.tokens, tables.padding);
     if (tables.token_types != nullptr) {
+      const bool has_types = input.types.defined() && tables.token_types->shape[0] > 1;
       flow.hidden =
-          add(context, flow.hidden, embed(context, input.ids.mul(0), *tables.token_types));
+          add(context, flow.hidden,
+              embed(context, has_types ? input.types : input.ids.mul(0), *tables.token_types));
     }
     const at::Tensor places = input.positions.add(tables.first_position);
     flow.hidden = add(context, flow.hidden, embed(context, places, *tables.positions));
@@ -46,6 +48,23 @@ Linear tied_head(ModelBuilder& builder, const ModelConfig& config, Weight* token
       builder.tie(name, tokens),
       builder.vector(
           {bias_name, {tokens->parts.front().shape[0]}, {}, {name + ".bias"}, /*by_token=*/true})};
+}
+
+// What lies between an encoder's first token and a classifier's last layer.
+Transform pooling(Projection mix, bool with_tanh, double dropout_before, double dropout) {
+  return [=](Context& context, const Value& hidden, const Sequences& rows) {
+    const Value mixed =
+        mix(context, drop(context, hidden, context.dropout(dropout_before, rows)), rows);
+    const Value bent =
+        with_tanh ? tanh(context, mixed) : activate(context, mixed, Activation::kRelu);
+    return drop(context, bent, context.dropout(dropout, rows));
+  };
+}
+
+Transform before_logits(Projection mix, Activation activation, Norm norm) {
+  return [=](Context& context, const Value& hidden, const Sequences& rows) {
+    return normalize(context, activate(context, mix(context, hidden, rows), activation), norm);
+  };
 }
 
 }  // namespace
@@ -104,17 +123,81 @@ void build_bert(ModelBuilder& builder, const ModelConfig& config) {
          dropout});
   }
 
+  if (builder.classifier()) {
+    builder.begin_head();
+    const double rate = config.dropout("classifier_dropout", dropout);
+    return builder.end_classifier(
+        {is_bert ? "classifier" : "classifier.out_proj", 0, deviation}, Bias::kWith,
+        pooling(dense(is_bert ? "bert.pooler." : "classifier.", width, width), /*with_tanh=*/true,
+                is_bert ? 0 : rate, rate));
+  }
   const std::string head = is_bert ? "cls.predictions." : "lm_head.";
   const Projection mix = dense(is_bert ? head + "transform." : head, width, width);
   const Norm norm =
       builder.layer_norm(head + (is_bert ? "transform.LayerNorm" : "layer_norm"), width, epsilon);
-  const Transform transform = [=](Context& context, const Value& hidden, const Sequences& rows) {
-    const Value mixed = mix(context, hidden, rows);
-    return normalize(context, activate(context, mixed, is_bert ? activation : Activation::kGelu),
-                     norm);
-  };
+  const Transform transform = before_logits(mix, is_bert ? activation : Activation::kGelu, norm);
   builder.end_unit("loss", prediction(transform, tied_head(builder, config, embeddings.tokens,
                                                            head + "decoder", head + "bias")));
+}
+
+void build_distilbert(ModelBuilder& builder, const ModelConfig& config) {
+  config.refuse_if_set("sinusoidal_pos_embds");
+  constexpr double kEpsilon = 1e-12;
+  const int64_t width = config.size("dim", 768);
+  const int64_t inner = config.size("hidden_dim", 3072);
+  const int64_t positions = config.size("max_position_embeddings", 512);
+  const int64_t padding = config.token_id("pad_token_id", 0);
+  const double deviation = config.real("initializer_range", 0.02);
+  const double dropout = config.dropout("dropout", 0.1);
+  const Activation activation = config.activation("activation", "gelu");
+  builder.describe({.optional_prefix = "distilbert.",
+                    .vocab_size = config.size("vocab_size", 30522),
+                    .max_length = positions,
+                    .lora_targets = {"q_lin", "v_lin"}});
+
+  const std::string tables = "distilbert.embeddings.";
+  const Embeddings embeddings{
+      builder.token_table(tables + "word_embeddings", width, {0, deviation, 0, padding}), padding,
+      builder.matrix({tables + "position_embeddings.weight", {positions, width}, {0, deviation}}),
+      0, nullptr};
+  add_embedding(builder, embeddings, tables + "LayerNorm", kEpsilon, dropout);
+
+  const auto dense = [&](const std::string& name, int64_t inputs, int64_t outputs) {
+    return builder.projection(inputs, {{name, outputs, deviation}}, Bias::kWith);
+  };
+  for (int64_t layer = 0; layer < config.layers("n_layers", 6); ++layer) {
+    const std::string name = "distilbert.transformer.layer." + std::to_string(layer) + ".";
+    const auto self = [&](const char* end) {
+      return Module{name + "attention." + end, width, deviation};
+    };
+    const SelfAttention attention{
+        builder.projection(width, {self("q_lin"), self("k_lin"), self("v_lin")}, Bias::kWith),
+        dense(name + "attention.out_lin", width, width), even_heads(config, "n_heads", 12, width),
+        config.dropout("attention_dropout", 0.1)};
+    const FeedForward mlp{dense(name + "ffn.lin1", width, inner),
+                          dense(name + "ffn.lin2", inner, width), activation};
+    builder.end_block({Norms::kAfter,
+                       {{builder.layer_norm(name + "sa_layer_norm", width, kEpsilon),
+                         attention,
+                         {},
+                         /*drops=*/false},
+                        {builder.layer_norm(name + "output_layer_norm", width, kEpsilon), mlp}},
+                       dropout});
+  }
+
+  if (builder.classifier()) {
+    builder.begin_head();
+    return builder.end_classifier(
+        {"classifier", 0, deviation}, Bias::kWith,
+        pooling(dense("pre_classifier", width, width), /*with_tanh=*/false, 0,
+                config.dropout("seq_classif_dropout", 0.2)));
+  }
+  const Projection mix = dense("vocab_transform", width, width);
+  const Transform transform =
+      before_logits(mix, activation, builder.layer_norm("vocab_layer_norm", width, kEpsilon));
+  const Linear head =
+      tied_head(builder, config, embeddings.tokens, "vocab_projector", "vocab_projector.bias");
+  builder.end_unit("loss", prediction(transform, head));
 }
 
 void build_flaubert(ModelBuilder& builder, const ModelConfig& config) {

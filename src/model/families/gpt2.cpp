@@ -62,6 +62,9 @@ void build_gpt2(ModelBuilder& builder, const ModelConfig& config) {
 
   const Norm norm =
       builder.layer_norm("transformer.ln_f", width, config.real("layer_norm_epsilon", 1e-5));
+  if (builder.classifier())
+    return builder.end_classifier({"score", 0, initializer.deviation}, Bias::kWithout,
+                                  only_norm(norm));
   builder.end_unit("loss", prediction(only_norm(norm),
                                       {builder.head("lm_head", tokens, config.ties_head(true))}));
 }

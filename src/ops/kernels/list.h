@@ -8,6 +8,7 @@
 #include "ops/kernels/activation.h"
 #include "ops/kernels/cross_entropy.h"
 #include "ops/kernels/fp8.h"
+#include "ops/kernels/nf4.h"
 #include "ops/kernels/norm.h"
 #include "ops/kernels/optimizer.h"
 #include "ops/kernels/rotary.h"
@@ -22,7 +23,8 @@ using AnyOf = std::variant<SumSquares, LargestMagnitudes, ChooseScale, Quantize<
 
 // Any kernel. Each device's launcher compiles them all.
 struct Kernel {
-  AnyOf<AddDropout, AddNorm, NormBackward, Activate, Rotate, CrossEntropy, AdamW> chosen;
+  AnyOf<AddDropout, AddNorm, NormBackward, Activate, Rotate, CrossEntropy, AdamW, DequantizeNf4>
+      chosen;
 
   [[nodiscard]] bool suits_packs() const {
     return std::visit([](const auto& kernel) { return kernel.suits_packs(); }, chosen);

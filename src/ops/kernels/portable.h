@@ -70,6 +70,7 @@ struct Exponentials {
 RIATA_KERNEL float exponential(float x) { return __expf(x); }
 // An exact division would cost more than the memory traffic around it.
 RIATA_KERNEL float reciprocal(float x) { return __fdividef(1, x); }
+RIATA_KERNEL uint32_t bits_of(float x) { return __float_as_uint(x); }
 #else
 // Within 3e-7 of std::exp, which compilers don't vectorise: 2^n times a series in the remainder.
 inline float exponential(float x) {
@@ -85,6 +86,7 @@ inline float exponential(float x) {
   return x < -87.0F ? 0.0F : series * power;
 }
 inline float reciprocal(float x) { return 1 / x; }
+inline uint32_t bits_of(float x) { return std::bit_cast<uint32_t>(x); }
 #endif
 
 RIATA_KERNEL float sigmoid(float x) { return reciprocal(1 + exponential(-x)); }

@@ -168,7 +168,8 @@ class ContentsBuilder {
     // With a config.json beside it, transformers would take the adapter for a whole model.
     std::erase_if(contents_.side_files, [&](const auto& file) {
       return !is_tokenizer_file(file.first) &&
-             !(source_.run && file.first == "generation_config.json");
+             !(source_.run &&
+               (file.first == "generation_config.json" || file.first == kClassifierFile));
     });
     contents_.side_files["adapter_config.json"] = dump_config(config);
   }
@@ -245,6 +246,8 @@ class ContentsBuilder {
     }
     std::vector<StoredTensor> trained = std::exchange(weights_, base_.weights.tensors());
     std::erase_if(weights_, is_obsolete_buffer);
+    if (contents_.side_files.erase(kClassifierFile) > 0)
+      std::erase_if(weights_, [](const auto& tensor) { return is_of_language_head(tensor.name); });
     if (std::ranges::any_of(weights_,
                             [](const auto& tensor) { return tensor.quantized != nullptr; }))
       config_.erase("quantization_config");

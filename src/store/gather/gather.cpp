@@ -42,6 +42,7 @@ ExportRecord record_for(const GatherOptions& options, const Source& source,
         location.run_steps.empty() ? location.folders.front() / ".." : location.run_steps,
         options.output_folder());
     record.step = source.run->step;
+    record.run_length = std::max(record.step, location.run_length);
     record.trained_with = settings_in(*source.run);
     if (source.run->base) record.base_folder = source.run->base->folder;
     return record;
@@ -83,7 +84,8 @@ struct Lead {
 
 void prepare(Lead& lead, const GatherOptions& options, const Source& source,
              const Location& location) {
-  if (!location.run_steps.empty() && source.run && !source.run->finished) {
+  if (!location.run_steps.empty() && location.run_length == 0 && source.run &&
+      !source.run->finished) {
     throw InputError(
         "training hasn't finished: its newest checkpoint is of step {}; run the training again, or "
         "gather that step with --checkpoint {}",

@@ -101,11 +101,6 @@ void check_targets(const LoraCheckpoint& lora) {
   }
 }
 
-bool names_module(std::string_view pattern, std::string_view module) {
-  if (pattern.starts_with('^')) return module == pattern.substr(1);
-  return module == pattern || module.ends_with("." + std::string(pattern));
-}
-
 // Short names such as "q_proj" where they pick exactly the targets, and otherwise full names.
 std::vector<std::string> name_targets(const LoraCheckpoint& lora,
                                       const std::vector<std::string>& modules) {
@@ -129,6 +124,7 @@ Json task_type(const Json& model_config) {
   const auto classes = setting<std::vector<std::string>>(model_config, "architectures", {});
   if (setting(model_config, "is_encoder_decoder", false)) return "SEQ_2_SEQ_LM";
   const std::string name = classes.empty() ? "" : classes.front();
+  if (is_classifier(name)) return "SEQ_CLS";
   if (name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel")) return "CAUSAL_LM";
   return nullptr;
 }
@@ -170,20 +166,8 @@ Json derive_config(const LoraCheckpoint& lora, const Json& model_config,
 // The value for `module` of a setting that a pattern may override, such as alpha.
 double setting_for(const Json& config, const char* key, const char* patterns,
                    const std::string& module) {
-  const Json overrides = setting(config, patterns, Json::object());
-  for (const auto& entry : overrides.items()) {
-    std::string pattern = entry.key();
-    std::erase(pattern, '\\');
-    if (pattern.starts_with(".*.")) pattern.erase(0, 3);
-    if (pattern.find_first_of("*+?|([$") != std::string::npos) {
-      throw InputError(
-          "{} in adapter_config.json has the regular expression '{}', which --merge can't apply; "
-          "list the modules by name, or write the adapter",
-          patterns, entry.key());
-    }
-    if (names_module(pattern, module)) return entry.value().get<double>();
-  }
-  return config.at(key).get<double>();
+  return pattern_value(read_patterns(setting(config, patterns, Json()), patterns), module)
+      .value_or(config.at(key).get<double>());
 }
 
 float scale_of(const Json& config, const std::string& name, int64_t rank) {
@@ -317,9 +301,12 @@ std::vector<StoredTensor> adapter_tensors(const LoraCheckpoint& lora, const Json
 
 LoraUpdate lora_update(const LoraCheckpoint& lora, const std::string& module,
                        const StoredTensor& weight, const Json& config, const Json& model_config) {
-  if (!lora.extras.empty()) {
-    throw InputError("--merge doesn't support DoRA or lora_bias ({}); write the adapter instead",
-                     lora.extras.front().name);
+  std::optional<StoredTensor> magnitude;
+  for (const StoredTensor& extra : lora.extras) {
+    if (!extra.name.ends_with(kMagnitudeSuffix))
+      throw InputError("--merge doesn't support lora_bias ({}); write the adapter instead",
+                       extra.name);
+    if (extra.name == module + std::string(kMagnitudeSuffix)) magnitude = extra;
   }
   const LoraCheckpoint::Target& target = lora.targets.at(module);
   const Shape plain{target.b->shape[0], target.a->shape[1]};
@@ -331,13 +318,19 @@ LoraUpdate lora_update(const LoraCheckpoint& lora, const std::string& module,
         "are quantised, write the adapter and then merge that into an unquantised --model",
         weight.name, name_of(weight.dtype), fmt::join(weight.shape, ", "), fmt::join(plain, ", "));
   }
+  if (magnitude && (magnitude->count() != plain[0] || target.is_embedding))
+    throw InputError(
+        "--merge takes DoRA only on linear layers, unlike {}; write the adapter instead", module);
   // Only for a square weight does the shape leave the orientation open.
   const bool by_convention = target.is_embedding || (!model_config.contains("model_type")
                                                          ? setting(config, "fan_in_fan_out", false)
                                                          : has_transposed_layers(model_config) &&
                                                                !module.ends_with("lm_head"));
-  return {*target.a, *target.b, scale_of(config, module, target.a->shape[0]),
-          plain == turned ? by_convention : weight.shape == turned};
+  return {.a = *target.a,
+          .b = *target.b,
+          .scale = scale_of(config, module, target.a->shape[0]),
+          .transposed = plain == turned ? by_convention : weight.shape == turned,
+          .magnitude = magnitude};
 }
 
 std::map<std::string, LoraUpdate> expert_updates(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace riata {
 namespace {
@@ -26,11 +27,12 @@ std::vector<float> read_permuted(const StoredTensor& tensor,
 
 }  // namespace
 
-LoraMerger::LoraMerger(const LoraUpdate& update, PieceReader& reader)
+LoraMerger::LoraMerger(const LoraUpdate& update, const StoredTensor& weight, PieceReader& reader)
     : rank_(update.a.shape.at(0) / update.experts),
       rows_(update.transposed ? update.a.shape.at(1) : update.b.shape.at(0)),
       columns_(update.transposed ? update.b.shape.at(0) : update.a.shape.at(1)),
-      scale_(update.scale) {
+      scale_(update.scale),
+      transposed_(update.transposed) {
   const int64_t experts = update.experts;
   const int64_t inputs = update.a.shape[1];
   const std::array of_a{experts, rank_ * inputs};
@@ -43,6 +45,17 @@ LoraMerger::LoraMerger(const LoraUpdate& update, PieceReader& reader)
     left_ = read_permuted(update.b, {{of_b, {rows_, rank_ * experts}, {rank_, experts}}}, reader);
     right_ = read_permuted(update.a, {{of_a, {rank_, inputs}, {columns_, 1}}}, reader);
   }
+  if (!update.magnitude) return;
+  std::vector<double> squares(update.magnitude->count());
+  std::vector<float> values(columns_);
+  for (int64_t row = 0; row < rows_; ++row) {
+    reader.read(weight, row * columns_, columns_, DType::kF32, values.data());
+    add_to(0, row * columns_, values);
+    for (int64_t i = 0; i < columns_; ++i) squares[transposed_ ? i : row] += values[i] * values[i];
+  }
+  gains_.resize(squares.size());
+  reader.read(*update.magnitude, 0, std::ssize(gains_), DType::kF32, gains_.data());
+  for (size_t i = 0; i < gains_.size(); ++i) gains_[i] /= static_cast<float>(std::sqrt(squares[i]));
 }
 
 void LoraMerger::add_to(int64_t first_row, int64_t first, std::span<float> values) {
@@ -64,6 +77,8 @@ void LoraMerger::add_to_row(int64_t row, int64_t column, std::span<float> values
     for (size_t j = 0; j < values.size(); ++j) sums[j] += factor * right[j];
   }
   for (size_t j = 0; j < values.size(); ++j) values[j] += scale_ * sums[j];
+  for (size_t j = 0; !gains_.empty() && j < values.size(); ++j)
+    values[j] *= gains_[transposed_ ? column + j : row];
 }
 
 }  // namespace riata

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,12 +20,14 @@ struct LoraUpdate {
   // be only the rows of the stack from `first_row` on.
   int64_t experts = 1;
   int64_t first_row = 0;
+  std::optional<StoredTensor> magnitude;  // DoRA's: the norm that each output's weights then get
 };
 
 // Holds the two thin factors, and never their product.
 class LoraMerger {
  public:
-  LoraMerger(const LoraUpdate& update, PieceReader& reader);
+  // For DoRA, it reads `weight` once.
+  LoraMerger(const LoraUpdate& update, const StoredTensor& weight, PieceReader& reader);
 
   // `values` are the elements from flat index `first` on, counted from `first_row`.
   void add_to(int64_t first_row, int64_t first, std::span<float> values);
@@ -36,6 +39,8 @@ class LoraMerger {
   int64_t rows_;  // of one expert
   int64_t columns_;
   float scale_;
+  bool transposed_;
+  std::vector<float> gains_;  // DoRA's, for each output
   std::vector<float> left_;   // experts x rows x rank
   std::vector<float> right_;  // experts x rank x columns
 };

@@ -1,9 +1,11 @@
 #include "store/gather/source.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/json.h"
 #include "cluster/world.h"
 #include "store/gather/rename.h"
 #include "store/local_steps.h"
@@ -52,10 +54,30 @@ std::optional<Location> locate_on_nodes(const GatherOptions& options, const Worl
   return std::nullopt;
 }
 
+// The newest step, or the one that a finished run has chosen.
+Location result_in(const fs::path& steps, const fs::path& newest) {
+  Json state;
+  try {
+    const CheckpointInfo info = open_checkpoint(newest).info;
+    if (info.finished) state = Json::parse(info.state, nullptr, /*allow_exceptions=*/false);
+  } catch (const InputError&) {
+    return {{newest}, "", steps};  // Its shards may lie on other nodes; any damage shows later.
+  }
+  if (!state.contains("exported_step") || !state["exported_step"].is_number_integer() ||
+      !state["total_steps"].is_number_integer())
+    return {{newest}, "", steps};
+  const fs::path chosen = step_folder(steps, state["exported_step"]);
+  if (!fs::exists(chosen / kManifestName)) {
+    throw InputError("the run's best checkpoint, {}, is gone; gather another with --checkpoint",
+                     chosen.string());
+  }
+  return {{chosen}, "", steps, state["total_steps"]};
+}
+
 Location locate_here(const GatherOptions& options) {
   if (options.checkpoint.empty()) {
     const fs::path steps = options.run_dir() / "checkpoints";
-    if (const auto newest = newest_complete(steps)) return {{*newest}, "", steps};
+    if (const auto newest = newest_complete(steps)) return result_in(steps, *newest);
     throw InputError("{} holds no complete checkpoint; check --run-dir, or give --checkpoint",
                      steps.string());
   }
@@ -66,7 +88,7 @@ Location locate_here(const GatherOptions& options) {
   }
   for (const fs::path& steps : {first / "checkpoints", first}) {
     const auto newest = paths.size() == 1 ? newest_complete(steps) : std::nullopt;
-    if (newest) return {{*newest}, "", steps};
+    if (newest) return result_in(steps, *newest);
   }
   return {{paths.begin(), paths.end()}};
 }
@@ -275,6 +297,7 @@ Location locate_checkpoint(const GatherOptions& options, const World& world) {
   }
   location.file = world.broadcast(location.file);
   location.run_steps = world.broadcast(location.run_steps);
+  location.run_length = world.max(location.run_length);
   return location;
 }
 

@@ -14,8 +14,9 @@ namespace riata {
 
 struct Location {
   std::vector<fs::path> folders;
-  std::string file;    // If the user named one file of weights.
-  fs::path run_steps;  // If they named a run and not a step: its checkpoints/ folder.
+  std::string file;        // If the user named one file of weights.
+  fs::path run_steps;      // If they named a run and not a step: its checkpoints/ folder.
+  int64_t run_length = 0;  // The steps that were asked of that run, once it has finished.
 };
 
 // The folder of the last step that has a manifest.

@@ -126,8 +126,9 @@ void write_weights(const fs::path& folder, const OutputFile& file, Files& source
     if (output.update) {
       const std::string& name = output.update->a.name;
       if (mergers.size() > 2 && !mergers.contains(name)) mergers.clear();
-      stream_merged(output, mergers.try_emplace(name, *output.update, reader).first->second, reader,
-                    sink, written);
+      stream_merged(output,
+                    mergers.try_emplace(name, *output.update, output.source, reader).first->second,
+                    reader, sink, written);
     } else {
       reader.stream(output.source, 0, output.source.count(), output.dtype, sink);
     }

@@ -1,6 +1,7 @@
 // As much of CUDA as Riata's kernels use, for a host compiler. blocks.cpp runs the threads.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <functional>
 
@@ -16,6 +17,7 @@
 #define __shfl_xor_sync(mask, value, distance) emulation::shuffle_xor(mask, value, distance)
 #define __expf(x) std::exp(x)
 #define __fdividef(x, y) ((x) / (y))
+#define __float_as_uint(x) std::bit_cast<unsigned>(x)
 
 struct dim3 {
   unsigned x = 1;

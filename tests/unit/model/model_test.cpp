@@ -26,7 +26,7 @@ TEST(Model, KnowsWhereAttentionCostsAsMuchAsTheRest) {
 TEST(Lora, JoinsAProjectionsMatricesUnlessEachDrawsItsOwnDropout) {
   for (const double dropout : {0.0, 0.1}) {
     const Model model = build_model(ModelConfig::of({{"model_type", "llama"}}),
-                                    Lora{8, 2, dropout, {"all-linear"}});
+                                    Lora{8, 16, dropout, {"all-linear"}});
     const std::vector<Projection::Adapter>& adapters =
         model.units[1].block->projections().front()->adapters;
     ASSERT_EQ(adapters.size(), dropout == 0 ? 1 : 3);

@@ -10,8 +10,10 @@
 
 #include <cmath>
 
+#include "ops/dora.h"
 #include "ops/kernels/portable.h"
 #include "ops/linear.h"
+#include "ops/nf4.h"
 #include "ops/operator_test.h"
 #include "ops/optimizer.h"
 #include "ops/rowwise.h"
@@ -78,6 +80,80 @@ TEST_P(Operators, LoraAddsToSomeColumnsAndLeavesASharedGradientAlone) {
   EXPECT_TRUE(shared.equal(place(earlier)));
   expect_close(stacked->grad, a.grad());
   for (const int i : {0, 1}) expect_close(outputs[i].b->grad, b.at(i).grad());
+}
+
+TEST_P(Operators, DoraRescalesSomeColumnsAlsoWhenDropoutChangesItsInput) {
+  for (const bool is_dropped : {false, true}) {
+    const at::Tensor x = random({kRows, 24});
+    const at::Tensor y = is_dropped ? random({kRows, 24}) : x;
+    const at::Tensor weight = random({56, 24}, 0.2).detach();
+    const at::Tensor bias = random({56}).detach();
+    const at::Tensor a = random({4, 24}, 0.2);
+    const at::Tensor b = random({16, 4});
+    const at::Tensor magnitude = random({16});
+    const Linear frozen{parameter(weight), parameter(bias)};
+    frozen.weight->trained = frozen.bias->trained = false;
+    const Dora dora{frozen, parameter(a), {parameter(b), 40}, parameter(magnitude), 0.75};
+    const Value input = value(x);
+    const Value dropped = is_dropped ? value(y) : input;
+    const Value base = linear(context_, input, frozen);
+    const Value narrow = linear(context_, dropped, {dora.a});
+    const Value out = add_dora(context_, base, dropped, is_dropped, narrow, dora);
+
+    const at::Tensor own = weight.narrow(0, 40, 16);
+    const at::Tensor merged = own.add(b.matmul(a), 0.75);
+    const at::Tensor gain = magnitude.div(merged.detach().norm(2, {1}));
+    const at::Tensor change = at::linear(y, merged).mul(gain).sub(at::linear(y, own));
+    compare_and_run_backward(out,
+                             at::linear(x, weight, bias).add(at::constant_pad_nd(change, {40, 0})));
+    expect_close(input.grad.take(), x.grad());
+    if (is_dropped) expect_close(dropped.grad.take(), y.grad());
+    expect_close(dora.a->grad, a.grad());
+    expect_close(dora.output.b->grad, b.grad());
+    expect_close(dora.magnitude->grad, magnitude.grad());
+  }
+}
+
+TEST_P(Operators, Nf4KeepsEachBlocksLargestWeightAndItsOwnResults) {
+  constexpr int64_t kBlocks = 301;
+  const auto round_trip = [&](const at::Tensor& values) {
+    const at::Tensor blocks = at::empty({kBlocks * kNf4Words}, at::kFloat);
+    quantize_nf4({values.data_ptr<float>(), static_cast<size_t>(values.numel())},
+                 {blocks.data_ptr<float>(), static_cast<size_t>(blocks.numel())});
+    const at::Tensor exact = dequantize_nf4(blocks, at::kFloat);
+    expect_close(dequantize_nf4(blocks.to(device()), type()), exact);
+    return exact.view_as(values);
+  };
+  const at::Tensor values = at::randn({kBlocks, kNf4Block});
+  values[7].zero_();
+  const at::Tensor rounded = round_trip(values);
+  const at::Tensor largest = values.abs().amax(1, true);
+  EXPECT_TRUE(rounded.abs().amax(1, true).equal(largest));
+  // Half the widest gap between two levels.
+  EXPECT_TRUE(rounded.sub(values).abs().le(largest.mul(0.152)).all().item<bool>());
+  EXPECT_TRUE(round_trip(rounded).equal(rounded));
+}
+
+TEST_P(Operators, AJudgeWeighsGroupsOfRowsAcrossChunksOfLogits) {
+  const at::Tensor x = random({kRows, 24});
+  const at::Tensor weight = random({56, 24}, 0.2);
+  const at::Tensor ids = at::randint(56, {kRows}, at::kLong);
+  const at::Tensor logs = at::linear(x, weight).log_softmax(1).gather(1, ids.unsqueeze(1));
+  const at::Tensor first = logs.slice(0, 0, kRows, 2).sum();
+  const at::Tensor second = logs.slice(0, 1, kRows, 2).sum();
+  first.mul(second).mul(1e-3).backward();
+
+  Judge judge{.count = 2, .slopes = [](std::span<const double> scores, std::span<double> slopes) {
+                std::ranges::reverse_copy(scores, slopes.begin());
+              }};
+  for (int64_t row = 0; row < kRows; ++row) judge.groups.push_back(row % 2);
+  const Value input = value(x);
+  const Head head{{parameter(weight)}};
+  const Labels labels{ids.to(device()), at::ones({kRows}, at::TensorOptions(device())), judge};
+  head_loss(context_, input, head, labels, 1e-3, /*chunk_bytes=*/2048);
+  tape_.run_backward();
+  expect_close(input.grad.take(), x.grad());
+  expect_close(head.layer.weight->grad, weight.grad());
 }
 
 TEST_P(Operators, EmbeddingSumsTheGradientsOfRepeatedIds) {
