@@ -50,7 +50,7 @@ def test_a_run_stops_where_trainer_would_and_exports_its_best(
     few, curve, tmp_path, threshold, greater
 ):
     last, best = trainers_choice(curve, 3, threshold, greater)
-    options = OVERFIT | BY_EPOCH | {"early_stopping_patience": 3, "keep_checkpoints": 3}
+    options = OVERFIT | BY_EPOCH | {"early_stopping_patience": 3, "keep": 3}
     options |= {"early_stopping_threshold": threshold, "greater_is_better": str(greater).lower()}
     few.train(tmp_path, **options)
     assert column(tmp_path, "step")[-1] == last

@@ -163,7 +163,7 @@ def test_labels_as_a_spreadsheet_holds_them(family, tmp_path, labels, problem, n
 def test_wrong_labels_are_refused(family, tmp_path):
     options = {"model": family("bert").model, "task": "classify"}
     for content, more, message in [
-        ("text,label\na,x\nb,\n", {}, "a.csv:3"),
+        ("text,label\na,x\nb,\n", {}, "a.csv, line 3"),
         ("text,label\na,x\nb,x\n", {}, "fewer than two classes"),
         ("text,kind\na,x\nb,y\n", {}, "--label-field"),
         ("text,label\na,x\nb,1\n", {"problem_type": "regression"}, "needs a number"),

@@ -130,8 +130,9 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_variants_of_lora_match(family_or_gpt2, tmp_path, device, variant):
     name, settings = VARIANTS[variant]
+    settings = settings | {"r": 4, "lora_alpha": 3, "target_modules": "all-linear"}
     workload = family_or_gpt2(name)
-    start = peft_adapter(workload, tmp_path / "start", r=4, target_modules="all-linear", **settings)
+    start = peft_adapter(workload, tmp_path / "start", **settings)
     layout = {"zero": 3, "ranks": 2, "micro_batch_tokens": 120, "precision": "fp32"}
     workload.train(tmp_path, adapter=tmp_path / "start", device=device, **layout, **TEN_STEPS)
     riata("gather", run_dir=tmp_path)

@@ -11,10 +11,9 @@ from support.preprocessing import read_attribute, read_split, refusal, write
 from support.runs import TEN_STEPS, assert_same_training, column
 
 RECIPE = """
-eval_fraction = 0.2
-
 [[source]]
 train_file = "stories.txt"
+eval_file = "more-stories.txt"
 {0}
 
 [[source]]
@@ -29,6 +28,7 @@ target_template = " {{answer}}"
 
 def write_recipe(folder, *shares):
     write(folder / "stories.txt", "\n".join(sample_lines(40, seed=1)))
+    write(folder / "more-stories.txt", "\n".join(sample_lines(9, seed=2)))
     for name, count in {"asked": 8, "asked-later": 3}.items():
         rows = [f"{line},{line[::-1]}\n" for line in sample_lines(count, count, max_words=8)]
         write(folder / f"{name}.csv", "question,answer\n" + "".join(rows))
@@ -65,7 +65,7 @@ def test_a_mixture_trains_in_its_order_and_scores_each_source(workload, tmp_path
     recipe = write_recipe(tmp_path, *shares)
     options = TEN_STEPS | {"model": workload.model, "run_dir": tmp_path, "device": "cpu"}
     riata("preprocess", recipe, ranks=2, **options)
-    riata("train", recipe, ranks=3, zero=3, save_steps=4, keep_checkpoints=5, **options)
+    riata("train", recipe, ranks=3, zero=3, save_steps=4, keep=5, **options)
     rewind(tmp_path, 4)
     riata("train", recipe, **options)
 
@@ -102,7 +102,7 @@ def test_changed_shares_are_not_taken_for_the_same_run(workload, tmp_path):
     riata("preprocess", recipe, **options)
     riata("train", recipe, **options)
     write_recipe(tmp_path, "", "repeats = 2")
-    assert "--overwrite" in riata("train", recipe, expect=2, **options | {"max_steps": 4}).stderr
+    assert "repeats 3" in riata("train", recipe, expect=2, **options | {"max_steps": 4}).stderr
 
 
 def test_mistakes_in_a_source_are_named(workload, tmp_path):

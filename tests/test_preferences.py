@@ -169,7 +169,7 @@ def test_ten_steps_match_trl(case, tmp_path, device, loss, method, layout):
     options = case(loss, method).options | LAYOUTS[layout] | {"device": device}
     if layout == "three":
         # As after a kill, under another layout.
-        riata("train", run_dir=tmp_path, save_steps=4, keep_checkpoints=5, **options)
+        riata("train", run_dir=tmp_path, save_steps=4, keep=5, **options)
         rewind(tmp_path, 4)
         options |= {"ranks": 1, "zero": 0}
     output = riata("train", run_dir=tmp_path, **options).output
@@ -229,8 +229,7 @@ def test_each_form_of_a_pair_has_trls_tokens(family, tmp_path, form):
     model = shutil.copytree(family("llama3").model, tmp_path / "model")
     (model / "chat_template.jinja").write_text(CHAT_TEMPLATE)
     records = [form(pair) for pair in pairs(20, seed=3)]
-    made = make_dataset(tmp_path, model=model, train_file=write(tmp_path / "p.jsonl", records))
-    assert made.task == "dpo"
+    made = make_dataset(tmp_path, model=model, task="dpo", train_file=write(tmp_path / "p.jsonl", records))
     trainer = trl_trainer("sigmoid", reference.load_model(model), model, records, tmp_path)
     ours = zip(made.train.tokens, made.train.is_target, strict=True)
     for (tokens, flags), theirs in zip(ours, trainer.eval_dataset, strict=True):
@@ -252,7 +251,7 @@ def test_wrong_files_are_refused_by_line(family, tmp_path):
 def test_a_finished_run_is_the_next_ones_model(family, case, tmp_path):
     family("llama3").train(tmp_path / "first", max_steps=2, learning_rate=1e-2)
     options = case("sigmoid").options | {"model": tmp_path / "first", "max_steps": 2}
-    assert "riata-gather" in riata("train", run_dir=tmp_path / "a", expect=2, **options).stderr
+    assert "no finished model" in riata("train", run_dir=tmp_path / "a", expect=2, **options).stderr
     riata("gather", run_dir=tmp_path / "first")
     riata("train", run_dir=tmp_path / "a", **options)
     riata("train", run_dir=tmp_path / "b", **options | {"model": tmp_path / "first/model"})

@@ -154,7 +154,7 @@ def train(model, batch_of, options, after_step=None, loss_of=language_loss):
     named = {name: value for name, value in model.named_parameters() if value.requires_grad}
     trained = list(named.values())
     exempt = [name for name, value in named.items() if value.dim() == 1 or "bias" in name]
-    exempt = [name for name in exempt if not name.endswith("sinks")]
+    exempt = [name for name in exempt if not name.endswith("sinks") and "magnitude" not in name]
     optimizer = torch.optim.AdamW(
         [
             {"params": [value for name, value in named.items() if name not in exempt]},

@@ -128,7 +128,6 @@ TEST(Options, TrainersOtherArgumentsAreNotedOrRefused) {
       testing::ElementsAre(HasSubstr("--do_train, --report_to, --dataloader-num-workers, optim")));
   EXPECT_EQ(options.all_settings().at("learning_rate"), "5e-05");
   EXPECT_THAT(refusal({"--optim", "adafactor"}), HasSubstr("only AdamW"));
-  EXPECT_THAT(refusal({"--load_best_model_at_end"}), HasSubstr("--keep-best"));
   EXPECT_THAT(refusal({folder.write("s.toml", "label_smoothing_factor = 0.1")}),
               HasSubstr("line 1: label_smoothing_factor"));
   for (const TrainerArgument& argument : trainer_arguments()) {
