@@ -29,11 +29,11 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # A folder uses only those before it.
-set(folders base options cluster text data store report)
+set(folders base options cluster text data store report queue)
 if(RIATA_WITH_TORCH)
   include(LibTorch)
   list(APPEND folders comm ops model tasks engine layout pretrained checkpoint infer train plan
-       check)
+       submit check)
 endif()
 foreach(folder IN LISTS folders ITEMS apps)
   add_subdirectory(src/${folder})

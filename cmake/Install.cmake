@@ -5,12 +5,10 @@ set(RIATA_MODULES "" CACHE STRING "The modules of the MPI and the HDF5, which jo
 set(RIATA_SITE "" CACHE FILEPATH "The site file that jobs follow unless they name another")
 
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-foreach(script fetch submit)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/jobs/lib/${script}.sh
-       ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/riata-${script} SYMBOLIC)
-  file(CREATE_LINK ../jobs/lib/${script}.sh ${PROJECT_BINARY_DIR}/riata-${script} SYMBOLIC)
-  install(FILES ${PROJECT_BINARY_DIR}/riata-${script} DESTINATION bin)
-endforeach()
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/jobs/lib/fetch.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/riata-fetch
+     SYMBOLIC)
+file(CREATE_LINK ../jobs/lib/fetch.sh ${PROJECT_BINARY_DIR}/riata-fetch SYMBOLIC)
+install(FILES ${PROJECT_BINARY_DIR}/riata-fetch DESTINATION bin)
 
 install(DIRECTORY jobs docs DESTINATION . USE_SOURCE_PERMISSIONS)
 install(FILES README.md DESTINATION .)

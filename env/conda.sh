@@ -18,6 +18,13 @@ case $(uname -m) in
   *) platform=linux-64 ;;
 esac
 
+# A login node limits a user's threads and memory, and these tools would take a thread for each core.
+if [[ -z ${SLURM_JOB_ID:-} ]] && (($(nproc --all) > 16)); then
+  for name in MAMBA_{DOWNLOAD,EXTRACT}_THREADS CONDA_{FETCH,DEFAULT}_THREADS; do
+    export "$name=${!name:-2}"
+  done
+fi
+
 die() {
   echo "riata: error: $*" >&2
   exit 1
@@ -70,9 +77,11 @@ is_purged() {
   [[ -e $1/.riata-sample ]] || return 1
   while IFS= read -r file; do
     files=$((files + 1))
-    [[ -e $1/$file ]] || lost=$((lost + 1))
+    [[ -e $1/$file ]] && continue
+    [[ $file == */site-packages/* ]] || return 0
+    lost=$((lost + 1))
   done <"$1/.riata-sample"
-  # An upgraded package accounts for a few.
+  # A package that pip has upgraded accounts for a few.
   ((lost * 20 > files))
 }
 

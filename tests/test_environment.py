@@ -77,6 +77,7 @@ def test_the_bundle_refuses_another_pytorch(tmp_path, version):
 # Notes its arguments, and makes an environment of 1,000 files whose CMake and Python do too.
 MICROMAMBA = """
 echo "$*" >>"$CALLS/micromamba"
+echo "$MAMBA_DOWNLOAD_THREADS $MAMBA_EXTRACT_THREADS" >"$CALLS/threads"
 mkdir -p "$4/bin" && cd "$4" && touch {1..1000}
 printf '#!/bin/sh\\necho "$*" >>"$CALLS/cmake"\\n' >bin/cmake && chmod +x bin/cmake
 printf '#!/bin/sh\\necho "$*" >>"$CALLS/python"\\n' >bin/python && chmod +x bin/python
@@ -99,6 +100,7 @@ def login_node(tmp_path):
     return module_system(tmp_path / "modules", modules) | {
         "PATH": f"{tmp_path}/bin:/usr/bin:/bin",
         "SCRATCH": tmp_path / "scratch",
+        "WORK": tmp_path / "work",
         "CALLS": tmp_path,
         **dict.fromkeys(("RIATA_CACHE", "RIATA_BUILD_JOBS", "CUDAARCHS")),
     }
@@ -111,7 +113,8 @@ def packages_asked_for(tmp_path):
 
 def test_installing_uses_the_sites_mpi_and_gpus(login_node, tmp_path):
     output = run(ROOT / "env/install", "--site", "Lonestar6", env=login_node).stdout
-    assert f"module use {tmp_path}/scratch/riata/install/share/modulefiles" in output
+    assert f"module use {tmp_path}/work/riata/install/share/modulefiles" in output
+    assert (tmp_path / "scratch/riata/install").readlink() == tmp_path / "work/riata/install"
     (packages,) = packages_asked_for(tmp_path)
     assert {"cuda-nvcc", "libtorch", "nccl", "libparquet"} <= packages
     assert not packages & {"openmpi", "hdf5", "pytorch", "gtest", "transformers", "pytest"}
@@ -124,6 +127,15 @@ def test_installing_uses_the_sites_mpi_and_gpus(login_node, tmp_path):
     assert build.endswith("--parallel 2")
 
 
+def test_a_large_login_node_is_spared_and_an_old_one_refused(login_node, tmp_path):
+    command = (ROOT / "env/install", "--site=slurm", "--cpu", "--download-only")
+    program(tmp_path / "bin", "nproc", "echo 128")
+    assert "on scratch" in run(*command, "--prefix", tmp_path / "scratch/a", env=login_node).stderr
+    assert (tmp_path / "threads").read_text() == "2 2\n"
+    program(tmp_path / "bin", "getconf", "echo glibc 2.17")
+    assert "use the container" in run(*command, env=login_node, expect=2).stderr
+
+
 def test_an_environment_is_made_again_only_after_a_purge(login_node, tmp_path):
     command = (ROOT / "env/install", "--site=slurm", "--cpu", "--download-only")
     run(*command, env=login_node)
@@ -133,10 +145,10 @@ def test_an_environment_is_made_again_only_after_a_purge(login_node, tmp_path):
     assert not (tmp_path / "cmake").exists()
 
     libraries = tmp_path / "scratch/riata/install/libraries"
-    for number in range(1, 990):
-        (libraries / str(number)).unlink()
+    lost = libraries / (libraries / ".riata-sample").read_text().split()[0]
+    lost.unlink()
     assert "scratch purge" in run(*command, env=login_node).stderr
-    assert (libraries / "1").exists()
+    assert lost.exists()
 
 
 @pytest.mark.parametrize(

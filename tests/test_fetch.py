@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, run
+from support.launch import program
 
 # Serves the files of hub.json, which lies beside it, as `hf download` would.
 STAND_IN = f"""#!{sys.executable} -IS
@@ -92,6 +93,26 @@ def test_a_lost_shard_is_downloaded_again(hub, place):
     folder, files = fetch("org/sharded", env=hub)
     (folder.parents[1] / place / SHARDS[1]).unlink()
     assert fetch("org/sharded", env=hub) == (folder, files)
+
+
+def test_a_snapshot_that_another_program_left_is_completed(hub):
+    folder, files = fetch("org/old", env=hub)
+    (folder / "config.json").unlink()
+    (folder / "config.json").write_text("{}")
+    next(folder.parents[1].glob("*.files")).unlink()
+    assert "couldn't confirm" in run("riata-fetch", "org/old", env=hub | OFFLINE).stderr
+    assert fetch("org/old", env=hub) == (folder, files)
+    assert (folder / "config.json").is_symlink()
+    assert not run("riata-fetch", "org/old", env=hub | OFFLINE).stderr
+
+
+def test_an_old_hf_is_refused_and_a_login_node_spared(empty_cache, tmp_path):
+    hf = program(tmp_path, "hf", 'echo "version: $V"; echo "$HF_HUB_DISABLE_XET $*" >&2; exit 1')
+    env = empty_cache | {"RIATA_HF": hf, "HF_HUB_DISABLE_XET": None}
+    assert "older than 1.0" in run("riata-fetch", "a/b", env=env | {"V": "0.36.0"}, expect=2).stderr
+    said = run("riata-fetch", "a/b", env=env | {"V": "1.10.1"}, expect=2).stderr
+    assert "1 download a/b" in said
+    assert "--max-workers=2" in said
 
 
 @pytest.mark.parametrize(

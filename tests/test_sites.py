@@ -1,6 +1,7 @@
 """The templates and riata-submit, on a test cluster that has the sites' partitions."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -91,6 +92,32 @@ def test_a_build_with_its_own_mpi_does_not_use_ibrun(centre, env, tmp_path):
     output = centre.sbatch(*job, env=env | {"RIATA_MPIRUN": mpirun}).output
     assert "ibrun" not in output
     assert "modules: ; --local-dir /tmp" in output
+
+
+def test_ranks_get_their_cores_the_fabric_is_required_and_lustre_stripes(centre, env, tmp_path):
+    program(tmp_path / "bin", "riata-check", 'echo "$(env -u OMP_NUM_THREADS nproc) cores; $*"')
+    output = centre.sbatch(ROOT / "jobs/check.sh", "--site", "vista", env=env).output
+    assert f"{len(os.sched_getaffinity(0))} cores; --local-dir /tmp --require-fabric" in output
+    program(tmp_path / "bin", "lfs", f'echo "$*" >{tmp_path}/lfs')
+    for step in ("train", "gather"):
+        program(tmp_path / "bin", f"riata-{step}", "")
+    words = ("--model", tmp_path, "--dataset", ROOT / "README.md", "--run-dir", tmp_path / "run")
+    centre.sbatch(SITES / "vista.sh", *words, env=env)
+    assert (tmp_path / "lfs").read_text() == f"setstripe -E 1G -c 1 -E -1 -c 8 {tmp_path}/run\n"
+
+
+@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+@pytest.mark.parametrize(
+    ("request_", "threads"),
+    [("-n1 -c3 --gpus-per-task=1 --exclusive", 3), ("-N2 --gpus-per-node=1 --ntasks-per-gpu=1", 1)],
+)
+def test_a_job_may_ask_for_gpus_by_task(centre, text_file, tmp_path, launcher, request_, threads):
+    for step in ("preprocess", "train", "gather"):
+        program(tmp_path / "bin", f"riata-{step}", f'echo "{step} with $OMP_NUM_THREADS"')
+    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "RIATA_LAUNCHER": launcher}
+    words = ("--model", tmp_path, "--train-file", text_file, "--run-dir", tmp_path / "run")
+    job = (*request_.split(), ROOT / "jobs/finetune.sh", *words)
+    assert f"train with {threads}\n" in centre.sbatch(*job, env=env | {"OMP_NUM_THREADS": None}).output
 
 
 def test_a_run_that_cannot_fit_ends_before_preprocessing(
@@ -196,7 +223,8 @@ def test_a_dry_run_prints_commands_that_a_shell_reads_back(dry_run):
     folder = "it's $(a) `b` * #c"
     words = ("--site", "perlmutter", "-pgpu-hbm80g", "--Nodes=3", "-t", "1-2", "--run-dir", folder)
     preprocess, train, gather = dry_run(*words)
-    assert "--constraint=cpu" in preprocess
+    assert {"--constraint=cpu", "--cpus-per-task=128", "--mem=0"} <= set(preprocess)
+    assert {"--qos=shared", "--cpus-per-task=2", "--mem=16G"} <= set(gather)
     assert {"--constraint=gpu&hbm80g", "--nodes=3", "--gpus-per-node=4"} <= set(train)
     assert "--time=26:00:00" in train
     assert "--dependency=afterok:JOB2" in gather
@@ -210,6 +238,31 @@ def test_tacc_is_asked_for_nothing_that_it_rejects(dry_run, site):
         names = {word.split("=")[0] for word in command[1 : command.index("--site") - 1]}
         required = {"--partition", "--nodes", "--ntasks-per-node", "--time"}
         assert names - {"--job-name", "--dependency", "--kill-on-invalid-dep"} == required
+
+
+def test_an_unknown_site_is_asked_for_memory(dry_run):
+    words = ("--site", "slurm", "--gpus", 2, "-t", 9)
+    assert "--mem=64G" in dry_run(*words)[1]
+    asked = [word for word in dry_run(*words, "--sbatch=--mem-per-cpu=1G")[1] if "--mem" in word]
+    assert asked == ["--mem-per-cpu=1G"]
+
+
+def test_a_sweep_packs_what_fits_and_stays_within_the_sites_limits(dry_run):
+    sweep = ("--site", "stampede3", "--sweep", "learning_rate=1e-5, 2e-5,3e-5")
+    first, second, *packs = dry_run(*sweep, "--sweep=max-length=64,128")
+    assert [job.count("--packed-run") for job in packs] == [4, 2]
+    assert first[-1].endswith("/data-max_length=64.h5")
+    assert second[-1].endswith("/data-max_length=128.h5")
+    assert "--dependency=afterok:JOB2,afterok:JOB1" in packs[0]
+
+    # Four jobs at a time, of which two run.
+    _, *jobs = dry_run(*sweep, "--sweep", "seed=1,2", "--per-device-train-batch-size", 2)
+    waits = [next(word for word in job if word.startswith("--dependency")) for job in jobs]
+    assert [word.split("=")[1] for word in waits] == [
+        *["afterok:JOB1"] * 2,
+        "afterany:JOB2,afterok:JOB1",
+        "afterany:JOB3,afterok:JOB1",
+    ]
 
 
 def test_a_recipe_may_say_where_it_runs(dry_run, tmp_path):
@@ -243,7 +296,7 @@ def test_a_new_site_is_one_file_however_it_was_saved(dry_run, tmp_path):
     [
         ("", "as in --site lonestar6"),
         ("--site lonestar6 -N 9", "at most 8 nodes"),
-        ("--site lonestar6 -N two", "--nodes is 'two'"),
+        ("--site lonestar6 -N two", "'two'"),
         ("--site lonestar6 -p gpu-a100-dev -t 3:00:00", "may run for 2:00:00, not 3:00:00"),
         ("--site lonestar6 -p gpu-a100-dev --chain 4", "takes 3 jobs from you"),
         ("--site lonestar6 -p a100", "choose one of: gpu-a100"),
@@ -251,6 +304,11 @@ def test_a_new_site_is_one_file_however_it_was_saved(dry_run, tmp_path):
         ("--site lonestar6 --lerning-rate 1", "--learning-rate"),
         ("--site lonestar6 --eval-file gone.txt", "no file matches gone.txt"),
         ("--site lonestar6 -A", "--account needs a value"),
+        ("--site vista --sweep lerning_rate=1", "the nearest is learning_rate"),
+        ("--site vista --sweep learning_rate=1e-3,0.001", "0.001 twice"),
+        ("--site vista --sweep lora_r=8,many", "'many'"),
+        ("--site vista --sweep seed=1,2 --seed 3", "--seed is also swept"),
+        ("--site vista --sweep seed=1,2 --runs-per-node 2", "a GPU or more"),
         ("--site slurm", "with --gpus"),
         ("--site slurm --gpus 2", "as in -t 12:00:00"),
         ("--site slurm --gpus 2 --gpu-memory 2MB", "fit"),

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the jobs, riata-fetch and riata-submit share: options, and the tools of this installation.
+# What the jobs and riata-fetch share: options, and the tools of this installation.
 
 root=$(dirname "$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")")
 # shellcheck source=jobs/lib/words.sh

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Runs training through signals, time limits and lost nodes, and scoring through signals.
-# shellcheck disable=SC2154 # `option`, `launcher`, `nodes` and `cpus` are set in common.sh and launch.sh.
+# shellcheck disable=SC2154 # `option` is set in common.sh, and the rest in launch.sh.
 
 readonly run_again=75
 
@@ -8,27 +8,33 @@ readonly run_again=75
 stop_requested=false
 trap 'stop_requested=true' USR1
 
-# ibrun is a shell script, which would die of a signal and leave the ranks running. So the signal
-# goes to rank 0, which runs on this node and names its process in the run folder's lock.
+# ibrun and Intel's mpirun would die of a signal, and not pass it on. So the signal goes to rank 0,
+# which runs on this node and names its process in the run folder's lock.
 signal_first_rank() {
-  local owner
+  local owner pattern="^(job ${SLURM_JOB_ID:-} \()?process ([0-9]+) on ${HOSTNAME%%.*}([.)]|$)"
   while kill -0 "$launcher_pid" 2>/dev/null; do
     owner=$(sed -n 2p -- "${option[run_dir]}/lock" 2>/dev/null) || true
-    if [[ $owner =~ ^job\ $SLURM_JOB_ID\ \(process\ ([0-9]+)\ on\ "${HOSTNAME%%.*}"[.\)] ]]; then
-      kill -USR1 "${BASH_REMATCH[1]}" 2>/dev/null && return 0
-    fi
+    if [[ $owner =~ $pattern ]]; then kill -USR1 "${BASH_REMATCH[2]}" 2>/dev/null && return 0; fi
     sleep 1 || true
   done
 }
 
 pass_signal_on() {
   stop_requested=true
-  if [[ $launcher == ibrun ]]; then
+  if [[ $launcher == ibrun || $launcher$open_mpi${RIATA_HOSTS:-} == mpirunfalse ]]; then
     signal_first_rank
   else
-    # srun and mpirun pass SIGUSR1 on to the ranks, but kill them on SIGTERM.
+    # srun and Open MPI's mpirun pass SIGUSR1 on to the ranks, but kill them on SIGTERM.
     kill -USR1 "$launcher_pid" 2>/dev/null || true
   fi
+}
+
+# wait_for PID: sets `code`. A signal cuts `wait` short, so only one that begins after the process's
+# end can be trusted.
+wait_for() {
+  while kill -0 "$1" 2>/dev/null; do wait "$1" || true; done
+  code=0
+  wait "$1" || code=$?
 }
 
 # run_stoppable EXECUTABLE ARG...: sets `code` to the step's exit code.
@@ -39,14 +45,11 @@ run_stoppable() {
   launcher_pid=$!
   trap pass_signal_on USR1 TERM
   trap 'kill -TERM "$launcher_pid" 2>/dev/null; wait; exit 130' INT
-  # A signal cuts `wait` short, so only one that begins after the launcher's end can be trusted.
-  while kill -0 "$launcher_pid" 2>/dev/null; do wait "$launcher_pid" || true; done
-  code=0
-  wait "$launcher_pid" || code=$?
+  wait_for "$launcher_pid"
   trap 'stop_requested=true' USR1
   trap - TERM INT
-  # A signal that comes while the ranks start kills them before they have anything to lose.
-  if ((code > 128)) && $stop_requested; then code=$run_again; fi
+  # A signal that comes while the ranks start kills them, and so does mpirun when Slurm signals it.
+  if ((code != 0 && code != 2)) && $stop_requested; then code=$run_again; fi
 }
 
 score() {
@@ -65,24 +68,26 @@ train_once() {
     code=$run_again
   elif ((code == 0)) && [[ -e $note ]]; then
     code=1 # mpirun exits with 0 when it loses a node.
+    if $stop_requested; then code=$run_again; fi
   fi
 }
 
 # Succeeds, with the nodes that are left in `survivors`, if the job has lost some.
 find_survivors() {
-  local patience count
+  local patience pause count
   in_slurm && ((nodes > 1)) || return 1
   # Slurm takes up to SlurmdTimeout to give a node up, and SLURM_JOB_NODELIST never changes.
   patience=$(scontrol show config | sed -n 's/^SlurmdTimeout *= *\([0-9]*\).*/\1/p')
+  pause=$((${patience:-300} / 5 + 1))
   patience=$((SECONDS + 2 * ${patience:-300} + 60))
   while ((SECONDS < patience)) && ! $stop_requested; do
     read -r count survivors < <(squeue -h -j "$SLURM_JOB_ID" -o '%D %N') || count=$nodes
     if ((count < nodes)); then return 0; fi
     # If every node answers, the failure had another cause, and the job shouldn't idle.
-    env -u SLURM_NTASKS_PER_NODE -u SLURM_GPUS_PER_TASK -u SLURM_TRES_PER_TASK SLURM_OVERLAP=1 \
-      timeout -k 2 10 srun --mpi=none -N "$nodes" -n "$nodes" -c 1 true </dev/null &>/dev/null &&
-      return 1
-    sleep 2
+    (forget_job_layout && SLURM_OVERLAP=1 exec timeout -k 2 10 srun --mpi=none --gres=none \
+      -N "$nodes" -n "$nodes" -c 1 true) </dev/null &>/dev/null && return 1
+    sleep "$pause" &
+    wait $! || true
   done
   return 1
 }

@@ -49,14 +49,36 @@ is_complete() {
   fi
 }
 
+# Only the hub knows whether a snapshot lacks an optional file, such as a chat template. So one counts
+# as whole once it has been fetched, for as long as those files stay.
+list_of() { echo "${1%/snapshots/*}/riata-${1##*/}.files"; }
+
+is_confirmed() {
+  local file
+  [[ $1 == */snapshots/* && -w ${1%/*} ]] || return 0
+  [[ -e $(list_of "$1") ]] || return 1
+  while IFS= read -r file; do [[ -e $1/$file ]] || return 1; done <"$(list_of "$1")"
+}
+
+require_hf() {
+  if ! type -P "${hf[0]}" >/dev/null; then
+    refuse "downloading $1 needs the command hf; install it with: pip install huggingface_hub"
+  elif [[ $("${hf[@]}" version 2>/dev/null) =~ [^0-9.]0\.[0-9]+\.[0-9] ]]; then
+    # It would heed only the last --include.
+    refuse "hf is older than 1.0; upgrade it with: pip install --upgrade huggingface_hub"
+  fi
+}
+
 # download NAME FLAG...: prints the snapshot's folder.
 download() {
-  local name=$1 page=$1 complaint
+  local name=$1 page=$1 complaint limits=()
   if $dataset; then page=datasets/$name; fi
-  if ! type -P "${hf[0]}" >/dev/null; then
-    refuse "downloading $name needs the command hf; install it with: pip install huggingface_hub"
+  # A login node limits a user's threads and memory, and Xet takes its share from the core count.
+  if [[ -z ${SLURM_JOB_ID:-} ]]; then
+    limits=(--max-workers=2)
+    export HF_HUB_DISABLE_XET=${HF_HUB_DISABLE_XET:-1} OPENBLAS_NUM_THREADS=1
   fi
-  { complaint=$("${hf[@]}" download "$@" --quiet --cache-dir "${option[hub_cache]}" 2>&1 >&3) &&
+  { complaint=$("${hf[@]}" download "$@" "${limits[@]}" --quiet --cache-dir "$cache" 2>&1 >&3) &&
     return; } 3>&1
   echo "$complaint" >&2
   if [[ $complaint =~ GatedRepoError|gated\ repo|requires\ approval ]]; then
@@ -71,26 +93,41 @@ download() {
     "a token in HF_TOKEN. If this machine has no internet, run riata-fetch on a login node"
 }
 
+# download_model NAME FLAG...: prints the snapshot's folder.
+download_model() {
+  local folder patterns=(--include={'*.json','*.txt','*.model','*.jinja'})
+  require_hf "$1"
+  if $weights; then patterns+=(--include={'model.safetensors','model-*.safetensors'}); fi
+  # Subfolders hold other formats.
+  folder=$(download "$@" "${patterns[@]}" --exclude='*/*') || return
+  if [[ -e $folder/chat_template.jinja ]]; then
+    folder=$(download "$@" --include={chat_template.jinja,'additional_chat_templates/*'}) || return
+  fi
+  if is_adapter "$folder"; then
+    folder=$(download "$@" --include='adapter_model.*' --exclude='*/*') || return
+  fi
+  if $weights && ! has_weights "$folder"; then
+    folder=$(download "$@" --include='pytorch_model*.bin' --exclude='*/*') || return
+    has_weights "$folder" || refuse "$1 has neither safetensors nor PyTorch weights"
+  fi
+  find "$folder" -xtype f ! -name '*.safetensors' ! -name '*.bin' -printf '%P\n' >"$(list_of "$folder")"
+  echo "$folder"
+}
+
 fetch_model() {
-  local name=$1 folder patterns=(--include={'*.json','*.txt','*.model','*.jinja'})
+  local name=$1 folder cache pinned=()
   # As --model, an adapter would give its base.
   read_options gather --tokenizer "$name"
-  folder=${option[tokenizer_folder]}
+  folder=${option[tokenizer_folder]} cache=${option[hub_cache]}
+  # A newer revision would change the model under the runs that use it.
+  if [[ $folder == */snapshots/* && -w ${folder%/*} ]]; then
+    pinned=(--revision="${folder##*/}") cache=${folder%/*/snapshots/*}
+  fi
   if ! is_complete "$folder"; then
-    echo "riata: downloading $name into ${option[hub_cache]}" >&2
-    if $weights; then patterns+=(--include={'model.safetensors','model-*.safetensors'}); fi
-    # Subfolders hold other formats.
-    folder=$(download "$name" "${patterns[@]}" --exclude='*/*')
-    if [[ -e $folder/chat_template.jinja ]]; then
-      folder=$(download "$name" --include={chat_template.jinja,'additional_chat_templates/*'})
-    fi
-    if is_adapter "$folder"; then
-      folder=$(download "$name" --include='adapter_model.*' --exclude='*/*')
-    fi
-    if $weights && ! has_weights "$folder"; then
-      folder=$(download "$name" --include='pytorch_model*.bin' --exclude='*/*')
-      has_weights "$folder" || refuse "$name has neither safetensors nor PyTorch weights"
-    fi
+    echo "riata: downloading $name into $cache" >&2
+    folder=$(download_model "$name" "${pinned[@]}")
+  elif ! is_confirmed "$folder" && ! (weights=false download_model "$name" "${pinned[@]}") &>/dev/null; then
+    echo "riata: warning: the hub couldn't confirm that $folder has all of $name's files" >&2
   fi
   if is_adapter "$folder" && (($# == 1)); then
     read_options gather --model "$folder"
@@ -104,6 +141,8 @@ fetch_dataset() {
   local name=$1 folder pattern lost part=${config:-default}${split:+/$split} revision=main
   local hint="its page on the hub lists the files"
   read_options gather
+  local cache=${option[hub_cache]}
+  require_hf "$name"
   if [[ -n $config$split ]]; then
     # The hub keeps a copy of each public dataset as CONFIG/SPLIT/*.parquet, whatever its own files
     # are. Where it has converted only the start, the split is called partial-SPLIT.

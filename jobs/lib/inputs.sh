@@ -30,7 +30,7 @@ fetch() {
   [[ -z $name || -d $name || ($1 == chat_template && (-f $name || $name == *.jinja)) ]] && return
   riata-fetch "${@:2}" "$name" >/dev/null && return
   # What the cache has may be enough, and otherwise the step will say what is missing.
-  [[ ${fetch_may_fail:-true} == true && -n ${option[$1_folder]:-} ]] || exit 2
+  [[ -n ${option[$1_folder]:-} ]] || exit 2
 }
 
 fetch_tokenizers() {

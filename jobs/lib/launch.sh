@@ -75,8 +75,28 @@ choose_launcher() {
   fi
 }
 
-# start_with_LAUNCHER CMD...: becomes the launcher of `ranks` ranks, at most `per_node` a node, of
-# `threads` CPUs.
+# The job's own task layout would contradict a step's, also one that mpirun starts its daemons in.
+forget_job_layout() {
+  unset SLURM_{NTASKS_PER_NODE,NTASKS_PER_GPU,NTASKS_PER_TRES,GPUS_PER_TASK,TRES_PER_TASK,GPU_BIND}
+}
+
+# Narrows this job to one share of its node, as $RIATA_SHARE (such as 0/3) says.
+take_share() {
+  local all each count=${RIATA_SHARE#*/}
+  all=$(count_gpus)
+  each=$((all / count))
+  cpus=$((cpus > count ? cpus / count : 1))
+  RIATA_RANKS=$((each > 0 ? each : ${RIATA_RANKS:-1}))
+  export SLURM_OVERLAP=1 SLURM_CPU_BIND=none
+  ((each > 0)) || return 0
+  IFS=, read -ra all <<<"${CUDA_VISIBLE_DEVICES:-$(seq -s, 0 $((all - 1)))}"
+  all=("${all[@]:${RIATA_SHARE%/*}*each:each}")
+  # srun would set the variable anew.
+  wrapper=(env CUDA_VISIBLE_DEVICES="$(IFS=, && echo "${all[*]}")")
+}
+
+# start_with_LAUNCHER CMD...: becomes the launcher of `ranks` ranks of a `kind`, at most `per_node` a
+# node, of `threads` CPUs.
 
 start_with_srun() {
   local flags=(--kill-on-bad-exit --nodes=$((ranks < nodes ? ranks : nodes)) --ntasks="$ranks")
@@ -89,8 +109,8 @@ start_with_srun() {
     if [[ $SLURM_JOB_CPUS_PER_NODE == *,* ]]; then flags+=(--distribution=cyclic); fi
   fi
   if [[ -n ${survivors:-} ]]; then flags+=(--nodelist="$survivors"); fi
-  # The job's own task layout would contradict this step's.
-  unset SLURM_NTASKS_PER_NODE SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK
+  if [[ $kind != model ]]; then flags+=(--gres=none); fi
+  forget_job_layout
   exec srun "${flags[@]}" "$@"
 }
 
@@ -108,6 +128,7 @@ start_with_mpirun() {
     flags+=(-ppn "$per_node")
     if [[ -n $hosts ]]; then flags+=(-hosts "$hosts"); fi
   fi
+  forget_job_layout
   # Containers often have no other user than root.
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 exec "$mpirun" "${flags[@]}" "$@"
 }
@@ -115,7 +136,9 @@ start_with_mpirun() {
 start_with_ibrun() {
   # ibrun splits the executable's path at spaces, so there it is looked up on PATH.
   if [[ $1 == *[[:space:]]* ]]; then set -- env "${1##*/}" "${@:2}"; fi
-  IBRUN_QUIET=1 IBRUN_TASKS_PER_NODE=$per_node exec ibrun -np "$ranks" "$@"
+  # However the MPI would bind a rank, its threads need more than one core.
+  IBRUN_QUIET=1 IBRUN_TASKS_PER_NODE=$per_node MV2_ENABLE_AFFINITY=0 MVP_ENABLE_AFFINITY=0 \
+    exec ibrun -np "$ranks" taskset "$(taskset -p $$ | awk '{print $NF}')" "$@"
 }
 
 prepare_launches() {
@@ -128,6 +151,8 @@ prepare_launches() {
     export UCX_MEM_EVENTS=${UCX_MEM_EVENTS:-no}
   fi
   survey_nodes
+  wrapper=()
+  if [[ -n ${RIATA_SHARE:-} ]]; then take_share; fi
   choose_launcher
   # TACC sets this to 1 for everyone.
   if [[ ${site[launcher]:-} == ibrun && ${OMP_NUM_THREADS:-} == 1 ]]; then unset OMP_NUM_THREADS; fi
@@ -154,12 +179,15 @@ launch() (start_step "$@")
 
 # The same, but this shell becomes the launcher, so that signals to it reach the ranks.
 start_step() {
-  local ranks per_node threads executable
+  local kind=$1 ranks per_node threads executable
   ranks=$(count_ranks "$1")
   per_node=$(((ranks + nodes - 1) / nodes))
   threads=$((cpus > per_node ? cpus / per_node : 1))
+  if in_slurm && [[ $kind == model && ! -v RIATA_RANKS ]] && ((${SLURM_CPUS_PER_TASK:-threads} < threads)); then
+    threads=$SLURM_CPUS_PER_TASK
+  fi
   executable=$(type -P "$2") || refuse "$2 was not found; this build of Riata doesn't include it"
   if [[ -n $packed ]]; then set -- "$1" "$2" --arguments-from "$packed"; fi
   OMP_NUM_THREADS=${OMP_NUM_THREADS:-$threads} \
-    "start_with_$launcher" "$executable" "${@:3}" </dev/null
+    "start_with_$launcher" "${wrapper[@]}" "$executable" "${@:3}" </dev/null
 }

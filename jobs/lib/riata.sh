@@ -13,6 +13,8 @@ source "$root/jobs/lib/inputs.sh"
 source "$root/jobs/lib/launch.sh"
 # shellcheck source=jobs/lib/faults.sh
 source "$root/jobs/lib/faults.sh"
+# shellcheck source=jobs/lib/chain.sh
+source "$root/jobs/lib/chain.sh"
 
 # The parts of a fine-tune. In a chain, each is a job of its own.
 
@@ -40,6 +42,12 @@ part_evaluate() {
     grep -qs '"eval_loss"' "${option[run_dir]}/metrics.jsonl"; then
     score "$@"
   fi
+}
+
+part_tune() {
+  part_train "$@"
+  part_gather "$@"
+  part_evaluate "$@"
 }
 
 job_tokenizer() {
@@ -77,11 +85,10 @@ job_finetune() {
   fetch_weights
   # What a later step would refuse is refused before an earlier one changes anything.
   if [[ -e ${option[run_dir]} || -e ${option[output]:-} ]]; then riata-plan "$@" --outputs >/dev/null; fi
+  begin_run
   # Without text to read, the tokens are those of an earlier job.
   if [[ -v option[train_file] ]]; then part_preprocess "$@"; fi
-  part_train "$@"
-  part_gather "$@"
-  part_evaluate "$@"
+  part_tune "$@"
 }
 
 job_check() {
@@ -110,6 +117,14 @@ check_fit() {
   fi
 }
 
+begin_run() {
+  note_start
+  # On Lustre, all of a file would otherwise lie on one server. Small files still do.
+  if [[ -v has_started ]] && type -P lfs >/dev/null; then
+    lfs setstripe -E 1G -c 1 -E -1 -c 8 "$(realpath -- "${option[run_dir]}")" &>/dev/null || true
+  fi
+}
+
 remind_of_purge() {
   local model when=${site[purge_days]:+ after ${site[purge_days]} days without use}
   model=$(realpath -m -- "${option[output]:-${option[run_dir]}/model}")
@@ -122,21 +137,19 @@ remind_of_purge() {
 # However the job ends, a run that has begun gets its report, and a chain that can't finish is cut.
 finish() {
   local code=$?
-  if [[ -n $link ]] && in_slurm && ((code != 0 && code != run_again)); then
-    echo "riata: cancelling the jobs of this chain that are still waiting" >&2
-    scancel --state=PENDING --user="$(id -un)" --name="$SLURM_JOB_NAME" || true
-  fi
   # Input that was refused has left the run folder as it was.
   if [[ -v report_on && $code != 2 && -e ${option[run_dir]}/metrics.jsonl ]]; then
     riata-report "${report_on[@]}" </dev/null || echo "riata: warning: no report was written" >&2
+    if [[ -n $compare ]]; then compare_runs; fi
   fi
+  note_end "$code"
   if [[ -n $packed ]]; then rm -f -- "$packed"; fi
   if [[ -n ${reminder:-} ]]; then echo "$reminder"; fi
 }
 
 job=$1
 shift
-site_name=${RIATA_SITE:-${built_site:-}} link=""
+site_name=${RIATA_SITE:-${built_site:-}} link="" compare="" shares=""
 while (($#)); do
   case $1 in
     -h | --help | --version) exec riata-options --job "$job" "$1" ;;
@@ -145,8 +158,9 @@ while (($#)); do
       site_name=$(value_of "$@")
       shift
       ;;
-    --link)
-      link=$(value_of "$@")
+    --link | --compare | --shares)
+      word=$(value_of "$@")
+      declare "${1#--}=$word"
       shift
       ;;
     *)
@@ -156,8 +170,8 @@ while (($#)); do
   esac
   shift
 done
-if [[ -n $link && ($job != finetune || $(type -t "part_$link") != function) ]]; then
-  refuse "--link is for riata-submit, and names a part of finetune.sh; leave it out"
+if [[ -n $link$compare$shares && ($job != finetune || $(type -t "part_$link") != function) ]]; then
+  refuse "--link, --compare and --shares are for riata-submit's jobs; leave them out"
 fi
 trap finish EXIT
 # The demo trains on the manual, which changes from one release to the next.
@@ -165,18 +179,24 @@ if [[ $job == finetune && ${#arguments[@]} == 0 ]]; then
   arguments=("$root/jobs/recipes/demo.toml" --overwrite)
 fi
 set -- "${arguments[@]}"
+if [[ -n $shares ]]; then
+  run_packed "$@"
+  exit
+fi
 
 enter_site "$site_name"
 check_libraries
 read_options "$job" "$@"
-if [[ $job =~ finetune|gather|check && ! -v option[local_dir] && -n ${site[local_dir]:-} ]] && in_slurm; then
+if [[ $job =~ finetune|preprocess|gather|check && ! -v option[local_dir] && -n ${site[local_dir]:-} ]] && in_slurm; then
   set -- "$@" --local-dir "${site[local_dir]}"
 fi
+if [[ $job == check && ${site[fabric]:-} == true ]]; then set -- "$@" --require-fabric; fi
 prepare_launches
 pack_awkward_arguments "$@"
 if [[ -z $link ]]; then
   "job_$job" "$@"
 else
+  begin_run
   # A chain can wait in the queue for longer than scratch keeps a download.
   fetch_tokenizers
   if [[ $link != preprocess ]]; then fetch_weights; fi

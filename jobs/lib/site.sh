@@ -2,10 +2,8 @@
 # Reads a site's file, and loads its modules.
 # shellcheck disable=SC2034,SC2154 # `root` is set in common.sh, and launch.sh reads `own_mpi`.
 
-# read_site NAME|FILE: fills the array `site`, in which a partition's keys are PARTITION.KEY, and
-# lists the partitions in `partitions`.
+# read_site NAME|FILE: fills the array `site`, in which a partition's keys are PARTITION.KEY.
 declare -A site
-partitions=()
 read_site() {
   local line table="" number=0 known
   local heading='^\s*\[\s*partitions\."?([[:alnum:]_-]+)"?\s*\]\s*(#.*)?$'
@@ -20,7 +18,6 @@ read_site() {
     line=${line#$'\xef\xbb\xbf'}
     number=$((number + 1))
     if [[ $line =~ $heading ]]; then
-      partitions+=("${BASH_REMATCH[1]}")
       table=${BASH_REMATCH[1]}.
     elif [[ $line =~ $setting ]]; then
       site[$table${BASH_REMATCH[1],,}]=${BASH_REMATCH[3]}${BASH_REMATCH[4]}${BASH_REMATCH[5]//_/}
@@ -28,13 +25,6 @@ read_site() {
       refuse "$site_file, line $number: write [partitions.NAME], key = \"text\" or key = 12"
     fi
   done <"$site_file"
-}
-
-# site_count KEY: prints a whole number of the site's file, or nothing if it isn't there.
-site_count() {
-  local value=${site[$1]:-}
-  [[ $value =~ ^(0|[1-9][0-9]{0,8})?$ ]] || refuse "$site_file: $1 must be a whole number"
-  echo "$value"
 }
 
 # load_modules "NAME..."
@@ -64,6 +54,8 @@ has_own_mpi() {
 # modules that Riata was built with.
 enter_site() {
   if [[ -n $1 ]]; then read_site "$1"; fi
+  # Such as NCCL's plugin for the network, which Riata isn't built against.
+  if [[ ! -v RIATA_MODULES ]]; then load_modules "${site[runtime_modules]:-}"; fi
   own_mpi=false
   if has_own_mpi; then
     own_mpi=true

@@ -46,6 +46,8 @@ void run(std::vector<std::string> arguments) {
         "--checkpoint would export other weights than this job trains. To start from a checkpoint, "
         "gather it and give that folder as --model");
   }
+  if (options.given("sweep"))
+    throw InputError("a recipe is one run; take sweep out of it, and give riata-submit --sweep");
   for (const std::string& note : options.notes()) log::warning("{}", note);
   print_settings(options);
 }

@@ -16,6 +16,8 @@
 
 namespace riata {
 
+inline constexpr Steps kStepsOfJobs = kEveryStep & ~(kPlan | kSubmit);
+
 // Returns whether the arguments ask for help, which it then prints.
 inline bool print_help(const std::vector<std::string>& arguments, Steps step) {
   const Job& job = *std::ranges::find(jobs(), step, &Job::steps);
@@ -45,7 +47,7 @@ int run_step(int argc, char** argv, Steps step, void (*work)(const Typed&, const
   return run_in_world([&](const World& world) {
     std::optional<Options> options;
     const std::vector<std::string> words = unpack_arguments(arguments, world);
-    world.together([&] { options.emplace(words, kEveryStep & ~kPlan); });
+    world.together([&] { options.emplace(words, kStepsOfJobs); });
     work(Typed{options.value()}, world);
   });
 }
@@ -55,7 +57,7 @@ inline int run_alone(int argc, char** argv, Steps step,
                      const std::function<void(const Options&)>& work) {
   try {
     const std::vector<std::string> arguments(argv + 1, argv + argc);
-    if (!print_help(arguments, step)) work(Options(arguments, (kEveryStep & ~kPlan) | step));
+    if (!print_help(arguments, step)) work(Options(arguments, kStepsOfJobs | step));
     return 0;
   } catch (const std::exception& error) {
     log::write_error(error.what());

@@ -82,6 +82,32 @@ class TrialFile {
   File file_;
 };
 
+// NCCL tells its network only to its log, and reads these variables once.
+class NcclLog {
+ public:
+  NcclLog()
+      : trial_(fs::temp_directory_path() /
+               fmt::format("riata-nccl-{}-{}", World::host_name(), getpid())) {
+    if (setenv("NCCL_DEBUG_FILE", trial_.file().path().c_str(), 1) != 0 ||
+        setenv("NCCL_DEBUG", "INFO", 1) != 0 || unsetenv("NCCL_DEBUG_SUBSYS") != 0)
+      throw Error("cannot set NCCL's variables");
+  }
+
+  // Empty if NCCL hasn't run. A user who had asked for the log gets it.
+  [[nodiscard]] std::string network() const {
+    constexpr std::string_view kMark = "Using network ";
+    const std::string text = read_file(trial_.file().path());
+    if (is_wanted_) log::write_info(text);
+    const size_t at = text.find(kMark);
+    if (at == std::string::npos) return "";
+    return text.substr(at + kMark.size(), text.find('\n', at) - at - kMark.size());
+  }
+
+ private:
+  bool is_wanted_ = lower_case(environment_variable("NCCL_DEBUG").value_or("")) == "info";
+  TrialFile trial_;
+};
+
 // Tries the nearest folder that exists, so that nothing is left behind.
 std::string describe_disk(const fs::path& wanted) {
   fs::path folder = fs::absolute(wanted);
@@ -117,15 +143,28 @@ void describe_nodes(const World& world) {
 }
 
 void check_all_reduce(const CheckOptions& options, const World& world, at::Device device) {
+  const NcclLog nccl_log;
   const std::unique_ptr<Collectives> collectives = make_collectives(options.comm, world, device);
-  if (world.size() == 1) {
-    log::info("allreduce: not measured, since there is one rank");
-  } else {
-    log::info("allreduce of fp32 between {}, the best of three:",
-              device.is_cuda() ? "GPUs" : "CPUs");
-    for (const int64_t mebibytes : {1, device.is_cuda() ? 512 : 32}) {
-      measure_all_reduce(*collectives, world, device, mebibytes * kMebibyte);
-    }
+  if (world.size() == 1) return log::info("allreduce: not measured, since there is one rank");
+  const int64_t large = (device.is_cuda() ? 512 : 32) * kMebibyte;
+  log::info("allreduce of fp32 between {}, the best of three:", device.is_cuda() ? "GPUs" : "CPUs");
+  for (const int64_t bytes : {kMebibyte, large})
+    measure_all_reduce(*collectives, world, device, bytes);
+  if (world.local_size() == world.size()) return;
+
+  if (world.any(world.local_size() > 1)) {
+    log::info("between nodes alone, with each rank of a node on a ring of its own:");
+    const World across = world.split(world.local_rank(), world.rank());
+    measure_all_reduce(*make_collectives(options.comm, across, device), across, device, large);
+  }
+  const std::vector<std::string> networks = world.all_gather(nccl_log.network());
+  if (networks[0].empty()) return;
+  log::info("NCCL's network:");
+  print_by_node(world, [&] { return networks[world.rank()]; });
+  if (options.require_fabric && std::ranges::count(networks, "Socket") > 0) {
+    throw Error(
+        "NCCL uses TCP sockets between nodes, and not the site's fabric. Load the site's "
+        "NCCL plugin, and rerun with NCCL_DEBUG=INFO to see why it isn't used");
   }
 }
 

@@ -20,7 +20,8 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr double kSecondsBetweenBeats = 4;
+constexpr double kSecondsBetweenLooks = 6;
+constexpr const char* kQuestion = "?";
 constexpr milliseconds kSilenceOfTheDead(15'000);
 constexpr milliseconds kTimeToDie(2'000);  // for the ranks of a job that was just killed
 constexpr milliseconds kPollTime(100);
@@ -29,9 +30,13 @@ constexpr milliseconds kPollTime(100);
 struct LockRecord {
   std::string host;
   std::string owner;
-  std::string beat;
+  std::string beat;  // a digit, or a rival's question
 
-  bool operator==(const LockRecord&) const = default;
+  void write(const File& file) const {
+    const std::string text = fmt::format("{}\n{}\n{}\n", host, owner, beat);
+    file.write_at(0, text.data(), text.size());
+    file.sync();
+  }
 };
 
 // Opening the file anew makes NFS fetch it.
@@ -61,7 +66,7 @@ FolderLock::FolderLock(const fs::path& folder, const std::string& host)
   if (error)
     throw InputError("cannot make {}: {}; check --run-dir", folder.string(), error.message());
   while (!create()) remove_if_abandoned();
-  heart_ = std::jthread([this](const std::stop_token& stop) { keep_alive(stop); });
+  heart_ = std::jthread([this](const std::stop_token& stop) { answer_rivals(stop); });
 }
 
 FolderLock::~FolderLock() {
@@ -84,7 +89,7 @@ bool FolderLock::create() {
   file_.emplace(path_, File::Mode::kUpdate);
   while (try_flock(*file_) == Flock::kHeldByAnother) std::this_thread::sleep_for(kPollTime);
   try {
-    write_beat(0);
+    LockRecord{host_, owner_, "0"}.write(*file_);
   } catch (const Error&) {
     fs::remove(path_);
     throw;
@@ -94,16 +99,21 @@ bool FolderLock::create() {
 
 void FolderLock::remove_if_abandoned() const {
   const LockRecord first = read_record(path_);
+  bool has_asked = false;
   for (milliseconds waited(0);; waited += kPollTime) {
-    const LockRecord now = read_record(path_);
     if (!fs::exists(fs::symlink_status(path_))) return;
     // A flock that is taken here lasts until the file is gone, so that rivals take turns.
     const File file(path_, File::Mode::kUpdate);
+    const LockRecord now = read_record(path_);
     const Flock state = now.host == host_ ? try_flock(file) : Flock::kUnsupported;
-    if (now != first || (state == Flock::kHeldByAnother && waited >= kTimeToDie)) {
+    const bool has_answered = has_asked && now.beat != kQuestion;
+    if (now.owner != first.owner || has_answered ||
+        (state == Flock::kHeldByAnother && waited >= kTimeToDie)) {
       throw InputError("{} is in use by {}; wait for it to end, or use another --run-dir",
                        path_.parent_path().string(), now.owner.empty() ? "another job" : now.owner);
     }
+    if (state == Flock::kUnsupported && !now.owner.empty() && !std::exchange(has_asked, true))
+      LockRecord{now.host, now.owner, kQuestion}.write(file);
     // An empty file's owner died, or ran out of space, before it could write its name.
     const milliseconds enough = now.owner.empty() ? kTimeToDie : kSilenceOfTheDead;
     if (state == Flock::kTaken || waited >= enough) {
@@ -114,27 +124,33 @@ void FolderLock::remove_if_abandoned() const {
   }
 }
 
-void FolderLock::keep_alive(const std::stop_token& stop) const {
+void FolderLock::answer_rivals(const std::stop_token& stop) const {
   bool has_warned = false;
-  for (int64_t beat = 1; sleep_unless_stopped(stop, kSecondsBetweenBeats); ++beat) {
+  while (sleep_unless_stopped(stop, kSecondsBetweenLooks)) {
+    const auto [host, owner, beat] = read_record(path_);
     // A job that was suspended or cut off may wake to find that it was taken for dead.
-    if (const std::string owner = read_record(path_).owner; !owner.empty() && owner != owner_) {
+    if (!owner.empty() && owner != owner_) {
       log::write_error(fmt::format("{} has taken over {}, so this job ends", owner,
                                    path_.parent_path().string()));
       std::_Exit(kExitFailure);
     }
     try {
-      write_beat(beat);
+      if (beat == kQuestion) LockRecord{host_, owner_, "1"}.write(*file_);
     } catch (const Error& error) {
       if (!std::exchange(has_warned, true)) log::warning("{}", error.what());
     }
   }
 }
 
-void FolderLock::write_beat(int64_t number) const {
-  const std::string text = fmt::format("{}\n{}\n{}\n", host_, owner_, number);
-  file_->write_at(0, text.data(), text.size());
-  file_->sync();
+LockOwner LockOwner::of(const fs::path& folder) {
+  const LockRecord record = read_record(folder / "lock");
+  const auto word_after = [&](std::string_view label) {
+    const size_t at = record.owner.find(label);
+    const std::string rest = at == std::string::npos ? "" : record.owner.substr(at + label.size());
+    return rest.substr(0, rest.find(' '));
+  };
+  return {record.host, record.owner.starts_with("job ") ? word_after("job ") : "",
+          static_cast<int>(std::strtol(word_after("process ").c_str(), nullptr, 10))};
 }
 
 std::unique_ptr<FolderLock> lock_folder(const fs::path& folder, const World& world) {

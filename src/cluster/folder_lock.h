@@ -13,7 +13,8 @@ namespace riata {
 // Keeps a second live job out of a run folder, through the file `lock` in it.
 //
 // flock says at once whether an owner on the same host lives. Between hosts, cluster file systems
-// may ignore it, or hold it long after a node died, so the owner also keeps rewriting the file.
+// may ignore it, or hold it long after a node died, so a rival asks in the file, and the owner, who
+// otherwise only reads it, answers there.
 class FolderLock {
  public:
   // Makes the folder if needed, and removes it again if it stays empty. Throws an InputError that
@@ -26,8 +27,7 @@ class FolderLock {
  private:
   bool create();
   void remove_if_abandoned() const;
-  void keep_alive(const std::stop_token& stop) const;
-  void write_beat(int64_t number) const;
+  void answer_rivals(const std::stop_token& stop) const;
 
   fs::path path_;
   std::string host_;
@@ -35,6 +35,15 @@ class FolderLock {
   bool made_folder_ = false;
   std::optional<File> file_;
   std::jthread heart_;
+};
+
+// Who last held a folder's lock, dead or alive. All empty if there is none.
+struct LockOwner {
+  static LockOwner of(const fs::path& folder);
+
+  std::string host;
+  std::string job;  // Slurm's id, if any
+  int process = 0;
 };
 
 // Collective; rank 0 holds the lock. A folder that can't be written needs none.

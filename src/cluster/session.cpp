@@ -147,11 +147,11 @@ std::atomic<int> received = 0;  // the last signal to stop
 
 }  // namespace
 
-void catch_stop_signals() {
+void catch_stop_signals(bool also_interrupt) {
   struct sigaction action{};
   action.sa_handler = [](int signal) { received = signal; };
   action.sa_flags = SA_RESTART;
-  for (const int signal : {SIGUSR1, SIGTERM}) {
+  for (const int signal : {SIGUSR1, SIGTERM, also_interrupt ? SIGINT : SIGTERM}) {
     if (sigaction(signal, &action, nullptr) != 0) throw Error("cannot catch signal {}", signal);
   }
 }
@@ -166,6 +166,9 @@ void end_job(int code) {
 int run_in_world(const std::function<void(const World&)>& work) {
   try {
     spare_address_space();
+    // Cray's MPI_Init aborts if this is on, as it is by default, without its GPU library linked in.
+    // MPI never sees GPU memory here.
+    if (setenv("MPICH_GPU_SUPPORT_ENABLED", "0", 1) != 0) throw Error("cannot set a variable");
     int thread_level = 0;
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &thread_level), "MPI_Init");
     const int code = run_and_report(work, thread_level);

@@ -19,7 +19,7 @@ int run_in_world(const std::function<void(const World&)>& work);
 [[noreturn]] void end_job(int code = kExitFailure);
 
 // From now on SIGUSR1 and SIGTERM don't end the process, but ask it to stop.
-void catch_stop_signals();
+void catch_stop_signals(bool also_interrupt = false);
 
 // The last of them that came, or 0.
 int stop_signal();

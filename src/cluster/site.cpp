@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
 #include <set>
 
 #include "base/error.h"
@@ -19,24 +20,35 @@ struct Facts {
   const toml::table& table;
   const fs::path& file;
 
-  [[noreturn]] void refuse(std::string_view key, std::string_view wanted) const {
-    throw InputError("{}, line {}: {} takes {}", file.string(), table.at(key).source().begin.line,
-                     key, wanted);
+  // In any letter case.
+  [[nodiscard]] const toml::node* find(std::string_view key) const {
+    for (const auto& [name, node] : table) {
+      if (lower_case(name.str()) == lower_case(key)) return &node;
+    }
+    return nullptr;
   }
 
-  [[nodiscard]] std::string text(std::string_view key) const {
-    if (table.contains(key) && !table[key].is_string()) refuse(key, "text in quotes");
-    return table[key].value_or("");
+  [[noreturn]] void refuse(std::string_view key, std::string_view wanted) const {
+    throw InputError("{}, line {}: {} takes {}", file.string(), find(key)->source().begin.line, key,
+                     wanted);
+  }
+
+  [[nodiscard]] std::string text(std::string_view key, const std::string& fallback = "") const {
+    const toml::node* node = find(key);
+    if (node != nullptr && !node->is_string()) refuse(key, "text in quotes");
+    return node != nullptr ? node->value_or(fallback) : fallback;
   }
 
   [[nodiscard]] bool flag(std::string_view key, bool fallback) const {
-    if (table.contains(key) && !table[key].is_boolean()) refuse(key, "true or false");
-    return table[key].value_or(fallback);
+    const toml::node* node = find(key);
+    if (node != nullptr && !node->is_boolean()) refuse(key, "true or false");
+    return node != nullptr ? node->value_or(fallback) : fallback;
   }
 
   [[nodiscard]] std::optional<double> number(std::string_view key, double unit = 1) const {
-    if (!table.contains(key)) return std::nullopt;
-    const double value = table[key].is_number() ? table[key].value_or(-1.0) : -1;
+    const toml::node* node = find(key);
+    if (node == nullptr) return std::nullopt;
+    const double value = node->is_number() ? node->value_or(-1.0) : -1;
     if (value >= 0 && value <= kLargestFigure) return value * unit;
     refuse(key, "a number from 0 to 1e9, with no quotes or unit");
   }
@@ -55,6 +67,7 @@ Partition read_partition(const std::string& name, const Facts& facts) {
   return {.name = name,
           .select = facts.text("select"),
           .gpus = static_cast<int>(gpus),
+          .cores = static_cast<int>(facts.number("cores").value_or(0)),
           .gpu = facts.text("gpu"),
           .bf16 = bf16,
           .fp8 = facts.flag("fp8", bf16),
@@ -67,6 +80,8 @@ Partition read_partition(const std::string& name, const Facts& facts) {
           .min_nodes = facts.positive("min_nodes"),
           .max_nodes = facts.positive("max_nodes"),
           .max_hours = facts.positive("max_hours"),
+          .max_running_jobs = facts.positive("max_running_jobs"),
+          .max_submitted_jobs = facts.positive("max_submitted_jobs"),
           .service_units = facts.number("service_units")};
 }
 
@@ -89,6 +104,22 @@ fs::path find_site(const std::string& name) {
 
 }  // namespace
 
+void Partition::check_nodes(int64_t nodes) const {
+  if (static_cast<double>(nodes) > max_nodes.value_or(INFINITY)) {
+    throw InputError("--nodes is {}, but a job in {} may have at most {} nodes", nodes, name,
+                     max_nodes.value_or(0));
+  }
+  if (static_cast<double>(nodes) < min_nodes.value_or(0)) {
+    throw InputError("--nodes is {}, but a job in {} needs at least {} nodes", nodes, name,
+                     min_nodes.value_or(0));
+  }
+}
+
+std::optional<int64_t> Partition::most_minutes() const {
+  if (!max_hours) return std::nullopt;
+  return std::max<int64_t>(static_cast<int64_t>(*max_hours * 60), 1);
+}
+
 fs::path jobs_folder() {
   fs::path installed = fs::canonical("/proc/self/exe").parent_path().parent_path() / "jobs";
   if (fs::is_directory(installed / "sites")) return installed;
@@ -98,7 +129,14 @@ fs::path jobs_folder() {
 Site::Site(const std::string& name) : file(find_site(name)) {
   const toml::table table = read_toml(file, "A site's file");
   const Facts facts{table, file};
-  title = table.contains("title") ? facts.text("title") : file.stem().string();
+  for (const auto& [key, node] : table) {
+    if (node.is_table() && key != "partitions")
+      facts.refuse(key.str(), "no table; write a partition as [partitions.NAME]");
+  }
+  title = facts.text("title", file.stem());
+  cpu_partition = facts.text("cpu_partition");
+  gather_partition = facts.text("gather_partition", cpu_partition);
+  request_gpus = facts.flag("request_gpus", true);
   default_partition = facts.text("default_partition");
   scratch_quota = facts.positive("scratch_gb", 1e9);
   minimum_charge_hours = facts.number("minimum_charge_minutes", 1.0 / 60).value_or(0);

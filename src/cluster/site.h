@@ -14,13 +14,19 @@ struct Partition {
   std::string name;
   std::string select;  // the sbatch flags that stand in for -p
   int gpus = 0;
+  int cores = 0;
   std::string gpu;
   bool bf16 = true;
   bool fp8 = true;
   std::optional<double> gpu_memory, gpu_flops, gpu_link, network;
   std::optional<double> memory, local_disk;
   std::optional<double> min_nodes, max_nodes, max_hours;
+  std::optional<double> max_running_jobs, max_submitted_jobs;
   std::optional<double> service_units;  // a node-hour
+
+  // Throws InputError unless a job may have so many.
+  void check_nodes(int64_t nodes) const;
+  [[nodiscard]] std::optional<int64_t> most_minutes() const;
 };
 
 struct Site {
@@ -34,7 +40,8 @@ struct Site {
 
   fs::path file;
   std::string title;
-  std::string default_partition;
+  std::string default_partition, cpu_partition, gather_partition;
+  bool request_gpus = true;
   std::optional<double> scratch_quota;
   double minimum_charge_hours = 0;
   std::map<std::string, Partition> partitions;

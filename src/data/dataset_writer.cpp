@@ -306,7 +306,14 @@ std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetSpec& 
   h5::silence();
   const h5::Handle access = h5::unlocked_access();
   h5::check(H5Pset_fapl_mpio(access.get(), world.communicator(), MPI_INFO_NULL), "choosing MPI-IO");
-  h5::Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get()), H5Fclose,
+  // ROMIO takes all before a colon for the name of a file system, so that goes through a
+  // descriptor.
+  const File folder(fs::absolute(path).parent_path());
+  const fs::path name =
+      path.string().find(':') == std::string::npos
+          ? path
+          : fmt::format("/proc/self/fd/{}", folder.descriptor()) / path.filename();
+  h5::Handle file(H5Fcreate(name.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get()), H5Fclose,
                   "creating the file");
   // Creating the file has given the room back.
   or_end_job(path, world, [&] { reserve(path, loads, spec.info.task, world); });
@@ -341,7 +348,8 @@ std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetSpec& 
 // Jobs that share a dataset may write it at the same time, so each has a partial file of its own.
 // One that nothing has written to for an hour was left by a killed job.
 fs::path create_partial(const fs::path& path) {
-  const std::string stem = partial_path(path).filename().string() + "-";
+  std::string stem = partial_path(path).filename().string() + "-";
+  std::ranges::replace(stem, ':', '_');
   const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);
   for (const auto& entry : fs::directory_iterator(fs::absolute(path).parent_path())) {
     std::error_code ignored;
@@ -351,7 +359,7 @@ fs::path create_partial(const fs::path& path) {
     }
   }
   const fs::path partial =
-      partial_path(path).concat(fmt::format("-{:08x}", std::random_device()()));
+      path.parent_path() / fmt::format("{}{:08x}", stem, std::random_device()());
   return File(partial, File::Mode::kCreate).path();
 }
 

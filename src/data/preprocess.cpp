@@ -18,6 +18,10 @@ namespace riata {
 namespace {
 
 // From the sizes that the sources have in the two spools. A block goes with its first token.
+struct SpoolOptions : Options {
+  std::optional<fs::path> local_dir = if_given("local_dir");
+};
+
 std::vector<SourceInfo> divide_among(const std::vector<DataSource>& sources,
                                      const std::vector<int64_t>& train,
                                      const std::vector<int64_t>& eval, const DatasetSpec& spec) {
@@ -68,8 +72,10 @@ class Preprocessor {
     for (const std::string& loss : inputs_.losses) log::write_loss(loss);
     world_.together([&] { load_tokenizer(); });
     world_.on_root([&] { create_folder(folder); });
-    Spool train(folder);
-    Spool eval(folder);
+    const fs::path spools = SpoolOptions{options_.command()}.local_dir.value_or(folder);
+    world_.together([&] { create_folder(spools); });
+    Spool train(spools);
+    Spool eval(spools);
     const std::vector<int64_t> train_sizes = tokenise(Split::kTrain, train);
     // Whatever their shape, held-out records are scored as the training ones are learnt.
     rules_.is_guessed = rules_.is_guessed && inputs_.train.empty();

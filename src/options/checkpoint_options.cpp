@@ -60,9 +60,9 @@ OptionGroup checkpoint_options() {
            .min = 0},
           {.name = "local_dir",
            .kind = Kind::kPath,
-           .steps = kTrain | kGather | kCheck,
+           .steps = kPreprocess | kTrain | kGather | kCheck,
            .help = "a folder on each node's own disk; checkpoints go there first, with a copy on "
-                   "the next node, and drain to the run folder"},
+                   "the next node, and drain to the run folder; tokens wait there for the dataset"},
           {.name = "save_buffer",
            .kind = Kind::kSize,
            .steps = kTrain,

@@ -115,9 +115,14 @@ const std::vector<Job>& jobs() {
       {"eval", kEvaluate, "Scores a model on the held-out examples."},
       {"evaluate", kTokenizer | kPreprocess | kEvaluate,
        "Scores a model on the held-out examples, after turning them into tokens if need be."},
-      {"report", kReport, "Writes report.html, a page of plots, for a running or finished run."},
+      {"report", kReport,
+       "Writes report.html, a page of plots, for a running or finished run. Given the folders of "
+       "several runs,\nor of a sweep, it writes comparison.html."},
       {"plan", kPlan | kFinetune,
        "Says whether a run fits, and its hours and cost, before it is submitted."},
+      {"submit", kSubmit | kFinetune,
+       "Checks a fine-tune and downloads its model, then submits it as jobs that wait for each "
+       "other.\nIt also takes sbatch's -N, -p, -t and -A."},
       {"generate", kGenerate, "Answers a prompt."},
       {"check", kCheck, "Reports an allocation's ranks, GPUs, allreduce bandwidth and disks."},
   };

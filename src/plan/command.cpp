@@ -1,27 +1,11 @@
-#include <fmt/ranges.h>
-
-#include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <sstream>
 
+#include "base/process.h"
 #include "plan/forecast.h"
 
 namespace riata {
 namespace {
-
-using Words = std::vector<std::string>;
-
-std::string shell_word(const std::string& word) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("%+,-./:=@_").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
-  std::string text = "'";
-  for (const char c : word) text += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return text + "'";
-}
 
 void add_words(const std::string& text, Words& words) {
   std::istringstream stream(text);
@@ -36,7 +20,7 @@ void add_job_arguments(const Words& arguments, Words& words) {
     const size_t equals = word.find('=');
     const Option* option =
         is_flag(word) ? find_option(word.substr(0, equals).substr(2)).option : nullptr;
-    if (option == nullptr || option->steps != kPlan) {
+    if (option == nullptr || (option->steps & ~(kPlan | kSubmit)) != 0) {
       words.push_back(word);
     } else if (equals == std::string::npos && i + 1 < arguments.size() &&
                !is_flag(arguments[i + 1])) {
@@ -73,8 +57,7 @@ std::string submit_command(const Forecast& forecast, const Words& arguments) {
                                 : jobs_folder() / "finetune.sh");
   add_job_arguments(arguments, words);
   add_words(forecast.extra_flags, words);
-  std::ranges::transform(words, words.begin(), shell_word);
-  return fmt::format("{}", fmt::join(words, " "));
+  return quoted_for_shell(words);
 }
 
 }  // namespace riata

@@ -58,17 +58,6 @@ void apply_options(const PlanOptions& options, Partition& node) {
   }
 }
 
-void check_node_count(int nodes, const Partition& partition) {
-  if (partition.max_nodes && nodes > *partition.max_nodes) {
-    throw InputError("--nodes is {}, but a job in {} may have at most {}", nodes, partition.name,
-                     *partition.max_nodes);
-  }
-  if (partition.min_nodes && nodes < *partition.min_nodes) {
-    throw InputError("--nodes is {}, but a job in {} needs at least {}", nodes, partition.name,
-                     *partition.min_nodes);
-  }
-}
-
 // As jobs/lib/launch.sh counts them.
 int count_ranks(const PlanOptions& options, const Machines& machines) {
   const bool on_gpus = machines.node.gpus > 0;
@@ -132,7 +121,7 @@ Machines find_machines(const PlanOptions& options) {
     const auto fewest = static_cast<int>(std::ceil(machines.node.min_nodes.value_or(1)));
     machines.nodes = static_cast<int>(options.nodes.value_or(fewest));
   }
-  check_node_count(machines.nodes, machines.node);
+  machines.node.check_nodes(machines.nodes);
   apply_options(options, machines.node);
   machines.allocation = allocate(options, machines);
   machines.offered = machines.allocation.device_memory;

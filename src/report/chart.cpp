@@ -99,6 +99,11 @@ void add_line(Markup& svg, const std::vector<Bucket>& buckets, const Axis& x, co
 
 }  // namespace
 
+// Steps of the golden angle keep any number of hues apart.
+std::string colour_of_line(size_t number) {
+  return fmt::format("hsl({},70%,{}%)", (210 + 137 * number) % 360, number % 2 == 0 ? 42 : 55);
+}
+
 Markup draw(const Chart& chart, double last_step, const std::vector<double>& restarts,
             std::optional<int64_t> exported_step) {
   std::vector<std::vector<Bucket>> lines;
@@ -129,7 +134,10 @@ Markup draw(const Chart& chart, double last_step, const std::vector<double>& res
   for (size_t i = 0; i < lines.size(); ++i) {
     Markup line;
     add_line(line, lines[i], x, y);
-    if (lines.size() == 1) {
+    if (!chart.names.empty()) {
+      svg.add(R"(<g class="run" style="--line:{}"><title>{}</title>{}</g>)", colour_of_line(i),
+              chart.names[i], line);
+    } else if (lines.size() == 1) {
       svg.add("{}", line);
     } else {
       svg.add(R"(<g opacity="{:.2f}"><title>{} {}</title>{}</g>)",

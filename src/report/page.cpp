@@ -221,31 +221,36 @@ Markup made_from(const RunFiles& run) {
 
 }  // namespace
 
-void write_report(const fs::path& run_dir, const fs::path& model) {
-  const RunFiles run(run_dir, model);
-  Markup page;
-  page.add(
+Markup begin_page(const std::string& title, const Markup& note) {
+  return Markup().add(
       R"(<!doctype html><html lang="en"><meta charset="utf-8">)"
       R"(<meta http-equiv="Content-Security-Policy" )"
       R"(content="default-src 'none'; style-src 'unsafe-inline'">)"
       R"(<meta name="viewport" content="width=device-width"><title>{0} - Riata</title>)"
-      R"(<style>{1}</style><h1>{0}</h1><p>{2} <span class="note">Reported at {3}.</span></p>{4})",
-      fs::canonical(run_dir).filename().string(), kStyle, status(run), date(std::time(nullptr)),
-      headline_figures(run));
-  const auto add_section = [&](std::string_view title, const Markup& content) {
-    if (!content.empty()) page.add("\n<h2>{}</h2>\n{}\n", title, content);
-  };
-  add_section("Warnings", warnings(run));
-  add_section("Training", charts(run));
-  add_section("Where each rank's time goes", ranks_times(run.launches));
-  add_section("Launches and restarts", launches_table(run.launches));
-  add_section("Scores", scores(run));
-  add_section("Sample predictions", samples(run));
-  add_section("Made from", made_from(run));
+      R"(<style>{1}</style><h1>{0}</h1><p>{2} <span class="note">Reported at {3}.</span></p>)",
+      title, kStyle, note, date(std::time(nullptr)));
+}
+
+void add_section(Markup& page, std::string_view title, const Markup& content) {
+  if (!content.empty()) page.add("\n<h2>{}</h2>\n{}\n", title, content);
+}
+
+void write_report(const fs::path& run_dir, const fs::path& model) {
+  const RunFiles run(run_dir, model);
+  Markup page = begin_page(fs::canonical(run_dir).filename(), status(run));
+  page.add("{}", headline_figures(run));
+  add_section(page, "Warnings", warnings(run));
+  add_section(page, "Training", charts(run));
+  add_section(page, "Where each rank's time goes", ranks_times(run.launches));
+  add_section(page, "Launches and restarts", launches_table(run.launches));
+  add_section(page, "Scores", scores(run));
+  add_section(page, "Sample predictions", samples(run));
+  add_section(page, "Made from", made_from(run));
   if (!run.recipe.empty()) {
-    add_section("Options", Markup().add("<details><summary>recipe.toml</summary><pre>{}</pre>"
-                                        "</details>",
-                                        run.recipe));
+    add_section(page, "Options",
+                Markup().add("<details><summary>recipe.toml</summary><pre>{}</pre>"
+                             "</details>",
+                             run.recipe));
   }
   const fs::path path = run_dir / "report.html";
   write_file_atomically(path, page.html());

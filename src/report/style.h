@@ -24,6 +24,7 @@ svg text { font-size: 12px; fill: var(--quiet) }
 .line { fill: none; stroke: var(--line); stroke-width: 2; stroke-linecap: round;
         stroke-linejoin: round }
 .range { fill: var(--line); opacity: .2 }
+.run .range { display: none }
 circle { fill: var(--dot) }
 table { border-collapse: collapse }
 th, td { padding: .3em 1.4em .3em 0; text-align: left; vertical-align: top;

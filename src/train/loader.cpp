@@ -7,8 +7,9 @@
 namespace riata {
 
 Loader::Loader(const Dataset& dataset, Objective objective, Sampler sampler, const Layout& layout,
-               const Mesh& mesh, int64_t attention_length)
-    : dataset_(&dataset),
+               const Mesh& mesh, int64_t attention_length, const World& world)
+    : world_(&world),
+      dataset_(&dataset),
       objective_(std::move(objective)),
       sampler_(sampler),
       layout_(layout),
@@ -18,24 +19,37 @@ Loader::Loader(const Dataset& dataset, Objective objective, Sampler sampler, con
                      mesh[MeshAxis::kContext].rank() == 0),
       attention_length_(attention_length) {}
 
-Share Loader::training_step(int64_t step) {
-  const auto read = [this](int64_t number) {
-    return load(Split::kTrain, sampler_.examples_of(number), number, Sides::kMatched);
-  };
-  Share share = step == next_step_ ? next_.get() : read(step);
-  next_step_ = step + 1;
-  next_ = std::async(std::launch::async, read, next_step_);
-  return share;
+Loader::Lengths Loader::own_lengths(Split split, std::span<const int64_t> examples) const {
+  Lengths lengths(examples.size());
+  for (size_t i = world_->rank(); i < examples.size(); i += world_->size())
+    lengths[i] = dataset_->length(split, examples[i]);
+  return lengths;
 }
 
-Share Loader::load(Split split, std::span<const int64_t> examples, int64_t step,
-                   Sides sides) const {
+Loader::Lengths Loader::all_lengths(Lengths own) const {
+  world_->sum(own);
+  return own;
+}
+
+Share Loader::training_step(int64_t step) {
+  const auto lengths_of = [this](int64_t number) {
+    return own_lengths(Split::kTrain, sampler_.examples_of(number));
+  };
+  const auto read = [this, lengths_of](int64_t number, const Lengths& lengths) {
+    return Ahead{
+        load(Split::kTrain, sampler_.examples_of(number), lengths, number, Sides::kMatched),
+        lengths_of(number + 1)};
+  };
+  Ahead now = step == next_step_ ? next_.get() : read(step, all_lengths(lengths_of(step)));
+  next_step_ = step + 1;
+  next_ = std::async(std::launch::async, read, next_step_, all_lengths(now.of_next_step));
+  return std::move(now.share);
+}
+
+Share Loader::load(Split split, std::span<const int64_t> examples, const Lengths& lengths,
+                   int64_t step, Sides sides) const {
   // Pinning memory on a new thread would otherwise open a context on the node's first GPU.
   const c10::DeviceGuard on_our_device(layout_.device);
-  std::vector<int64_t> lengths;
-  lengths.reserve(examples.size());
-  for (const int64_t index : examples) lengths.push_back(dataset_->length(split, index));
-
   Share share{.counts = counts_labels_,
               .total_tokens = std::reduce(lengths.begin(), lengths.end())};
   // The estimate takes the held-out tokens to be shared evenly.

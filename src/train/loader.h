@@ -17,24 +17,35 @@ struct Share {
   std::shared_ptr<Judging> judging = std::make_shared<Judging>();
 };
 
-// Reads examples into micro-batches.
+// Reads examples into micro-batches. Its calls are collective: all ranks need the examples'
+// lengths, and each reads only its share of them.
 class Loader {
  public:
   Loader(const Dataset& dataset, Objective objective, Sampler sampler, const Layout& layout,
-         const Mesh& mesh, int64_t attention_length);
+         const Mesh& mesh, int64_t attention_length, const World& world);
 
   // Also starts to read the step after it, on another thread.
   Share training_step(int64_t step);
   [[nodiscard]] Share for_scoring(Split split, std::span<const int64_t> examples,
                                   Sides sides) const {
-    return load(split, examples, 0, sides);
+    return load(split, examples, all_lengths(own_lengths(split, examples)), 0, sides);
   }
 
  private:
-  // Step 0 stands for evaluation.
-  [[nodiscard]] Share load(Split split, std::span<const int64_t> examples, int64_t step,
-                           Sides sides) const;
+  using Lengths = std::vector<int64_t>;
+  struct Ahead {
+    Share share;
+    Lengths of_next_step;  // this rank's
+  };
 
+  // With zeros for those that other ranks read.
+  [[nodiscard]] Lengths own_lengths(Split split, std::span<const int64_t> examples) const;
+  [[nodiscard]] Lengths all_lengths(Lengths own) const;
+  // Step 0 stands for evaluation.
+  [[nodiscard]] Share load(Split split, std::span<const int64_t> examples, const Lengths& lengths,
+                           int64_t step, Sides sides) const;
+
+  const World* world_;
   const Dataset* dataset_;
   Objective objective_;
   Sampler sampler_;
@@ -44,7 +55,7 @@ class Loader {
   bool counts_labels_;  // for all the ranks of its share
   int64_t attention_length_;
   int64_t next_step_ = 0;
-  std::future<Share> next_;  // last, so that its thread ends before the members that it reads
+  std::future<Ahead> next_;  // last, so that its thread ends before the members that it reads
 };
 
 }  // namespace riata

@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::string_view kTraceName = "timeline.json";
 constexpr int64_t kStepsBetweenCollections = 10;
-constexpr double kSecondsBetweenWrites = 10;
+constexpr double kSecondsBetweenWrites = 120;
 
 // Marks are events on the compute stream, so a span's time is the GPU's own, and a wait's is the
 // time for which the stream had nothing that it could run.

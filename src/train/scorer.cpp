@@ -38,8 +38,8 @@ Scorer::Scorer(const TrainOptions& options, const World& world, const Dataset& d
       engine_(engine),
       sampler_(dataset, run.batch_size, options.seed),
       held_out_(dataset.held_out(options.data.held_out_count(dataset.size(Split::kEval)))),
-      loader_(dataset, objective, sampler_, layout, engine.mesh(),
-              attention_length(engine.model())) {
+      loader_(dataset, objective, sampler_, layout, engine.mesh(), attention_length(engine.model()),
+              world) {
   if (criterion_ == nullptr || !criterion_->needs_reference) return;
   const Reference& reference = reference_.emplace(options.run_dir(), run.settings, world);
   // A short run doesn't meet every example.

@@ -7,8 +7,10 @@
 #include <nccl.h>
 
 #include <ctime>
+#include <fstream>
 #include <optional>
 
+#include "base/places.h"
 #include "cluster/world.h"
 #include "comm/backends.h"
 #include "emulation/fault.h"
@@ -150,6 +152,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
   *made = new ncclComm{riata::Communicator::split(MPI_COMM_WORLD, id.maker, rank),
                        "nccl-" + std::to_string(emulation::made_so_far++)};
   ++emulation::alive;
+  if (const auto log = riata::environment_variable("NCCL_DEBUG_FILE")) {
+    std::ofstream(*log, std::ios::app)
+        << "host:1:1 [0] NCCL INFO Using network "
+        << riata::environment_variable("NCCL_NET").value_or("Socket") << '\n';
+  }
   if (config->blocking != 0 || (*made)->ranks.size() != size) return ncclInvalidUsage;
   return emulation::begin_call(*made, [] {});
 }

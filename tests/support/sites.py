@@ -11,7 +11,8 @@ from .launch import ROOT, program
 SITES = ROOT / "jobs/sites"
 LMOD = Path("/usr/share/lmod/lmod/init/bash")
 
-# Like TACC's, it splits the executable's path at spaces, and passes no signal on.
+# Like TACC's, it splits the executable's path at spaces, passes no signal on, and may bind a rank
+# to one core.
 IBRUN = """
 [[ $1 == -np ]] || exit 1
 ranks=$2 command=$3
@@ -19,7 +20,7 @@ shift 3
 echo "ibrun: $ranks tasks, $IBRUN_TASKS_PER_NODE a node, $OMP_NUM_THREADS threads, $LOADEDMODULES"
 places="--map-by ppr:$IBRUN_TASKS_PER_NODE:node --oversubscribe --bind-to none"
 [[ $(mpirun --version) == *HYDRA* ]] && places="-ppn $IBRUN_TASKS_PER_NODE"
-OMP_NUM_THREADS=1 mpirun -n "$ranks" $places $command "$@"
+OMP_NUM_THREADS=1 mpirun -n "$ranks" $places taskset -c 0 $command "$@"
 exit $?
 """
 
@@ -59,4 +60,5 @@ def site_environment(folder):
 
 
 def modules_of(name):
-    return read_site(name).get("modules", "").split()
+    site = read_site(name)
+    return f"{site.get('modules', '')} {site.get('runtime_modules', '')}".split()

@@ -1,0 +1,1 @@
+riata_library(queue riata_report)
