@@ -35,8 +35,9 @@ def test_a_steps_calls_in_all_do_not_grow_with_the_ranks(workload, tmp_path):
         return collections.Counter(names)
 
     more = [counts(ranks, 12) - counts(ranks, 2) for ranks in (2, 5)]
-    # A length, and then the example's place, tokens and checksum. A read ahead may be cut short.
-    assert [each["pread64"] for each in more] == pytest.approx([10 * 53 * 4] * 2, rel=0.02)
+    # Four reads an example, and three of each that the layout's search samples.
+    reads = 53 * (10 * 4 + 8 * 3)
+    assert [each["pread64"] for each in more] == [reads] * 2
     assert [each.total() - each["pread64"] for each in more] == [20, 20]
     assert (tmp_path / "asked").read_text() == "\n" * 4
 

@@ -153,7 +153,7 @@ def test_a_failed_step_ends_the_job_with_its_code(submit, steps, code):
         ("preprocess", ["--vocab-size", "300", "--eval-file", "b"], {}, "no file matches b"),
         ("finetune", ["--site", "lonestar"], {}, "one of: frontera lonestar6"),
         ("finetune", ["--site"], {}, "--site needs a value"),
-        ("gather", ["--link", "train"], {}, "--link is for riata-submit"),
+        ("gather", ["--link", "train"], {}, "are for riata-submit's jobs"),
         ("preprocess", ["--zero", "3"], {}, "no step of this job reads --zero"),
         ("gather", [], {"RIATA_RANKS": "two"}, "RIATA_RANKS is 'two'"),
         ("gather", [], {"RIATA_LAUNCHER": "run"}, "RIATA_LAUNCHER is 'run'"),

@@ -50,7 +50,7 @@ def submit(cluster, folder, *words, site=SITE, env=None, **options):
 
 
 def wait_for_empty_queue(cluster):
-    wait_until(lambda: not cluster.run("squeue", "-h").stdout, pause=0.3)
+    wait_until(lambda: not cluster.run("squeue", "-h").stdout, pause=0.3, timeout=55)
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_a_chain_survives_a_time_limit_a_requeue_and_a_lost_node(
     options |= {"stop_margin": 60, "save_steps": 5, "logging_steps": 1}
     ibrun = program(tmp_path / "bin", "ibrun", IBRUN)
     env = {"RIATA_LAUNCHER": launcher, "PATH": f"{ibrun.parent}:{os.environ['PATH']}"}
-    with cluster_of(2, cpus=1) as cluster:
+    with cluster_of(3, cpus=1) as cluster:
 
         def status():
             return statuses(cluster, run_dir)[0]
@@ -106,16 +106,16 @@ def test_a_chain_survives_a_time_limit_a_requeue_and_a_lost_node(
         cluster.run("scontrol", "update", f"job={second}", "StartTime=now")
 
         wait_for_steps(8)
-        cluster.crash(2)
+        hosts = cluster.facts(second)["NodeList"]
+        kept, lost = cluster.run("scontrol", "show", "hostnames", hosts).stdout.split()
+        cluster.crash(int(lost[1:]))
         running = status()
         assert (running["state"], running["jobs"][0]["state"]) == ("running", "RUNNING")
         assert running["seconds_left"] > 0
         log = next(tmp_path.glob(f"riata-run-*-{second}.out"))
         assert running["log"] == str(log)
-        # Scoring was to have both nodes.
-        cluster.run("scontrol", "update", f"job={jobs[-1]}", "NumNodes=1-1", "NumTasks=1", "NumCPUs=1")
         wait_for_empty_queue(cluster)
-        assert "the job has lost a node; resuming with n1" in log.read_text()
+        assert f"the job has lost a node; resuming with {kept}" in log.read_text()
         assert {"state": "finished", "step": 150, "jobs": []}.items() <= status().items()
     assert column(run_dir, "loss") == pytest.approx(column(unbroken, "loss"), rel=1e-5)
     weights = [read_weights(folder / "model") for folder in (run_dir, unbroken)]
@@ -180,7 +180,8 @@ def test_small_runs_share_a_node_and_a_failure_is_named(centre, sweep, tmp_path)
     *good, bad = statuses(centre, sweep["run_dir"])
     assert [each["state"] for each in (*good, bad)] == ["finished", "finished", "failed"]
     assert "finite" in bad["cause"]
-    assert bad["service_units"] == pytest.approx((1 + 4) / 4 / 3)
+    charges = [each["service_units"] for each in (*good, bad)]
+    assert charges == pytest.approx([1 / 4 + 1 / 3, 1 / 3, 1 / 3])
     for gpu, folder in enumerate(runs):
         log = folder / f"job-{jobs[1]}.out"
         assert re.findall(r"on GPU (.*)\.", log.read_text()) == [str(gpu)]

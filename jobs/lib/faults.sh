@@ -84,7 +84,7 @@ find_survivors() {
     read -r count survivors < <(squeue -h -j "$SLURM_JOB_ID" -o '%D %N') || count=$nodes
     if ((count < nodes)); then return 0; fi
     # If every node answers, the failure had another cause, and the job shouldn't idle.
-    (forget_job_layout && SLURM_OVERLAP=1 exec timeout -k 2 10 srun --mpi=none --gres=none \
+    (forget_job_layout && SLURM_OVERLAP=1 exec timeout -k 2 10 srun --mpi=none \
       -N "$nodes" -n "$nodes" -c 1 true) </dev/null &>/dev/null && return 1
     sleep "$pause" &
     wait $! || true

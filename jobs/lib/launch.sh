@@ -109,7 +109,11 @@ start_with_srun() {
     if [[ $SLURM_JOB_CPUS_PER_NODE == *,* ]]; then flags+=(--distribution=cyclic); fi
   fi
   if [[ -n ${survivors:-} ]]; then flags+=(--nodelist="$survivors"); fi
-  if [[ $kind != model ]]; then flags+=(--gres=none); fi
+  # Where GPUs go with tasks, a step of other tasks would ask for more than the job has.
+  if [[ $kind != model && -n ${SLURM_GPUS_PER_TASK:-}${SLURM_NTASKS_PER_GPU:-} ]]; then
+    flags+=(--gres=none)
+    unset SLURM_GPUS{,_PER_NODE,_PER_SOCKET}
+  fi
   forget_job_layout
   exec srun "${flags[@]}" "$@"
 }

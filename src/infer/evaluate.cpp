@@ -65,8 +65,7 @@ class Evaluation {
     world_.on_root([&] { batches = files.resume(dataset_.size(Split::kEval)); });
     batches = unpack(world_.broadcast(pack(batches)));
 
-    Indices share;
-    world_.together([&] { share = own_share(batches); });
+    const Indices share = own_share(batches);
     const std::vector<ScoredBatch> own = score_share(predictor, share, files);
     for (const std::string& packed : world_.all_gather(pack(own))) {
       if (world_.is_root()) std::ranges::move(unpack(packed), std::back_inserter(batches));
@@ -149,8 +148,14 @@ class Evaluation {
       for (const int64_t index : batch.examples) is_scored[index] = true;
     }
     std::vector<std::pair<int64_t, int64_t>> left;
-    for (const int64_t index : examples_) {
-      if (!is_scored[index]) left.emplace_back(dataset_.length(Split::kEval, index), index);
+    std::vector<int64_t> lengths(examples_.size());
+    world_.together([&] {
+      for (size_t i = world_.rank(); i < lengths.size(); i += world_.size())
+        lengths[i] = dataset_.length(Split::kEval, examples_[i]);
+    });
+    world_.sum(lengths);
+    for (size_t i = 0; i < lengths.size(); ++i) {
+      if (!is_scored[examples_[i]]) left.emplace_back(lengths[i], examples_[i]);
     }
     std::ranges::sort(left, std::greater());
     log::info("scoring {} on {} held-out examples, on {} rank(s){}", describe(model_.choice),

@@ -35,9 +35,12 @@ void cancel_runs(const std::vector<fs::path>& runs) {
   const std::vector<RunStatus> statuses = read_statuses(runs);
   const Words ids = jobs_to_cancel(statuses);
   // Slurm chooses by state, since a job may have started meanwhile.
-  if (!cancel_jobs(ids, {"--state=PENDING"}) ||
-      !cancel_jobs(ids, {"--state=RUNNING", "--batch", "--signal=USR1"}))
-    throw Error("scancel failed; riata-status shows the jobs that are left");
+  cancel_jobs(ids, {"--state=PENDING"});
+  cancel_jobs(ids, {"--state=RUNNING", "--batch", "--signal=USR1"});
+  for (const auto& [id, job] : ids.empty() ? Queue() : require_queue()) {
+    if (job.waits() && std::ranges::count(ids, id) > 0)
+      throw Error("job {} still waits; try again, or run: scancel {}", id, id);
+  }
   for (const RunStatus& run : statuses) {
     const std::string name = run.folder.string();
     if (run.process && kill(*run.process, SIGUSR1) != 0)

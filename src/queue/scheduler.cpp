@@ -31,12 +31,12 @@ Queue require_queue() {
   return *std::move(queue);
 }
 
-bool cancel_jobs(Words ids, const Words& flags) {
-  if (ids.empty()) return true;
+void cancel_jobs(Words ids, const Words& flags) {
+  if (ids.empty()) return;
   std::ranges::sort(ids, std::greater(), [](const auto& id) { return std::pair(id.size(), id); });
   ids.insert(ids.begin(), flags.begin(), flags.end());
   ids.insert(ids.begin(), {"scancel", "--quiet"});
-  return Command{ids}.run().code == 0;
+  static_cast<void>(Command{ids}.run());
 }
 
 }  // namespace riata

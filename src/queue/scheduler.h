@@ -25,8 +25,8 @@ std::optional<Queue> read_queue();
 // The same, but throws.
 Queue require_queue();
 
-// Later jobs must go first, since the end of an earlier one would start them. Returns whether
-// scancel succeeded.
-bool cancel_jobs(Words ids, const Words& flags = {});
+// Later jobs must go first, since the end of an earlier one would start them. Only the queue
+// tells the outcome, as scancel also fails for a job that its flags pass over.
+void cancel_jobs(Words ids, const Words& flags = {});
 
 }  // namespace riata

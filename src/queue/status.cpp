@@ -1,6 +1,7 @@
 #include "queue/status.h"
 
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <csignal>
@@ -27,6 +28,13 @@ constexpr double kLongestSilenceSeconds = 600;
 double time_of(const fs::path& file) {
   struct stat facts{};
   return stat(file.c_str(), &facts) == 0 ? static_cast<double>(facts.st_mtime) : 0;
+}
+
+// With or without its domain, as MPIs differ in that.
+bool is_this_host(const std::string& host) {
+  utsname own{};
+  const std::string name = uname(&own) == 0 ? own.nodename : "";
+  return !host.empty() && host.substr(0, host.find('.')) == name.substr(0, name.find('.'));
 }
 
 Words last_lines(const fs::path& path) {
@@ -99,8 +107,10 @@ void add_charges(RunStatus& status, const JobLog& log) {
       end = unix_time();
     }
     const double minutes = (attempt.ended.value_or(end) - attempt.started) / 60;
+    // Only one of the runs that share a dataset sees its job start.
+    const int payers = facts.part == "preprocess" ? 1 : facts.runs;
     status.service_units = status.service_units.value_or(0) +
-                           std::max(minutes, facts.minimum_minutes) / 60 * *facts.rate / facts.runs;
+                           std::max(minutes, facts.minimum_minutes) / 60 * *facts.rate / payers;
   }
 }
 
@@ -170,7 +180,7 @@ RunStatus status_of(const fs::path& folder, const JobLog& log, const std::option
       status.jobs.push_back({id, facts, queue->at(id)});
   }
   add_charges(status, log);
-  const bool is_here = owner.host == World::host_name();
+  const bool is_here = is_this_host(owner.host);
   if (owner.job.empty() && is_here && owner.process > 0 && kill(owner.process, 0) == 0)
     status.process = owner.process;
   const bool runs_elsewhere = owner.job.empty() && !owner.host.empty() && !is_here &&

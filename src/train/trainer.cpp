@@ -1,6 +1,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -99,6 +100,29 @@ std::pair<RunState, Action> choose_action(const TrainOptions& options, const Dat
           static_cast<Action>(world.max(static_cast<int64_t>(verdict.action)))};
 }
 
+// One rank makes all the small reads.
+Workload from_root(const World& world, const std::function<Workload()>& read) {
+  Workload workload;
+  std::stringstream text;
+  world.on_root([&] {
+    workload = read();
+    text << workload.has_every_step << ' ' << workload.longest << ' ' << workload.held_out_tokens;
+    for (const std::vector<ExampleSize>& step : workload.steps) {
+      text << ' ' << step.size();
+      for (const auto& [tokens, source, labels] : step)
+        text << ' ' << tokens << ' ' << source << ' ' << labels;
+    }
+  });
+  text.str(world.broadcast(text.str()));
+  workload.steps.clear();
+  text >> workload.has_every_step >> workload.longest >> workload.held_out_tokens;
+  for (size_t size = 0; text >> size;) {
+    for (auto& [tokens, source, labels] : workload.steps.emplace_back(size))
+      text >> tokens >> source >> labels;
+  }
+  return workload;
+}
+
 // The engine holds the weights that the run starts from.
 void complete_reference(Scorer& scorer, const EarlyStop& early_stop, int64_t step) {
   if (!scorer.lacks_reference()) return;
@@ -170,12 +194,11 @@ void train(const TrainOptions& options, const World& world) {
   const Allocation allocation =
       present_allocation(options.layout, world, device, request.precision);
   std::optional<LayoutSearch> search;
-  world.together([&] {
-    search.emplace(model,
-                   sample_workload(*dataset, options.data, options.task.mlm_probability,
-                                   state.batch_size, state.total_steps),
-                   allocation);
+  const Workload workload = from_root(world, [&] {
+    return sample_workload(*dataset, options.data, options.task.mlm_probability, state.batch_size,
+                           state.total_steps);
   });
+  world.together([&] { search.emplace(model, workload, allocation); });
   Estimate estimate =
       choose_layout(search.value(), request, options, resumes ? saved : std::nullopt);
   estimate.layout.device = device;
