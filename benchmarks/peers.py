@@ -152,7 +152,7 @@ def pipelining_step(job: Job) -> Step:
     else:
         body.layers, body.embed_tokens = body.layers[cut:], torch.nn.Identity()
 
-    class Stage(torch.nn.Module):
+    class Stage(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.model = model

@@ -83,13 +83,17 @@ def expected_scores(problem, logits, labels):
         ("qwen3-moe", "single", {"ranks": 2, "expert_parallel": 2}),
     ],
 )
-def test_ten_steps_and_their_scores_match(family, workload, tmp_path, device, name, problem, layout):
+def test_ten_steps_and_their_scores_match(
+    family, workload, tmp_path, device, name, problem, layout
+):
     names = ["LABEL_0"] if problem == "regression" else NAMES
     settings = {"id2label": dict(enumerate(names)), "problem_type": PROBLEMS[problem]}
     base = workload.model if name == "gpt2" else family(name).model
     if name == "gpt2":
         base = shutil.copytree(base, tmp_path / "base")
-        PreTrainedTokenizerFast.from_pretrained(base, pad_token="<|endoftext|>").save_pretrained(base)
+        PreTrainedTokenizerFast.from_pretrained(base, pad_token="<|endoftext|>").save_pretrained(
+            base
+        )
         settings["pad_token_id"] = 0
     source = make_classifier(tmp_path / "source", base, len(names), **settings)
     paired = name == "bert"

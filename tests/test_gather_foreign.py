@@ -260,7 +260,10 @@ def test_deepspeed_names_its_missing_files(made, tmp_path, stage):
 
 @pytest.mark.parametrize(
     ("name", "file"),
-    [("zero1-2", "mp_rank_01_model_states.pt"), ("pipeline0-4", "layer_03-model_01-model_states.pt")],
+    [
+        ("zero1-2", "mp_rank_01_model_states.pt"),
+        ("pipeline0-4", "layer_03-model_01-model_states.pt"),
+    ],
 )
 def test_tensor_parallelism_is_refused_by_name(made, tmp_path, name, file):
     step = copy_of(made, name, tmp_path) / "global_step1"
@@ -312,7 +315,9 @@ def test_rules_give_a_pipelines_layers_the_models_names(made, tmp_path):
     }.items():
         rules.write_text(text)
         assert message in refused(checkpoint, tmp_path, model=base, rename=rules)
-    text = "\ufeff# ends\r\n0.* -> embed.*\r\n4.bias ->\r\n4.*->norm.*\r\n\r\n{n}.* -> blocks.{n-1}.*"
+    text = (
+        "\ufeff# ends\r\n0.* -> embed.*\r\n4.bias ->\r\n4.*->norm.*\r\n\r\n{n}.* -> blocks.{n-1}.*"
+    )
     rules.write_text(text)
     riata("gather", checkpoint=checkpoint, model=base, rename=rules, output=tmp_path / "out")
     assert_identical(read_weights(tmp_path / "out"), expected)

@@ -81,7 +81,9 @@ def test_a_mixture_trains_in_its_order_and_scores_each_source(workload, tmp_path
 
     train, model = examples_in(tmp_path / "data.h5", "train"), workload.load()
     assert workload.tokenizer.decode(train[-1]["input_ids"]).startswith("Q: ")
-    expected = reference.train(model, lambda s: [train[i] for i in drawn_in(s, sources, 7)], options)
+    expected = reference.train(
+        model, lambda s: [train[i] for i in drawn_in(s, sources, 7)], options
+    )
     assert_same_training(tmp_path, expected)
 
     held_out = examples_in(tmp_path / "data.h5", "eval")

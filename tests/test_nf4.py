@@ -1,12 +1,10 @@
 """A base in NF4 holds bitsandbytes' codes, and LoRA trains over it as over those weights."""
 
-import json
 import shutil
 
 import pytest
-import torch
 from bitsandbytes.functional import dequantize_4bit, quantize_4bit
-from support import ROOT, reference, riata, sample_lines
+from support import reference, riata, sample_lines
 from support.families import edit_config, make_family
 from support.gathering import read_weights
 from support.runs import TEN_STEPS, Workload, assert_same_training, column, uneven_lines
@@ -54,7 +52,9 @@ def test_ten_steps_match_peft_over_bitsandbytes_weights(llama, tmp_path, device,
     start = peft_adapter(rounded, tmp_path / "start", r=4, target_modules="all-linear")
     options = {"model": llama.model, "base_precision": "nf4"} if source == "full" else {}
     options = {"model": stored, "device": device, "precision": "fp32"} | options | layout
-    llama.train(tmp_path, adapter=tmp_path / "start", micro_batch_tokens=120, **options, **TEN_STEPS)
+    llama.train(
+        tmp_path, adapter=tmp_path / "start", micro_batch_tokens=120, **options, **TEN_STEPS
+    )
     riata("gather", run_dir=tmp_path)
     adapted = load_adapter(rounded, tmp_path / "model")
     assert_same_training(tmp_path, rounded.reference(TEN_STEPS, start), adapted)

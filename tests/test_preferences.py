@@ -64,7 +64,11 @@ def trl_trainer(loss, model, source, records, folder):
     module, name, settings = {
         "sigmoid": (trl, "DPO", {}),
         "ipo": (trl, "DPO", {"loss_type": "ipo", "beta": 0.3}),
-        "simpo": (cpo, "CPO", {"loss_type": "simpo", "cpo_alpha": 0, "simpo_gamma": 0.7, "beta": 2}),
+        "simpo": (
+            cpo,
+            "CPO",
+            {"loss_type": "simpo", "cpo_alpha": 0, "simpo_gamma": 0.7, "beta": 2},
+        ),
         "orpo": (orpo, "ORPO", {"beta": 0.4}),
         "kto": (trl, "KTO", {"beta": 0.2, "undesirable_weight": 1.5}),
         "reward": (trl, "Reward", {}),
@@ -208,6 +212,15 @@ def test_a_killed_run_keeps_its_reference_and_repairs_a_torn_one(case, tmp_path)
     dpo.check(tmp_path)
 
 
+def test_an_update_that_the_export_rounds_away_is_told(workload, tmp_path):
+    workload.load().bfloat16().save_pretrained(shutil.copytree(workload.model, tmp_path / "bf16"))
+    for rate, is_told in {1e-6: True, 1e-2: False}.items():
+        folder = tmp_path / str(rate)
+        workload.train(folder, model=tmp_path / "bf16", learning_rate=rate, max_steps=2)
+        assert ("% of the change" in riata("gather", run_dir=folder, ranks=2).stderr) == is_told
+        assert not riata("gather", run_dir=folder, dtype="fp32", overwrite=True).stderr
+
+
 def as_chats(pair, implicit):
     prompt = [{"role": "user", "content": pair["prompt"]}]
     answers = {key: [{"role": "assistant", "content": pair[key]}] for key in ("chosen", "rejected")}
@@ -229,7 +242,9 @@ def test_each_form_of_a_pair_has_trls_tokens(family, tmp_path, form):
     model = shutil.copytree(family("llama3").model, tmp_path / "model")
     (model / "chat_template.jinja").write_text(CHAT_TEMPLATE)
     records = [form(pair) for pair in pairs(20, seed=3)]
-    made = make_dataset(tmp_path, model=model, task="dpo", train_file=write(tmp_path / "p.jsonl", records))
+    made = make_dataset(
+        tmp_path, model=model, task="dpo", train_file=write(tmp_path / "p.jsonl", records)
+    )
     trainer = trl_trainer("sigmoid", reference.load_model(model), model, records, tmp_path)
     ours = zip(made.train.tokens, made.train.is_target, strict=True)
     for (tokens, flags), theirs in zip(ours, trainer.eval_dataset, strict=True):
@@ -245,7 +260,9 @@ def test_wrong_files_are_refused_by_line(family, tmp_path):
         ("sft", pairs(2, 1), "--task dpo"),
     ]:
         path = write(tmp_path / "wrong.jsonl", records)
-        assert message in refusal(tmp_path, model=family("llama3").model, task=task, train_file=path)
+        assert message in refusal(
+            tmp_path, model=family("llama3").model, task=task, train_file=path
+        )
 
 
 def test_a_finished_run_is_the_next_ones_model(family, case, tmp_path):

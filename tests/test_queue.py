@@ -137,7 +137,7 @@ def sweep(workload, tmp_path):
 
 def test_a_sweep_is_cancelled_halfway_and_finished_by_the_same_command(centre, sweep, tmp_path):
     folder = sweep["run_dir"]
-    words = ("--sweep", "learning_rate=1e-3,3e-3,1e-2", "--sweep", "lora_r=2,8", "--max-steps", 200)
+    words = ("--sweep", "learning_rate=0.001,0.003,0.01", "--sweep", "lora_r=2,8", "--max-steps", 200)
     at_once = set()
 
     def states():
@@ -168,6 +168,7 @@ def test_a_sweep_is_cancelled_halfway_and_finished_by_the_same_command(centre, s
 
 
 def test_small_runs_share_a_node_and_a_failure_is_named(centre, sweep, tmp_path):
+    program(tmp_path / "bin", "nvidia-smi", 'printf "GPU %d: a card\\n" 0 1 2 3')
     script = f'echo "on GPU $CUDA_VISIBLE_DEVICES."; exec {shutil.which("riata-train")} "$@"'
     env = {"PATH": f"{program(tmp_path / 'bin', 'riata-train', script).parent}:{os.environ['PATH']}"}
     words = ("--sweep", "learning_rate=0.01,0.02,1e30", "--max-steps", 20, "--sbatch=--hold")

@@ -78,14 +78,24 @@ def test_crays_mpi_starts_without_its_gpu_library(tiny_gpt2, text_file, tmp_path
           return PMPI_Init_thread(count, words, wanted, given);
         }"""
     library = tmp_path / "cray.so"
-    run(os.environ.get("CC", "cc"), "-shared", "-fPIC", write(tmp_path / "a.c", source), "-o", library)
+    run(
+        os.environ.get("CC", "cc"),
+        "-shared",
+        "-fPIC",
+        write(tmp_path / "a.c", source),
+        "-o",
+        library,
+    )
     env = {"LD_PRELOAD": library, "MPICH_GPU_SUPPORT_ENABLED": 1}
     riata("preprocess", model=tiny_gpt2, train_file=text_file, env=env, cwd=tmp_path)
     assert (tmp_path / "started").exists()
 
 
 def test_a_signal_gets_past_intels_mpirun(workload, tmp_path):
-    script = '[[ $1 == --version ]] && echo "Intel(R) MPI Library" && exit\nmpirun -n "$2" "${@:5}"\nexit'
+    script = """
+        [[ $1 == --version ]] && echo "Intel(R) MPI Library" && exit
+        mpirun -n "$2" "${@:5}"
+        exit"""
     env = environment({"RIATA_MPIRUN": program(tmp_path, "mpirun", script)})
     options = {"model": workload.model, "dataset": workload.dataset, "max_steps": 10**6}
     words = [ROOT / "jobs/finetune.sh", *flags_of(options), "--run-dir", tmp_path]
@@ -100,7 +110,12 @@ def test_romio_writes_to_a_path_with_colons(workload, text_file, tmp_path):
     romio = re.search(r"romio\d+", run("sh", "-c", "ompi_info || true").stdout)
     options = {"model": workload.model, "train_file": text_file, "run_dir": tmp_path, "ranks": 2}
     for name in ("plain.h5", "12:30/a:b.h5"):
-        riata("preprocess", dataset=tmp_path / name, env={"OMPI_MCA_io": romio and romio[0]}, **options)
+        riata(
+            "preprocess",
+            dataset=tmp_path / name,
+            env={"OMPI_MCA_io": romio and romio[0]},
+            **options,
+        )
     assert read_split(tmp_path / "12:30/a:b.h5") == read_split(tmp_path / "plain.h5")
 
 
@@ -108,8 +123,19 @@ def test_the_check_names_nccls_network_and_refuses_sockets(cluster, tmp_path):
     emulated = Path(shutil.which("riata-check")).parent / "emulated/riata-check"
     if not emulated.exists():
         pytest.skip("needs the emulation")
-    words = ("srun", "--mpi=pmix", "-N2", "-n4", emulated, "--require-fabric", "--run-dir", tmp_path)
+    words = (
+        "srun",
+        "--mpi=pmix",
+        "-N2",
+        "-n4",
+        emulated,
+        "--require-fabric",
+        "--run-dir",
+        tmp_path,
+    )
     output = cluster.run(*words, expect=None).output
-    assert re.search(r"between nodes alone.*\n.*GB/s a link\nNCCL's network:\n  n\d: Socket", output)
+    assert re.search(
+        r"between nodes alone.*\n.*GB/s a link\nNCCL's network:\n  n\d: Socket", output
+    )
     assert "NCCL uses TCP sockets" in output
     assert "the check passed" in cluster.run(*words, env={"NCCL_NET": "AWS Libfabric"}).output

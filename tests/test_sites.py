@@ -117,7 +117,9 @@ def test_a_job_may_ask_for_gpus_by_task(centre, text_file, tmp_path, launcher, r
     env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "RIATA_LAUNCHER": launcher}
     words = ("--model", tmp_path, "--train-file", text_file, "--run-dir", tmp_path / "run")
     job = (*request_.split(), ROOT / "jobs/finetune.sh", *words)
-    assert f"train with {threads}\n" in centre.sbatch(*job, env=env | {"OMP_NUM_THREADS": None}).output
+    assert (
+        f"train with {threads}\n" in centre.sbatch(*job, env=env | {"OMP_NUM_THREADS": None}).output
+    )
 
 
 def test_a_run_that_cannot_fit_ends_before_preprocessing(

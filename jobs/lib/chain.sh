@@ -39,6 +39,7 @@ note_end() {
 }
 
 # Runs that end together take turns, so that the last page has them all.
+# shellcheck disable=SC2094 # The folder is opened only to lock it.
 compare_runs() {
   { flock 9 2>/dev/null || true; riata-report "$compare" </dev/null; } 9<"$compare" ||
     echo "riata: warning: no comparison was written" >&2

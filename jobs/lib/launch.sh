@@ -82,17 +82,17 @@ forget_job_layout() {
 
 # Narrows this job to one share of its node, as $RIATA_SHARE (such as 0/3) says.
 take_share() {
-  local all each count=${RIATA_SHARE#*/}
-  all=$(count_gpus)
-  each=$((all / count))
+  local gpus devices each count=${RIATA_SHARE#*/}
+  gpus=$(count_gpus)
+  each=$((gpus / count))
   cpus=$((cpus > count ? cpus / count : 1))
   RIATA_RANKS=$((each > 0 ? each : ${RIATA_RANKS:-1}))
   export SLURM_OVERLAP=1 SLURM_CPU_BIND=none
   ((each > 0)) || return 0
-  IFS=, read -ra all <<<"${CUDA_VISIBLE_DEVICES:-$(seq -s, 0 $((all - 1)))}"
-  all=("${all[@]:${RIATA_SHARE%/*}*each:each}")
+  IFS=, read -ra devices <<<"${CUDA_VISIBLE_DEVICES:-$(seq -s, 0 $((gpus - 1)))}"
+  devices=("${devices[@]:${RIATA_SHARE%/*}*each:each}")
   # srun would set the variable anew.
-  wrapper=(env CUDA_VISIBLE_DEVICES="$(IFS=, && echo "${all[*]}")")
+  wrapper=(env CUDA_VISIBLE_DEVICES="$(IFS=, && echo "${devices[*]}")")
 }
 
 # start_with_LAUNCHER CMD...: becomes the launcher of `ranks` ranks of a `kind`, at most `per_node` a

@@ -237,7 +237,7 @@ Datum RecordLayout::prompt(const Record& record) const {
 }
 
 Datum RecordLayout::completion(const Record& record) const {
-  const Datum answer = messages_or_text(fields_of(record).field("completion"));
+  Datum answer = messages_or_text(fields_of(record).field("completion"));
   if (target_.empty() && answer.is_list()) return answer;
   return Datum::string(filled(target_.empty() ? completion_ : target_, record));
 }

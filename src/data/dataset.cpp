@@ -109,7 +109,8 @@ std::vector<int64_t> Dataset::held_out(int64_t most) const {
 
 const std::string& Dataset::source_of(int64_t held_out_example) const {
   for (const SourceInfo& source : info_.sources) {
-    if ((held_out_example -= source.held_out) < 0) return source.name;
+    held_out_example -= source.held_out;
+    if (held_out_example < 0) return source.name;
   }
   refuse_damaged(file_, "its sources don't add up");
 }

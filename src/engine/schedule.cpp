@@ -53,7 +53,8 @@ class Simulation {
       }
       if (std::ranges::none_of(stages_, &Stage::ticks_left)) ++slack_;
       for (Stage& stage : stages_) {
-        if (stage.ticks_left == 0 || --stage.ticks_left > 0) continue;
+        if (stage.ticks_left == 0) continue;
+        if (--stage.ticks_left > 0) continue;
         has_ended_[stage.task] = 1;
         events.push_back({stage.task, true});
       }

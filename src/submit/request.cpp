@@ -120,7 +120,7 @@ Request request_for_text(const Site& site, const SubmitOptions& options) {
 Request request_for_gathering(const Site& site, const SubmitOptions& options) {
   Request request =
       without_gpus(site, options.cpu_partition.value_or(site.gather_partition), options);
-  request.cpus = kCpusToGather;
+  request.cpus = request.partition.cores == 1 ? 1 : kCpusToGather;
   return request;
 }
 

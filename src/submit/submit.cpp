@@ -202,6 +202,7 @@ class Submitter {
     sizing_ = size_jobs(arguments_, options_, site_, all, training_);
     const std::span<const Work> taken = within_limits(all);
     jobs_.try_out(text);
+    if (!tunes_in_one_job()) jobs_.try_out(request_for_gathering(site_, options_));
     jobs_.try_out(training_);
     for (const Work& work : options_.dry_run ? Chain() : taken) fetch_weights(arguments_, work.run);
 

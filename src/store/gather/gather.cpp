@@ -22,6 +22,8 @@ constexpr int kSearchDepth = 2;
 
 // Below this share, the error is no larger than that of computing in 16 bits.
 constexpr double kLeastRoundingReported = 0.01;
+// Every export of a whole model is rounded, so only a loss that shows in its scores is told.
+constexpr double kLeastRoundingOfWholeModel = 0.5;
 
 // Nothing for a checkpoint that riata-train didn't write.
 Settings settings_in(const CheckpointInfo& checkpoint) {
@@ -102,6 +104,13 @@ void prepare(Lead& lead, const GatherOptions& options, const Source& source,
   }
   lead.contents = choose_contents(options, source);
   if (!lead.contents.base_folder.empty()) output.refuse_to_cover(lead.contents.base_folder);
+  if (const double lost = share_lost_to_rounding(options, source, lead.contents);
+      lost >= kLeastRoundingOfWholeModel) {
+    log::loss(
+        "training has changed the weights so little that rounding them to 16 bits loses about "
+        "{:.0f}% of the change, by norm; --dtype fp32 --overwrite keeps it",
+        100 * lost);
+  }
   lead.staging = output.stage();
 }
 

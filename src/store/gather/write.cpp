@@ -9,8 +9,10 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "store/gather/base_model.h"
 #include "store/safetensors.h"
 
 namespace riata {
@@ -71,6 +73,43 @@ void stream_rows(const OutputTensor& output, const TrainedRows& rows, PieceReade
 }
 
 }  // namespace
+
+double share_lost_to_rounding(const GatherOptions& options, const Source& source,
+                              const Contents& contents) {
+  constexpr size_t kTensors = 16;
+  constexpr int64_t kValues = 1 << 14;
+  std::vector<const OutputTensor*> rounded;
+  for (const OutputTensor& output : contents.tensors) {
+    if (output.source.dtype == DType::kF32 && size_of(output.dtype) == 2 &&
+        output.shape.size() > 1 && !output.update)
+      rounded.push_back(&output);
+  }
+  if (rounded.empty() || !source.run || !source.run->base) return 0;
+  Base base;
+  try {
+    base = open_base(options, source, /*need_weights=*/true);
+  } catch (const InputError&) {
+    return 0;
+  }
+  PieceReader reader;
+  double update = 0;
+  double rounding = 0;
+  for (size_t i = 0; i < rounded.size(); i += rounded.size() / kTensors + 1) {
+    const OutputTensor& output = *rounded[i];
+    const StoredTensor* start = base.weights.find(output.source.name);
+    if (start == nullptr || start->shape != output.source.shape) continue;
+    const int64_t count = std::min(start->count(), kValues);
+    std::vector<float> trained(count), other(count);
+    std::vector<uint16_t> stored(count);
+    reader.read(output.source, 0, count, DType::kF32, trained.data());
+    reader.read(*start, 0, count, DType::kF32, other.data());
+    update += squared_distance(trained, other);
+    convert(trained.data(), DType::kF32, stored.data(), output.dtype, count);
+    convert(stored.data(), output.dtype, other.data(), DType::kF32, count);
+    rounding += squared_distance(trained, other);
+  }
+  return update > 0 ? std::min(std::sqrt(rounding / update), 1.0) : 0;
+}
 
 std::vector<OutputFile> split_into_files(const Contents& contents, int64_t max_bytes) {
   // PEFT reads only a single file.

@@ -39,4 +39,9 @@ void write_weights(const fs::path& folder, const OutputFile& file, Files& source
 void write_small_files(const fs::path& folder, const Contents& contents,
                        const std::vector<OutputFile>& files);
 
+// From a sample: the error of rounding a run's trained matrices, over what training changed in
+// them. 0 if nothing is rounded, or the base model is gone. Call it inside `files->serve`.
+double share_lost_to_rounding(const GatherOptions& options, const Source& source,
+                              const Contents& contents);
+
 }  // namespace riata

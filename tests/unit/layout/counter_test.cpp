@@ -104,6 +104,23 @@ double real_peak(Model& model, const Layout& layout, int ranks, const Batch& bat
   return static_cast<double>(bytes.peak - before);
 }
 
+TEST(Engine, HoldsAFrozenMatrixInFourAndAHalfBitsAWeight) {
+  prepare_cpu(1, /*poison=*/false);
+  const c10::InferenceMode without_autograd;
+  const auto bytes = [](bool is_nf4, int ranks) {
+    Model model = model_of(tiny_config("llama", 2, 512), Lora{4, 4});
+    if (is_nf4) quantize_base(model);
+    const Layout layout{.precision = at::kBFloat16, .zero = 3, .micro_batch_tokens = 8};
+    Recorder::Calls calls;
+    const int64_t before = arena_bytes().live;
+    const Engine engine(model, layout, recording_mesh(0, layout.mesh(ranks), calls));
+    return static_cast<double>(arena_bytes().live - before);
+  };
+  constexpr double kWeights = 2 * 512 * (2 * 512 + 2 * 256 + 3 * 1536);
+  for (const int ranks : {1, 4})
+    EXPECT_NEAR(16 - 8 * ranks * (bytes(false, ranks) - bytes(true, ranks)) / kWeights, 4.5, 0.01);
+}
+
 class Peak : public testing::TestWithParam<std::string> {};
 
 TEST_P(Peak, OfTensorsIsWithinFivePercentOfTheEstimate) {
