@@ -32,6 +32,7 @@ def test_each_example_counts_once_on_any_ranks(quiz_of, ranks, count, tmp_path):
     answers = quiz.answers(model, num_beams=2, max_new_tokens=longest)
     assert read_lines(tmp_path / "predictions.jsonl") == [
         {"prediction": quiz.text(tokens), "reference": record["a"], "tokens": tokens}
+        | {"prompt": record["q"]}
         for record, tokens in zip(quiz.records[:count], answers, strict=False)
     ]
     scores = read_scores(tmp_path)

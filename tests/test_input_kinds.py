@@ -76,12 +76,12 @@ def test_the_order_of_files_does_not_decide_the_task(model, text_file, tmp_path,
     assert "--task causal" in refusal(tmp_path, model=model, train_file=files)
 
 
-def test_a_classifier_is_refused(model, workload, text_file, tmp_path):
+def test_a_classifier_is_refused_plain_text(model, workload, text_file, tmp_path):
     folder = shutil.copytree(model, tmp_path / "classifier")
     config = json.loads((folder / "config.json").read_text())
     config["architectures"] = ["GPT2ForSequenceClassification"]
     write(folder / "config.json", json.dumps(config))
-    assert "classifier's head" in refusal(tmp_path, model=folder, train_file=text_file)
+    assert 'has no "label"' in refusal(tmp_path, model=folder, train_file=text_file)
     assert "classifier's head" in workload.train(tmp_path / "run", model=folder, expect=2).stderr
 
 

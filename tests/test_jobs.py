@@ -125,6 +125,6 @@ def test_the_check_reports_each_node_and_leaves_nothing(cluster, tmp_path):
     output = cluster.sbatch("-w", "n3,n4", "-n3", ROOT / "jobs/check.sh", *flags).output
     assert "3 rank(s) on 2 node(s)" in output
     assert sorted(re.findall(r"n[34]: (\d) rank\(s\).* driver", output)) == ["1", "2"]
-    assert len(re.findall(r"MiB: [\d.]+ ms, [\d.]+ GB/s", output)) == 2
+    assert len(re.findall(r"MiB: [\d.]+ ms, [\d.]+ GB/s", output)) == 3
     assert len(re.findall(r"n[34]: writes \d+ MB/s, .* free", output)) == 4
     assert not [*tmp_path.iterdir(), *cluster.disk(3).glob(".riata-check*")]

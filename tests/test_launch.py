@@ -34,6 +34,7 @@ class StandIns:
             self.add(f"riata-{step}", STAND_IN)
         path = f"{folder}:{os.environ['PATH']}"
         self.env = {"PATH": path, "OMP_NUM_THREADS": None, "CUDA_VISIBLE_DEVICES": ""}
+        self.env["RIATA_CACHE"] = folder
         self.flags = ["--model", str(folder), "--train-file", TEXT]
 
     def add(self, name, script):

@@ -19,6 +19,7 @@ def assert_same_logits(workload, model, folder, device, *flags):
     inputs = {}
     if workload.kind == SEQ2SEQ:
         inputs["decoder_input_ids"] = torch.tensor([[model.config.decoder_start_token_id]])
+    model.set_experts_implementation("eager")  # The grouped kernel has no fp64.
     model.double()  # so that the reference adds no rounding of its own
     with torch.no_grad():
         expected = [model(input_ids=torch.tensor([ids]), **inputs).logits[0, -1] for ids in prompts]

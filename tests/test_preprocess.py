@@ -194,10 +194,10 @@ def test_an_unusable_dataset_is_refused(tmp_path, tiny_gpt2, text_file, damage):
     else:
         with h5py.File(dataset, "r+") as file:
             if damage == "newer":
-                file.attrs["format_version"] = 3
+                file.attrs["format_version"] = 4
             else:
                 del file.attrs["complete"]
-    cause = "format version 3" if damage == "newer" else "half-written"
+    cause = "format version 4" if damage == "newer" else "half-written"
     assert cause in riata("preprocess", dataset=dataset, expect=2).stderr
     assert "--overwrite" in riata("preprocess", dataset=dataset, expect=2, **options).stderr
     riata("preprocess", overwrite=damage == "newer", **options)

@@ -138,4 +138,7 @@ def test_the_check_names_nccls_network_and_refuses_sockets(cluster, tmp_path):
         r"between nodes alone.*\n.*GB/s a link\nNCCL's network:\n  n\d: Socket", output
     )
     assert "NCCL uses TCP sockets" in output
-    assert "the check passed" in cluster.run(*words, env={"NCCL_NET": "AWS Libfabric"}).output
+    # A disk that can't be written ends it before the long part.
+    fabric = {"NCCL_NET": "AWS Libfabric"}
+    output = cluster.run(*words, "--local-dir", "/proc", env=fabric, expect=None).output
+    assert re.search(r"n\d: AWS Libfabric\nthe run folder", output)

@@ -214,7 +214,7 @@ def dry_run(tiny_gpt2, text_file, tmp_path):
 
     def commands(*words, expect=0):
         inputs = ("--model", tiny_gpt2, "--train-file", text_file, "--dry-run")
-        result = run("riata-submit", *inputs, *words, env={"RIATA_MODULES": ""}, expect=expect)
+        result = run("riata-submit", *inputs, *words, env={"RIATA_CACHE": tmp_path}, expect=expect)
         lines = [line for line in result.stdout.splitlines() if re.search(r"# JOB\d+$", line)]
         return result.stderr if expect else [shlex.split(line, comments=True) for line in lines]
 

@@ -81,7 +81,7 @@ Estimate LayoutSearch::with_least_recompute(Layout layout, double most_fullness)
 Estimate LayoutSearch::with_best_recompute(const Layout& layout,
                                            const LayoutRequest& request) const {
   if (request.recompute) return estimate(layout);
-  const Estimate safe = with_least_recompute(layout, safe_fullness());
+  Estimate safe = with_least_recompute(layout, safe_fullness());
   if (safe_fullness() == 1 || safe.layout.recompute == 0 || !safe.fits()) return safe;
   const Estimate tight = with_least_recompute(layout, 1);
   return is_better(tight, safe) ? tight : safe;

@@ -151,7 +151,7 @@ bool ModelBuilder::is_saved(const std::string& name) {
   if (!lora_) return false;
   bool found = false;
   for (const std::string& module : lora_->saved_modules) {
-    if (name.find(module + ".") == std::string::npos) continue;
+    if (("." + name).find("." + module + ".") == std::string::npos) continue;
     used_saved_modules_.insert(module);
     found = true;
   }

@@ -51,12 +51,13 @@ Value Projection::operator()(Context& context, const Value& input, const Sequenc
 Value SelfAttention::operator()(Context& context, const Batch& /*batch*/, const Activations& flow,
                                 const Value& input) const {
   const Sequences& rows = *flow.rows;
-  Value projected = normalize_columns(context, queries_keys_values(context, input, rows), norms);
+  const Value projected =
+      normalize_columns(context, queries_keys_values(context, input, rows), norms);
   const Positions positions{rotation ? flow.rotations[*rotation] : Rotation(), flow.position_bias};
   const Dropout of_scores = context.dropout(dropout, rows);
   return out(context,
              context.shared().split.parts > 1
-                 ? split_attention(context, std::move(projected), shape, of_scores, positions)
+                 ? split_attention(context, projected, shape, of_scores, positions)
                  : self_attention(context, projected, shape, rows, of_scores, positions),
              rows);
 }

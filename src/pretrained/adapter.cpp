@@ -138,7 +138,10 @@ void Adapter::add_stored(const StoredTensor& tensor, const Json& config, const f
     if ((kind == "lm_head" || std::ranges::count(kTokenTables, kind) > 0) &&
         tensor.shape.size() == 2)
       vocabulary_needed_ = std::max(vocabulary_needed_, tensor.shape[0]);
-    return add_once(lora_.saved_modules, module);
+    // Older versions of PEFT also took "norm" for "input_layernorm".
+    const bool is_whole_word =
+        ("." + name).find("." + module.get<std::string>() + ".") != std::string::npos;
+    return add_once(lora_.saved_modules, is_whole_word ? module.get<std::string>() : kind);
   }
   throw InputError(
       "{} holds {}, but Riata loads only LoRA on linear layers, modules to save and trained "

@@ -86,7 +86,8 @@ Arguments::Arguments(const Words& words) {
     if (is_own && option->kind != Kind::kFlag && equals == std::string::npos) {
       if (option->name == "sbatch")
         throw InputError("join an option to --sbatch with =, as in --sbatch=--mem=64G");
-      if (++i == joined.size() || joined[i].starts_with("--"))
+      ++i;
+      if (i == joined.size() || joined[i].starts_with("--"))
         throw InputError("{} needs a value", word);
       word += "=" + joined[i];
     }

@@ -13,7 +13,7 @@ struct SubmitOptions : Options {
   std::optional<std::string> time = if_given("time");
   std::string cpu_time = text("cpu_time");
   std::optional<std::string> account = if_given("account");
-  int64_t nodes = if_given<int64_t>("nodes").value_or(1);
+  int64_t nodes = given("nodes") ? integer("nodes") : 1;
   std::optional<int64_t> gpus = if_given<int64_t>("gpus");
   std::optional<int64_t> chain = if_given<int64_t>("chain");
   std::optional<int64_t> runs_per_node = if_given<int64_t>("runs_per_node");

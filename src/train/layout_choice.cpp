@@ -32,7 +32,7 @@ at::ScalarType saved_precision(const RunState& saved, const Allocation& allocati
 // The fastest layout that fits, with nothing fixed but the precision, and the least offload.
 std::optional<Estimate> any_that_fits(const LayoutSearch& search, const LayoutRequest& request) {
   for (const Offload offload : {Offload::kNone, Offload::kOptimizer, Offload::kAll}) {
-    const Estimate estimate = search.best(request.only_with(offload));
+    Estimate estimate = search.best(request.only_with(offload));
     if (estimate.fits()) return estimate;
   }
   return std::nullopt;

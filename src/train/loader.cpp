@@ -11,7 +11,7 @@ Loader::Loader(const Dataset& dataset, Objective objective, Sampler sampler, con
     : world_(&world),
       dataset_(&dataset),
       objective_(std::move(objective)),
-      sampler_(sampler),
+      sampler_(std::move(sampler)),
       layout_(layout),
       share_(mesh.shape.batch_share(mesh.place)),
       shares_(mesh.shape.batch_shares()),

@@ -37,8 +37,8 @@ def load_whole(folder):
 
 
 def snapshot(folder):
-    """Every file's hash and time, to show that nothing has changed."""
-    files = (path for path in folder.rglob("*") if path.is_file())
+    """Every file's hash and time, to show that nothing but the list of jobs has changed."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "jobs.tsv")
     return {f: (hashlib.sha256(f.read_bytes()).digest(), f.stat().st_mtime_ns) for f in files}
 
 

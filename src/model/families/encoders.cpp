@@ -51,7 +51,7 @@ Linear tied_head(ModelBuilder& builder, const ModelConfig& config, Weight* token
 }
 
 // What lies between an encoder's first token and a classifier's last layer.
-Transform pooling(Projection mix, bool with_tanh, double dropout_before, double dropout) {
+Transform pooling(const Projection& mix, bool with_tanh, double dropout_before, double dropout) {
   return [=](Context& context, const Value& hidden, const Sequences& rows) {
     const Value mixed =
         mix(context, drop(context, hidden, context.dropout(dropout_before, rows)), rows);
@@ -61,7 +61,7 @@ Transform pooling(Projection mix, bool with_tanh, double dropout_before, double 
   };
 }
 
-Transform before_logits(Projection mix, Activation activation, Norm norm) {
+Transform before_logits(const Projection& mix, Activation activation, Norm norm) {
   return [=](Context& context, const Value& hidden, const Sequences& rows) {
     return normalize(context, activate(context, mix(context, hidden, rows), activation), norm);
   };

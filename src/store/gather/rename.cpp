@@ -57,12 +57,10 @@ std::string fill(const Rule& rule, const Captures& captures) {
     if (found == captures.end() || !(word == "*" || starts_with_number(word) || has_offset))
       throw InputError("{}: {} isn't on the left of the arrow, or isn't like {{n}} or {{n-1}}",
                        rule.place, word);
-    name +=
-        word == "*"
-            ? std::string(found->second)
-            : std::to_string(
-                  std::atoll(std::string(found->second).c_str()) +  // NOLINT(cert-err34-c): digits
-                  (word[2] == '-' ? -int64_t{offset} : offset));
+    name += word == "*"
+                ? std::string(found->second)
+                : std::to_string(std::strtoll(std::string(found->second).c_str(), nullptr, 10) +
+                                 (word[2] == '-' ? -int64_t{offset} : offset));
   }
   return name;
 }

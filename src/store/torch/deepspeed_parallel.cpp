@@ -136,8 +136,7 @@ class Lister {
     const auto experts = experts_by_module_.find(name.substr(0, at));
     if (at == name.npos || experts == experts_by_module_.end()) return name;
     const size_t start = at + kExpertsModule.size();
-    const int64_t local =
-        std::atoll(name.substr(start, 6).c_str());  // NOLINT(cert-err34-c): checked by use
+    const int64_t local = std::strtoll(name.substr(start, 6).c_str(), nullptr, 10);
     return name.replace(start, name.find('.', start) - start,
                         std::to_string(rank % owners * (experts->second / owners) + local));
   }
