@@ -164,6 +164,13 @@ def test_labels_as_a_spreadsheet_holds_them(family, tmp_path, labels, problem, n
     assert (classes["problem_type"], classes["names"]) == (PROBLEMS[problem], names)
 
 
+def test_classes_that_look_alike_are_told(family, tmp_path):
+    labels = ["café", "cafe\u0301", "good", "Good", "good.", "\uff47ood"]
+    path = write(tmp_path / "a.csv", "text,label\n" + "".join(f"a,{x}\n" for x in labels))
+    made = make_dataset(tmp_path, model=family("bert").model, train_file=path, task="classify")
+    assert made.output.count("looks like another") == 4
+
+
 def test_wrong_labels_are_refused(family, tmp_path):
     options = {"model": family("bert").model, "task": "classify"}
     for content, more, message in [

@@ -31,8 +31,13 @@ def test_a_steps_calls_in_all_do_not_grow_with_the_ranks(workload, tmp_path):
         options = {"model": workload.model, "dataset": workload.dataset, "batch_size": 53}
         options |= {"max_steps": steps, "run_dir": tmp_path / f"run-{ranks}-{steps}"}
         traces = traced("train", ranks, tmp_path / f"{ranks}-{steps}", env, **options)
-        # Ranks race to make the checkpoint's folder, and the lock is read by the clock.
-        lines = (line for trace in traces for line in trace if not re.search("/lock|/checkpoints|resumed>", line))
+        # These don't go by steps, and differ from one run to the next.
+        lines = (
+            line
+            for trace in traces
+            for line in trace
+            if not re.search(r"/lock|/checkpoints|\.runs|resumed>", line)
+        )
         names = (line.split()[1].split("(")[0] for line in lines if any(x in line for x in shared))
         return collections.Counter(names)
 

@@ -76,7 +76,9 @@ def test_a_chain_survives_a_time_limit_a_requeue_and_a_lost_node(
             return statuses(cluster, run_dir)[0]
 
         def waiting():
-            return {job["id"]: job["reason"] for job in status()["jobs"] if job["state"] == "PENDING"}
+            return {
+                job["id"]: job["reason"] for job in status()["jobs"] if job["state"] == "PENDING"
+            }
 
         def wait_for_steps(count):
             metrics = run_dir / "metrics.jsonl"
@@ -137,7 +139,14 @@ def sweep(workload, tmp_path):
 
 def test_a_sweep_is_cancelled_halfway_and_finished_by_the_same_command(centre, sweep, tmp_path):
     folder = sweep["run_dir"]
-    words = ("--sweep", "learning_rate=0.001,0.003,0.01", "--sweep", "lora_r=2,8", "--max-steps", 200)
+    words = (
+        "--sweep",
+        "learning_rate=0.001,0.003,0.01",
+        "--sweep",
+        "lora_r=2,8",
+        "--max-steps",
+        200,
+    )
     at_once = set()
 
     def states():
@@ -170,7 +179,9 @@ def test_a_sweep_is_cancelled_halfway_and_finished_by_the_same_command(centre, s
 def test_small_runs_share_a_node_and_a_failure_is_named(centre, sweep, tmp_path):
     program(tmp_path / "bin", "nvidia-smi", 'printf "GPU %d: a card\\n" 0 1 2 3')
     script = f'echo "on GPU $CUDA_VISIBLE_DEVICES."; exec {shutil.which("riata-train")} "$@"'
-    env = {"PATH": f"{program(tmp_path / 'bin', 'riata-train', script).parent}:{os.environ['PATH']}"}
+    env = {
+        "PATH": f"{program(tmp_path / 'bin', 'riata-train', script).parent}:{os.environ['PATH']}"
+    }
     words = ("--sweep", "learning_rate=0.01,0.02,1e30", "--max-steps", 20, "--sbatch=--hold")
     site = SITE.replace("cores = 1\nmax_running", CARDS)
     jobs = submit(centre, tmp_path, *words, site=site, env=env, **sweep)

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "options/table.h"
+#include "text/tokenization/unicode.h"
 
 namespace riata {
 namespace {
@@ -62,8 +63,10 @@ void warn_of_odd_names(const std::vector<std::string>& names,
   std::set<std::string> spellings;
   std::vector<std::string> unseen;
   for (const std::string& name : names) {
-    if (!spellings.insert(lower_case(name)).second)
-      log::loss("the class {} differs from another only in letter case, and is kept apart", name);
+    std::string plain;
+    tokenization::append_normal_form(name, {.compatible = true}, plain);
+    if (!spellings.insert(lower_case(plain.substr(0, plain.find_last_not_of(".,; ") + 1))).second)
+      log::loss("the class {} looks like another, spelt differently, and is kept apart", name);
     if (!trained.empty() && !trained.contains(name)) unseen.push_back(name);
   }
   if (!unseen.empty())
