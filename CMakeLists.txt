@@ -3,6 +3,7 @@ project(Riata VERSION 0.1.0 LANGUAGES C CXX)
 
 option(RIATA_WITH_TORCH "Build training, which needs LibTorch" ON)
 option(RIATA_WITH_ARROW "Read Parquet and Arrow files, which needs Apache Arrow" ON)
+option(RIATA_PRECOMPILE "Precompile LibTorch's headers; for GCC" OFF)
 option(BUILD_TESTING "Build the tests" ON)
 option(RIATA_WITH_EMULATION "In a build for CPUs, also test the CUDA code; needs Boost.Context" OFF)
 

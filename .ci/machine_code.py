@@ -17,6 +17,8 @@ HOT = {
     "AdamW": 0,
     "AddDropout": 0,
     "AddNorm": 0,
+    "Convolve": 0,
+    "ConvolveBackward": 0,
     "CrossEntropy": 1,
     "DequantizeNf4": 0,
     "LargestMagnitudes": 0,

@@ -15,6 +15,8 @@ from pathlib import Path
 ROOT = Path.cwd()
 BUILD = os.environ["RIATA_BUILD_DIR"]
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+# Clang can't read GCC's, and without it a missing #include shows.
+PRECOMPILED = re.compile(r" -fpch-preprocess| -Winvalid-pch -include \S+")
 
 
 def with_includes(source: Path) -> list[Path]:
@@ -44,10 +46,15 @@ def main() -> int:
     Path(cache).mkdir(exist_ok=True)
     database = json.loads(Path(BUILD, "compile_commands.json").read_text())
     entries = {Path(e["file"]).resolve(): e for e in database if e["file"].endswith(".cpp")}
+    for entry in entries.values():
+        entry["command"] = PRECOMPILED.sub("", entry["command"])
+    plain = Path(BUILD, "tidy")
+    plain.mkdir(exist_ok=True)
+    (plain / "compile_commands.json").write_text(json.dumps(list(entries.values())))
     inputs = {source: with_includes(source) for source in entries}
     sysroot = subprocess.check_output([os.environ["CXX"], "-print-sysroot"], text=True).strip()
     flags = [f"--sysroot={sysroot}", "-Wno-everything"]
-    command = [tidy, "--quiet", "-p", BUILD, *(f"--extra-arg={flag}" for flag in flags)]
+    command = [tidy, "--quiet", "-p", str(plain), *(f"--extra-arg={flag}" for flag in flags)]
     settings = subprocess.check_output([tidy, "--version"]) + Path(".clang-tidy").read_bytes()
 
     def passes(source: Path) -> bool:

@@ -39,6 +39,8 @@ def recipe_row(name: str, title: str) -> dict[str, Row]:
 
 ROWS = {
     "gpt2": Row("GPT-2 124M, 2 blocks of 256 a rank", train.gpt2, train.show_training),
+    "qwen3": Row("Qwen3 177M, 2 blocks of 256 a rank", train.dense, train.show_training),
+    "hybrid": Row("Qwen3.5 200M, a block of 2,048 on one rank", train.hybrid, train.show_training),
     **recipe_row("t5", "flan-t5-small on SciTLDR, 8 examples a rank"),
     **recipe_row("lora", "SmolLM2-135M with LoRA on Self-Instruct, 4 examples a rank"),
     **recipe_row("masked", "roberta-base on WikiText-2, 8 examples a rank"),

@@ -51,6 +51,27 @@ def qwen3_moe(layers: int, width: int, vocabulary: int) -> Config:
     }
 
 
+def qwen3(layers: int, width: int, vocabulary: int) -> Config:
+    """With the blocks of Qwen3 0.6B, if the width is 1,024."""
+    return qwen2(layers, width, 3 * width, width // 64, vocabulary) | {
+        "model_type": "qwen3",
+        "architectures": ["Qwen3ForCausalLM"],
+        "num_key_value_heads": width // 128,
+        "head_dim": 128,
+    }
+
+
+def qwen3_5(layers: int, width: int, vocabulary: int) -> Config:
+    """With the blocks of Qwen3.5 0.8B, if the width is 1,024."""
+    return qwen2(layers, width, 7 * width // 2, width // 128, vocabulary) | {
+        "model_type": "qwen3_5_text",
+        "architectures": ["Qwen3_5ForCausalLM"],
+        "head_dim": 256,
+        "linear_num_key_heads": width // 64,
+        "linear_num_value_heads": width // 64,
+    }
+
+
 def write_model(folder: Path, config: Config) -> None:
     """Writes a config, and a tokenizer whose tokens are a text's bytes."""
     from tokenizers import Tokenizer, models, pre_tokenizers

@@ -95,7 +95,7 @@ def show_slow_link(records: list[Record]) -> None:
 
 def context(folder: Path, args: argparse.Namespace, save: Save) -> None:
     """Activations are what one long example adds to a rank's peak, over a short one."""
-    peaks: Record = {}
+    peaks: dict[int, int] = {}
     for length in (16, 256 if args.tiny else 4096):
         flags = block_flags(folder / str(length), model_for(args), length, 1)
         flags += ["--batch-size", 1, "--zero", 0, "--recompute", "none", "--max-steps", 2]

@@ -185,13 +185,14 @@ def pipelining_step(job: Job) -> Step:
 def linear_shapes(config: dict[str, Any]) -> list[tuple[int, int]]:
     if config["model_type"] == "gpt2":
         layers, width = config["n_layer"], config["n_embd"]
-        attended, widened, inner = 3 * width, 4 * width, 4 * width
+        queries, keys, widened, inner = width, width, 4 * width, 4 * width
     else:
         layers, width = config["num_hidden_layers"], config["hidden_size"]
-        keys = width // config["num_attention_heads"] * config["num_key_value_heads"]
+        head = config.get("head_dim", width // config["num_attention_heads"])
+        queries, keys = (head * config[f"num_{kind}_heads"] for kind in ("attention", "key_value"))
         inner = config["intermediate_size"]
-        attended, widened = width + 2 * keys, 2 * inner
-    block = [(attended, width), (width, width), (widened, width), (width, inner)]
+        widened = 2 * inner
+    block = [(queries + 2 * keys, width), (width, queries), (widened, width), (width, inner)]
     # GPUs are much slower on a size that isn't aligned, and any tuned trainer avoids that.
     return [*block * layers, (config["vocab_size"] + -config["vocab_size"] % 64, width)]
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import workloads
-from harness import GIB, Record, Save, print_table, spread
-from inputs import GPT2_124M, TINY_GPT2, qwen3_moe
+from harness import GIB, ONE_THREAD, Record, Save, print_table, spread
+from inputs import GPT2_124M, TINY_GPT2, qwen3, qwen3_5, qwen3_moe
 from turns import Contestant, contestant, riata_command
 from workloads import WARMUP, Workload
 
@@ -44,11 +44,14 @@ GPT2_HEATS: Heats = {
     "deepspeed-tuned": ["riata3"],
 }
 EXPERTS_HEATS: Heats = {"fsdp2": ["riata", "dense"], "fsdp2-tuned": ["riata", "dense"]}
+QWEN3_HEATS: Heats = {"ddp-tuned": ["riata", "matmuls"]}
+HYBRID_HEATS: Heats = {"transformers": ["riata"], "transformers-tuned": ["riata"]}
 TRAINER_HEATS: Heats = {f"trainer{level}": ["riata"] for level in ("", "-tuned", "-compiled")}
 TRL_HEATS: Heats = {"trl": ["riata"], "trl-tuned": ["riata"]}
 GPU_PEERS = ["transformers", "transformers-liger", "transformers-compiled"]
 PIPELINE_PEERS = ["pipelining", "pipelining-tuned"]
 PEERS = [*GPT2_HEATS, *TRAINER_HEATS, *TRL_HEATS, *PIPELINE_PEERS, *GPU_PEERS]
+PEERS += ["transformers-tuned"]
 
 
 def label(name: str) -> str:
@@ -68,13 +71,15 @@ def peer_command(name: str, workload: Workload) -> list[object]:
 
 
 def launched(name: str, workload: Workload) -> contextlib.AbstractContextManager[Contestant]:
+    # A rank that is alone has both cores.
+    env = dict.fromkeys(ONE_THREAD, "2") if workload.ranks == 1 else {}
     if name == "dense":
-        return contestant(riata_command(*workload.dense_flags), workload.ranks)
+        return contestant(riata_command(*workload.dense_flags), workload.ranks, env)
     if not name.startswith("riata"):
-        return contestant(peer_command(name, workload), workload.ranks)
+        return contestant(peer_command(name, workload), workload.ranks, env)
     stage, _, precision = name.removeprefix("riata").partition("-")
     layout = ("--zero", stage or "auto", "--precision", precision or workload.precision)
-    return contestant(riata_command(*workload.flags, *layout), workload.ranks)
+    return contestant(riata_command(*workload.flags, *layout), workload.ranks, env)
 
 
 @contextlib.contextmanager
@@ -122,6 +127,18 @@ def run_heats(
 def gpt2(folder: Path, args: argparse.Namespace, save: Save) -> None:
     workload = workloads.blocks(folder, TINY_GPT2 if args.tiny else GPT2_124M, length=256, batch=2)
     run_heats(GPT2_HEATS, workload, args.steps or 1, args, save)
+
+
+def dense(folder: Path, args: argparse.Namespace, save: Save) -> None:
+    config = qwen3(2, 128, 300) if args.tiny else qwen3(8, 1024, 50304)
+    run_heats(QWEN3_HEATS, workloads.blocks(folder, config, 256, 2), args.steps or 1, args, save)
+
+
+def hybrid(folder: Path, args: argparse.Namespace, save: Save) -> None:
+    """On one rank, since two of the peer's would need more than 22 GiB."""
+    config = qwen3_5(4, 256, 300) if args.tiny else qwen3_5(8, 1024, 32768)
+    workload = workloads.blocks(folder, config, 128 if args.tiny else 2048, batch=1, ranks=1)
+    run_heats(HYBRID_HEATS, workload, args.steps or 1, args, save)
 
 
 def experts(folder: Path, args: argparse.Namespace, save: Save) -> None:

@@ -42,7 +42,7 @@ build_against_wheel() {
   mapfile -t specs < <(package_specs bundle-host cudnn)
   with_lock "$cache/envs/bundle-host.lock" install_wheels "${specs[@]}" >&2 ||
     die "could not install PyTorch"
-  export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$build
+  use_ccache "$build"
   echo "riata: building in $build" >&2
   build_with_log "$build" configure_and_build "${@:2}"
   echo "$build"

@@ -7,6 +7,9 @@ foreach(folder IN LISTS folders)
     add_executable(${folder}_tests ${sources})
     target_include_directories(${folder}_tests PRIVATE unit)
     target_link_libraries(${folder}_tests PRIVATE riata_${folder} GTest::gmock GTest::gtest_main)
+    if(folder MATCHES "ops|model|engine|layout|infer")
+      riata_precompile(${folder}_tests)
+    endif()
     add_test(NAME ${folder} COMMAND ${folder}_tests)
   endif()
 endforeach()
@@ -28,7 +31,7 @@ endif()
 # The Python tests run as two halves, side by side. Those that depend on timeouts and signals share
 # a half with those that start many ranks, so that the second kind never starves the first.
 set(paced benchmarks checkpoints cluster_faults collectives emulation eval jobs guest launch parity queue recipes
-          scoring site_rules sites support watching)
+          scoring site_rules sites support tutorial watching)
 list(TRANSFORM paced REPLACE "(.+)" "tests/test_\\1.py")
 list(TRANSFORM paced PREPEND --ignore= OUTPUT_VARIABLE others)
 foreach(half IN ITEMS paced others)

@@ -2,13 +2,16 @@
 
 import functools
 import os
+import shutil
+from pathlib import Path
 
 import pytest
-from support import make_tiny_gpt2, sample_lines, slurm
+from support import make_tiny_gpt2, run, sample_lines, slurm
 from support.families import FAMILIES, make_family
 from support.generating import Quiz
 from support.reference import require_device
 from support.runs import Workload, uneven_lines
+from support.sites import LMOD
 
 # The references share the cores with the ranks under test, and the tests fork.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -35,6 +38,21 @@ def cluster():
     slurm.require_cluster()
     with slurm.Cluster(nodes=7) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def installation(tmp_path_factory):
+    """CPack's tarball, unpacked under a name with a space."""
+    build = Path(shutil.which("riata-options")).parents[1]
+    if not LMOD.exists() or not (build / "CPackConfig.cmake").exists():
+        required = os.environ.get("RIATA_REQUIRE_SLURM") == "1"
+        (pytest.fail if required else pytest.skip)("needs Lmod and a build folder")
+    folder = tmp_path_factory.mktemp("installation")
+    # Under Ninja, CPack installs what is there and builds nothing.
+    run("cpack", "--config", build / "CPackConfig.cmake", "-B", folder)
+    (tarball,) = folder.glob("riata-*.tar.gz")
+    run("tar", "-xf", tarball, "-C", folder)
+    return (folder / tarball.name.removesuffix(".tar.gz")).rename(folder / "my apps")
 
 
 @pytest.fixture(params=["cpu", "cuda"])

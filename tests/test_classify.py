@@ -81,6 +81,7 @@ def expected_scores(problem, logits, labels):
         ("qwen3", "multiple", {"ranks": 2, "pipeline_stages": 2, "micro_batch_tokens": 120}),
         ("gemma2", "regression", {"ranks": 2, "context_parallel": 2}),
         ("qwen3-moe", "single", {"ranks": 2, "expert_parallel": 2}),
+        ("qwen3.5", "single", {}),
     ],
 )
 def test_ten_steps_and_their_scores_match(
@@ -128,7 +129,7 @@ def test_ten_steps_and_their_scores_match(
 
 
 @pytest.mark.parametrize("lora_r", [None, 4])
-@pytest.mark.parametrize("name", ["bert", "roberta", "distilbert", "llama3"])
+@pytest.mark.parametrize("name", ["bert", "roberta", "distilbert", "llama3", "qwen3.5"])
 def test_a_language_model_gets_a_head_and_exports_as_a_classifier(family, tmp_path, name, lora_r):
     base = family(name).model
     options, _, held_out = preprocess(tmp_path, base, "single", lora_r=lora_r)

@@ -47,6 +47,7 @@ def expected(family):
         *[(name, "four", 0.3) for name in MIXTURES],
         *[("qwen3-moe", layout, 0.3) for layout in LAYOUTS if layout != "four"],
         ("gpt-oss", "four", 0),
+        ("qwen3-next", "four", 0.3),
     ],
 )
 def test_ten_steps_match(family, expected, tmp_path, device, name, layout, balancing):
@@ -174,6 +175,7 @@ BOTH = ["gate_up_proj", "down_proj"]
         ("mixtral", ["q_proj"], BOTH, "four"),
         ("qwen3-moe", [], ["mlp.experts.gate_up_proj"], "three"),
         ("gpt-oss", ["v_proj"], BOTH, "recomputed"),
+        ("gemma4-moe", r".*language_model.*q_proj", ["gate_up_proj", "down_proj"], "one"),
         ("olmoe", [], ["layers.1.mlp.experts.down_proj"], "three"),
     ],
 )

@@ -76,7 +76,7 @@ def test_ten_steps_match(family, expected, tmp_path, device, name, zero, ranks):
     assert column(tmp_path, "eval_loss") == pytest.approx(held_out, rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["llama3", "qwen3", "gemma2", "flan-t5", "roberta"])
+@pytest.mark.parametrize("name", ["llama3", "qwen3", "gemma2", "qwen3.5", "flan-t5", "roberta"])
 def test_bf16_stays_close(family, expected, tmp_path, device, name):
     if device == "cuda" and torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("this GPU has no bf16")
@@ -128,6 +128,9 @@ def test_a_llama_config_from_transformers_4_means_the_same(family, tmp_path):
         ),
         ("smollm3", ["layer_types", "no_rope_layers", "rope_parameters"], {}),
         ("ministral", [], {"model_type": "mistral"}),
+        ("gemma4", ["rope_parameters", "tie_word_embeddings", "hidden_activation"], {}),
+        ("qwen3-next", ["layer_types", "rope_parameters"], {"full_attention_interval": 2}),
+        ("qwen3-next", [], {"partial_rotary_factor": 0.5}),
     ],
 )
 def test_other_spellings_of_a_config_mean_what_they_do_to_transformers(
@@ -275,7 +278,7 @@ def test_load_and_gather_return_every_tensor_bit_for_bit(family, tmp_path, name)
     torch.testing.assert_close(stored_tensors(tmp_path / "model"), tensors, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["llama2", "gemma3", "t5", "roberta", "flaubert"])
+@pytest.mark.parametrize("name", ["llama2", "gemma3", "gemma4", "t5", "roberta", "flaubert"])
 def test_new_weights_are_drawn_as_transformers_draws_them(family, tmp_path, name):
     import transformers
 
@@ -331,8 +334,8 @@ def test_flaubert_takes_a_tokenizer_from_elsewhere(family, text_file, tmp_path):
     [
         (
             "llama2",
-            {"rope_parameters": {"rope_type": "proportional"}},
-            'rope_type is "proportional"',
+            {"rope_parameters": {"rope_type": "spiral"}},
+            'rope_type is "spiral"',
         ),
         ("llama2", {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
         ("llama2", {"quantization_config": {"bits": 4}}, "quantization_config is"),
@@ -341,6 +344,9 @@ def test_flaubert_takes_a_tokenizer_from_elsewhere(family, text_file, tmp_path):
         ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention is true"),
         ("gemma3", {"attn_logit_softcapping": 5.0}, "attn_logit_softcapping is 5.0"),
         ("phi3", {"rope_parameters": LONGROPE | {"long_factor": [1]}}, "long_factor is [1]"),
+        ("gemma4", {"use_bidirectional_attention": "all"}, 'use_bidirectional_attention is "all"'),
+        ("gemma4", {"num_kv_shared_layers": 4}, "num_kv_shared_layers is 4"),
+        ("qwen3-next", {"linear_conv_kernel_dim": 5}, "linear_conv_kernel_dim is 5"),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type is"),
         ("flaubert", {"layerdrop": 0.2}, "layerdrop is 0.2"),
     ],

@@ -33,6 +33,7 @@ def llama(quiz_of, tmp_path):
     [
         *[(name, 1) for name in ("gpt2", "llama2", "llama3", "qwen2", "t5", "flan-t5", *RELATIVES)],
         *[(name, 4) for name in ("gpt2", "llama2", "llama3", "mistral", "qwen2", "t5", "flan-t5")],
+        ("qwen3.5", 4),
     ],
 )
 def test_answers_are_those_of_transformers(quiz_of, family, beams, device, tmp_path):

@@ -80,21 +80,6 @@ def test_another_mpis_launcher_is_refused(tmp_path):
     assert "started 4 tasks, but MPI sees only 1" in result.stderr
 
 
-@pytest.fixture(scope="module")
-def installation(tmp_path_factory):
-    """CPack's tarball, unpacked under a name with a space."""
-    build = Path(shutil.which("riata-options")).parents[1]
-    if not LMOD.exists() or not (build / "CPackConfig.cmake").exists():
-        required = os.environ.get("RIATA_REQUIRE_SLURM") == "1"
-        (pytest.fail if required else pytest.skip)("needs Lmod and a build folder")
-    folder = tmp_path_factory.mktemp("installation")
-    # Under Ninja, CPack installs what is there and builds nothing.
-    run("cpack", "--config", build / "CPackConfig.cmake", "-B", folder)
-    (tarball,) = folder.glob("riata-*.tar.gz")
-    run("tar", "-xf", tarball, "-C", folder)
-    return (folder / tarball.name.removesuffix(".tar.gz")).rename(folder / "my apps")
-
-
 @pytest.mark.parametrize("language", ["lua", "tcl"])
 def test_a_moved_installation_loads_as_a_module(installation, tmp_path, language):
     # Lmod can't read a Tcl file whose path has a space.

@@ -49,7 +49,7 @@ def load_adapter(workload, folder):
         ("flan-t5", "all-linear", 3, 3),
         ("roberta", "all-linear", 2, 2),
         ("bert", None, 3, 1),
-        *[(name, r".*(language_model|^model\.layers).*_proj", 3, 1) for name in RELATIVES],
+        *[(name, r".*(language_model|^model\.layers).*_proj\w*", 3, 1) for name in RELATIVES],
     ],
 )
 def test_ten_steps_match(family_or_gpt2, tmp_path, device, name, targets, zero, ranks):

@@ -65,6 +65,8 @@ def answer(model, folder):
         ("llama3", {"lora_targets": "all-linear", "lora_modules_to_save": "embed_tokens"}),
         ("llama3", {"lora_targets": "all-linear", "lora_modules_to_save": "lm_head"}),
         ("gemma3-vision", {"lora_targets": "all-linear"}),
+        ("gemma4", {}),
+        ("gemma4", {"lora_targets": "all-linear"}),
     ],
 )
 def test_a_borrowed_template_teaches_the_model_to_stop(lender, tmp_path, name, options):

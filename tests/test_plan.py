@@ -130,12 +130,13 @@ def test_parameters_are_counted_as_transformers_counts_them(plan):
     import torch
     import transformers
 
-    for kind in ("qwen3", "gemma2", "gemma3_text", "phi3", "olmo3", "smollm3", "ministral3"):
+    hybrids = ("gemma", "gemma4_text", "qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")
+    for kind in ("qwen3", "gemma2", "gemma3_text", "phi3", "olmo3", "smollm3", "ministral3", *hybrids):
         with torch.device("meta"):
             model = transformers.AutoModelForCausalLM.from_config(
                 transformers.AutoConfig.for_model(kind)
             )
-        forecast = plan({"model_type": kind}, gpus=8, gpu_memory="80G", json=True)
+        forecast = plan({"model_type": kind}, nodes=4, gpus=8, gpu_memory="80G", json=True)
         assert forecast["parameters"] == model.num_parameters(), kind
     text = LLAMA_8B | {"intermediate_size": 12288, "num_hidden_layers": 36, "vocab_size": 151936}
     config = {"model_type": "qwen3_vl", "text_config": text | {"model_type": "qwen3_vl_text"}}
@@ -357,6 +358,16 @@ def test_a_mixture_counts_all_its_parameters(plan, tmp_path, config):
     experts = sum(each.numel() for name, each in model.named_parameters() if ".experts." in name)
     idle = experts - experts * shape.num_experts_per_tok // shape.num_experts
     assert forecast["active_parameters"] == forecast["parameters"] - idle
+
+
+def test_a_site_with_no_template_gets_its_gpus_and_is_told_of_a_slip(plan, tmp_path):
+    site = tmp_path / "ours.toml"
+    site.write_text("[partitions.a100]\ngpus = 4\ngpu_memory_gib = 80\nmax_hour = 2\n")
+    said = plan(LLAMA_8B, site=site, partition="a100")
+    assert said.stdout.splitlines()[-1].startswith(
+        f"env RIATA_SITE={site} sbatch -p a100 -N 1 --gpus-per-node=4 "
+    )
+    assert "line 4: max_hour means nothing there" in said.stderr
 
 
 def test_experts_are_divided_unasked(plan):

@@ -10,6 +10,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from support import read_metrics, reference, riata, sample_lines
 from support.families import CAUSAL, CLASSIFIER, make_classifier
+from support.families import make_family
 from support.faults import Training, rewind, saved_steps, wait_until
 from support.preprocessing import make_dataset, refusal, write
 from support.runs import TEN_STEPS, assert_same_training, column
@@ -196,6 +197,15 @@ def test_margins_and_accuracy_are_trls_and_scoring_repeats_them(case, tmp_path):
     last = read_metrics(tmp_path, "eval_loss")[-1]
     for name in ("loss", "accuracy", "margin"):
         assert scores[name] == pytest.approx(last[f"eval_{name}"], rel=1e-4)
+
+
+def test_scoring_refuses_a_reference_that_has_changed(case, tmp_path):
+    options = case("sigmoid").options | {"run_dir": tmp_path / "run", "max_steps": 1}
+    options["model"] = shutil.copytree(options["model"], tmp_path / "start")
+    riata("train", **options)
+    riata("gather", run_dir=options["run_dir"])
+    make_family(options["model"], "llama3", seed=1)
+    assert "no longer that run's reference" in riata("eval", expect=2, **options).stderr
 
 
 def test_a_killed_run_keeps_its_reference_and_repairs_a_torn_one(case, tmp_path):

@@ -58,6 +58,8 @@ def test_the_manuals_commands_keep_taccs_rules(tiny_gpt2, text_file, tmp_path):
     (tmp_path / "jobs").symlink_to(ROOT / "jobs")
     env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "RIATA_SITE": "lonestar6"}
     commands = [line for page in ("README.md", "docs/clusters.md") for line in commands_in(page)]
+    shutil.copy(tmp_path / "my-recipe.toml", tmp_path / "chat.toml")
+    commands += commands_in("docs/tutorial.md")
     commands += [line for line in commands_in("docs/jobs.md") if "first" in line]
     assert len(commands) >= 10
     for i, line in enumerate(commands):

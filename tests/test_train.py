@@ -1,5 +1,6 @@
 """What riata-train does with a run folder, a source model and bad input."""
 
+import dataclasses
 import re
 import shutil
 
@@ -167,6 +168,14 @@ def test_examples_longer_than_the_model_are_refused(workload, tmp_path):
 
 def test_the_options_page_is_current():
     assert (ROOT / "docs" / "options.md").read_text() == run("riata-options", "--reference").stdout
+
+
+def test_the_table_of_trainers_arguments_is_current():
+    from transformers import TrainingArguments
+
+    names = [field.name for field in dataclasses.fields(TrainingArguments) if field.init]
+    table = run("riata-options", "--trainer-reference", *names).stdout
+    assert table in (ROOT / "docs/migrating.md").read_text(), table
 
 
 def test_utilisation_is_logged_and_follows_the_arithmetic(workload, tmp_path):

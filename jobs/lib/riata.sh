@@ -69,8 +69,7 @@ job_gather() {
 job_evaluate() {
   check_files
   fetch_weights
-  fetch tokenizer --tokenizer-only
-  fetch chat_template --tokenizer-only
+  fetch_tokenizers
   # riata-eval reads a new test set itself, and leaves the dataset of a run as it is.
   if [[ -v option[train_file] && ! (-v option[eval_file] && -e ${option[run_dir]}/recipe.toml) ]]; then
     part_preprocess "$@"

@@ -6,8 +6,8 @@
 declare -A site
 read_site() {
   local line table="" number=0 known
-  local heading='^\s*\[\s*partitions\."?([[:alnum:]_-]+)"?\s*\]\s*(#.*)?$'
-  local setting='^\s*(\w+)\s*=\s*("([^"\]*)"|'"'([^']*)'"'|(true|false|[0-9][0-9_.]*))\s*(#.*)?$'
+  local heading='^\s*\[\s*partitions\.["'"'"']?([[:alnum:]_.+-]+)["'"'"']?\s*\]\s*(#.*)?$'
+  local setting='^\s*(\w+)\s*=\s*("([^"\]*)"|'"'([^']*)'"'|(true|false|[0-9][0-9_.eE+-]*))\s*(#.*)?$'
   site_file=$1
   if [[ $1 != */* && ${1,,} != *.toml ]]; then site_file=$root/jobs/sites/${1,,}.toml; fi
   if [[ ! -f $site_file ]]; then

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/places.h"
 #include "options/help.h"
+#include "options/trainer_arguments.h"
 
 namespace riata {
 namespace {
@@ -28,6 +29,10 @@ void print_settings(const Options& options) {
 void run(std::vector<std::string> arguments) {
   if (arguments == std::vector<std::string>{"--reference"}) {
     std::cout << options_reference();
+    return;
+  }
+  if (!arguments.empty() && arguments[0] == "--trainer-reference") {
+    std::cout << trainer_reference({arguments.begin() + 1, arguments.end()});
     return;
   }
   const bool names_job = arguments.size() >= 2 && arguments[0] == "--job";

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/places.h"
 #include "options/table.h"
 #include "options/toml_file.h"
@@ -19,13 +20,23 @@ constexpr double kLargestFigure = 1e9;
 struct Facts {
   const toml::table& table;
   const fs::path& file;
+  mutable std::set<std::string> asked;
 
   // In any letter case.
   [[nodiscard]] const toml::node* find(std::string_view key) const {
+    asked.emplace(key);
     for (const auto& [name, node] : table) {
       if (lower_case(name.str()) == lower_case(key)) return &node;
     }
     return nullptr;
+  }
+
+  void warn_of_others() const {
+    for (const auto& [name, node] : table) {
+      if (asked.contains(lower_case(name.str()))) continue;
+      log::warning("{}, line {}: {} means nothing there; the keys are {}", file.string(),
+                   node.source().begin.line, name.str(), fmt::join(asked, ", "));
+    }
   }
 
   [[noreturn]] void refuse(std::string_view key, std::string_view wanted) const {
@@ -140,13 +151,19 @@ Site::Site(const std::string& name) : file(find_site(name)) {
   default_partition = facts.text("default_partition");
   scratch_quota = facts.positive("scratch_gb", 1e9);
   minimum_charge_hours = facts.number("minimum_charge_minutes", 1.0 / 60).value_or(0);
+  // The job scripts read the rest.
+  facts.asked.insert({"partitions", "cuda_architectures", "fabric", "launcher", "local_dir",
+                      "modules", "purge_days", "runtime_modules"});
+  facts.warn_of_others();
   if (!table.contains("partitions")) return;
   if (!table["partitions"].is_table()) facts.refuse("partitions", "tables: [partitions.NAME]");
   const Facts all{*table["partitions"].as_table(), file};
   for (const auto& [key, node] : all.table) {
     const std::string partition_name(key.str());
     if (!node.is_table()) all.refuse(partition_name, "a table: [partitions.NAME]");
-    partitions[partition_name] = read_partition(partition_name, {*node.as_table(), file});
+    const Facts own{*node.as_table(), file};
+    partitions[partition_name] = read_partition(partition_name, own);
+    own.warn_of_others();
   }
 }
 

@@ -107,7 +107,8 @@ std::vector<int64_t> Dataset::held_out(int64_t most) const {
   return examples;
 }
 
-const std::string& Dataset::source_of(int64_t held_out_example) const {
+std::string Dataset::source_of(int64_t held_out_example) const {
+  if (info_.sources.empty()) return "";
   for (const SourceInfo& source : info_.sources) {
     held_out_example -= source.held_out;
     if (held_out_example < 0) return source.name;

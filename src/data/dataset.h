@@ -22,12 +22,14 @@ std::string_view task_name(Task task);
 std::optional<Task> find_task(std::string_view name);
 // Whether only some of an example's tokens are targets.
 constexpr bool has_targets(Task task) { return task == Task::kSft || task == Task::kSeq2Seq; }
-// Whether its loss judges whole examples.
-constexpr bool is_judged_task(Task task) { return task >= Task::kDpo; }
-constexpr bool has_flags(Task task) { return has_targets(task) || is_judged_task(task); }
 constexpr bool has_labels(Task task) { return task == Task::kKto || task == Task::kClassify; }
 constexpr bool has_pairs(Task task) { return task == Task::kDpo || task == Task::kReward; }
-constexpr bool needs_classifier(Task task) { return task >= Task::kClassify; }
+// Whether its loss judges whole examples.
+constexpr bool is_judged_task(Task task) { return has_labels(task) || has_pairs(task); }
+constexpr bool has_flags(Task task) { return has_targets(task) || is_judged_task(task); }
+constexpr bool needs_classifier(Task task) {
+  return task == Task::kClassify || task == Task::kReward;
+}
 
 // GCC wrongly takes Split::kTrain to hide the step kTrain.
 #pragma GCC diagnostic push
@@ -110,7 +112,8 @@ class Dataset {
   // The first `most` held-out examples, or of a mixture as many from the starts of its sources.
   [[nodiscard]] std::vector<int64_t> held_out(int64_t most) const;
   // The source of a held-out example of a mixture.
-  [[nodiscard]] const std::string& source_of(int64_t held_out_example) const;
+  // Empty unless it is a mixture.
+  [[nodiscard]] std::string source_of(int64_t held_out_example) const;
   [[nodiscard]] int64_t total_tokens(Split split) const;
   // The tokens in an example, from one small read.
   [[nodiscard]] int64_t length(Split split, int64_t index) const;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "data/corpus.h"
+#include "data/record_layout.h"
 
 namespace riata {
 namespace {

@@ -27,12 +27,24 @@ constexpr std::chrono::seconds kTimeBetweenReports(30);
 // The same options as the run's, unless the command gives others.
 InferOptions with_loss_of_run(Options options) {
   if (const auto run = RunRecord::read(options.run_dir())) {
-    for (const char* name :
-         {"dpo_loss", "dpo_beta", "simpo_gamma", "desirable_weight", "undesirable_weight"}) {
+    for (const auto& [name, tasks] : loss_options()) {
       if (run->settings.contains(name)) options.fall_back_on(name, run->settings.at(name));
     }
   }
   return {options};
+}
+
+void require_start_of_run(const ModelChoice& start, const fs::path& run_dir) {
+  const auto run = RunRecord::read(run_dir);
+  if (!run) return;
+  const Settings now = SourceModel(start).fingerprint();
+  for (const char* key : {kWeightsSetting, kAdapterSetting}) {
+    if (!run->settings.contains(key) || run->settings.at(key) == now.at(key)) continue;
+    throw InputError(
+        "{} has changed since the run in {} started from it, so it is no longer that run's "
+        "reference; restore it, or train again with --overwrite",
+        describe(start), run_dir.string());
+  }
 }
 
 class Evaluation {
@@ -106,22 +118,21 @@ class Evaluation {
         !preference_objective(task, options_.task, false).criterion->needs_reference)
       return;
     ModelChoice choice = model_.choice;
+    std::optional<Options> run;
     world_.together([&] {
-      const auto run = model_.is_result_of_run ? options_of_run(options_.run_dir()) : std::nullopt;
+      if (model_.is_result_of_run) run = options_of_run(options_.run_dir());
       if (run) choice = model_to_train({*run});
     });
-    if (!model_.is_result_of_run)
-      log::warning("with no run to say what it started from, the model is its own reference");
+    if (run) {
+      world_.on_root([&] { require_start_of_run(choice, options_.run_dir()); });
+    } else {
+      log::loss("with no run to say what it started from, the model is its own reference");
+    }
     Predictor predictor(choice, options_, world_);
     std::vector<Outcome> own;
     world_.together([&] { own = predictor.loss(dataset_, every_nth()).outcomes; });
     for (const Outcome& outcome : gather_outcomes(own, world_))
       reference_[outcome.example] = {outcome.scores[0], outcome.scores[1]};
-  }
-
-  // A batch has one source.
-  [[nodiscard]] std::string source_of(int64_t example) const {
-    return dataset_.info().sources.empty() ? "" : dataset_.source_of(example);
   }
 
   void choose_search() {
@@ -170,7 +181,7 @@ class Evaluation {
     for (size_t i = world_.rank(); i < left.size(); i += world_.size()) {
       own.push_back(left[i].second);
     }
-    std::ranges::stable_sort(own, {}, [&](int64_t example) { return source_of(example); });
+    std::ranges::stable_sort(own, {}, [&](int64_t example) { return dataset_.source_of(example); });
     return own;
   }
 
@@ -185,7 +196,9 @@ class Evaluation {
         while (next < share.size() && Clock::now() < end && stop_signal() == 0) {
           Indices examples;
           for (int64_t used = 0; used < room && next < share.size(); ++next) {
-            if (used > 0 && source_of(share[next]) != source_of(examples.front())) break;
+            // A batch has one source.
+            if (used > 0 && dataset_.source_of(share[next]) != dataset_.source_of(examples.front()))
+              break;
             examples.push_back(share[next]);
             used += generation_ ? 1 : dataset_.length(Split::kEval, share[next]);
           }

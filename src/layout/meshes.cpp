@@ -54,6 +54,18 @@ std::string objection_to(const Layout& layout, const Model& model, int ranks) {
     if (size > 1 && model.family.architecture != Architecture::kDecoder)
       return object(flag, size, "that is only for decoder models");
   }
+  bool is_recurrent = false;
+  for_each_branch<DeltaNet>(model, [&](const DeltaNet& /*layer*/) { is_recurrent = true; });
+  if (context > 1 && is_recurrent) {
+    return object("context-parallel", context,
+                  "a gated DeltaNet's state runs through the whole example; for long examples, see "
+                  "--mlp-tile-tokens and --offload-activations");
+  }
+  if (stages > 1 && model.has_side_streams) {
+    return object("pipeline-stages", stages,
+                  "this model's per-layer embeddings or shared keys and values can't cross stages; "
+                  "use --zero 3");
+  }
   if (ranks % stages != 0)
     return object("pipeline-stages", stages, fmt::format("it must divide the {} ranks", ranks));
   if (stages == 1 && layout.chunks_per_stage > 1)

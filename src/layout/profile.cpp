@@ -13,7 +13,7 @@ namespace {
 
 // Blocks are of a kind if they have like weights and attention, and agree in whether any gradient
 // has to pass through them. A stack's first and last differ from the rest in what they make and
-// free.
+// free, as do those that share keys and values.
 std::vector<size_t> find_stand_ins(const std::vector<Unit>& units) {
   std::map<std::vector<int64_t>, size_t> first_of_kind;
   std::vector<size_t> stand_ins;
@@ -23,9 +23,11 @@ std::vector<size_t> find_stand_ins(const std::vector<Unit>& units) {
     const bool is_inner = units[unit].block && units[unit - 1].block && units[unit + 1].block;
     if (!is_inner) ++stack;
     std::vector<int64_t> kind{stack, is_inner, follows_trained};
-    if (is_inner) {
-      const auto& attention = std::get<SelfAttention>(units[unit].block->sublayers.front().branch);
-      kind.insert(kind.end(), {attention.shape.window, attention.rotation.has_value()});
+    if (const auto* attention =
+            is_inner ? std::get_if<SelfAttention>(&units[unit].block->sublayers.front().branch)
+                     : nullptr) {
+      kind.insert(kind.end(), {attention->shape.window, attention->rotation.has_value()});
+      if (attention->lends || attention->borrows) kind.push_back(static_cast<int64_t>(unit));
     }
     for (const Weight* weight : units[unit].weights) {
       kind.insert(kind.end(), weight->shape.begin(), weight->shape.end());

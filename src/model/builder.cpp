@@ -39,6 +39,12 @@ Weight* ModelBuilder::add(std::vector<Part> parts, bool decays) {
   return in_unit_.emplace_back(&weight);
 }
 
+Weight* ModelBuilder::constant(Part part) {
+  Weight* weight = vector(std::move(part));
+  weight->is_constant = true;
+  return weight;
+}
+
 Weight* ModelBuilder::token_table(const std::string& name, int64_t width, Initializer initializer) {
   Weight* table =
       matrix({name + ".weight", {model_.vocab_size, width}, initializer, {}, /*by_token=*/true});

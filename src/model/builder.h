@@ -31,6 +31,7 @@ class ModelBuilder {
   Weight* matrix(Part part) { return add({std::move(part)}, /*decays=*/true); }
   // Biases and norms don't decay.
   Weight* vector(Part part) { return add({std::move(part)}, /*decays=*/false); }
+  Weight* constant(Part part);
   Weight* token_table(const std::string& name, int64_t width, Initializer initializer);
   Projection projection(int64_t inputs, const std::vector<Module>& modules, Bias bias);
   Norm layer_norm(const std::string& name, int64_t width, double epsilon);

@@ -18,7 +18,8 @@ std::optional<Classifier> Classifier::of(const Json& config, const std::string& 
   const auto value = [&](const char* key, const Json& fallback) {
     return config.value(key, Json()).is_null() ? fallback : config[key];
   };
-  Classifier found{.padding = value("pad_token_id", -1)};
+  const Json own = value("text_config", config).value("pad_token_id", Json());
+  Classifier found{.padding = own.is_null() ? value("pad_token_id", -1) : own};
   std::vector<std::string>& names = found.classes.names;
   const Json by_id = value("id2label", Json::object());
   const size_t count = by_id.empty() ? value("num_labels", 2).get<uint16_t>() : by_id.size();
@@ -36,28 +37,16 @@ std::optional<Classifier> Classifier::of(const Json& config, const std::string& 
 }
 
 std::string classifier_class(const std::string& model_type) {
-  static const std::map<std::string, std::string> kClasses{{"bert", "Bert"},
-                                                           {"camembert", "Camembert"},
-                                                           {"distilbert", "DistilBert"},
-                                                           {"gemma2", "Gemma2"},
-                                                           {"gemma3_text", "Gemma3Text"},
-                                                           {"gpt2", "GPT2"},
-                                                           {"gpt_oss", "GptOss"},
-                                                           {"llama", "Llama"},
-                                                           {"ministral", "Ministral"},
-                                                           {"ministral3", "Ministral3"},
-                                                           {"mistral", "Mistral"},
-                                                           {"mixtral", "Mixtral"},
-                                                           {"olmo2", "Olmo2"},
-                                                           {"olmo3", "Olmo3"},
-                                                           {"phi3", "Phi3"},
-                                                           {"qwen2", "Qwen2"},
-                                                           {"qwen2_moe", "Qwen2Moe"},
-                                                           {"qwen3", "Qwen3"},
-                                                           {"qwen3_moe", "Qwen3Moe"},
-                                                           {"roberta", "Roberta"},
-                                                           {"smollm3", "SmolLM3"},
-                                                           {"xlm-roberta", "XLMRoberta"}};
+  static const std::map<std::string, std::string> kClasses{
+      {"bert", "Bert"},           {"camembert", "Camembert"},   {"distilbert", "DistilBert"},
+      {"gemma", "Gemma"},         {"gemma2", "Gemma2"},         {"gemma3_text", "Gemma3Text"},
+      {"gpt2", "GPT2"},           {"gpt_oss", "GptOss"},        {"llama", "Llama"},
+      {"ministral", "Ministral"}, {"ministral3", "Ministral3"}, {"mistral", "Mistral"},
+      {"mixtral", "Mixtral"},     {"olmo2", "Olmo2"},           {"olmo3", "Olmo3"},
+      {"phi3", "Phi3"},           {"qwen2", "Qwen2"},           {"qwen2_moe", "Qwen2Moe"},
+      {"qwen3", "Qwen3"},         {"qwen3_5", "Qwen3_5"},       {"qwen3_5_text", "Qwen3_5Text"},
+      {"qwen3_moe", "Qwen3Moe"},  {"qwen3_next", "Qwen3Next"},  {"roberta", "Roberta"},
+      {"smollm3", "SmolLM3"},     {"xlm-roberta", "XLMRoberta"}};
   const auto stem = kClasses.find(model_type);
   if (stem == kClasses.end()) {
     throw InputError("Riata has no classifier for the model type {:.60}; choose one of {}",
@@ -74,7 +63,9 @@ void Classifier::describe_in(Json& config) const {
     config["label2id"][classes.names[id]] = id;
   }
   config["problem_type"] = problem_name(classes.problem);
-  if (padding >= 0) config["pad_token_id"] = padding;
+  if (padding < 0) return;
+  config["pad_token_id"] = padding;
+  if (config.contains("text_config")) config["text_config"]["pad_token_id"] = padding;
 }
 
 }  // namespace riata

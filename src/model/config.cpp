@@ -75,6 +75,10 @@ bool ModelConfig::is_null(const std::string& key) const {
   return json_->contains(key) && !has(key);
 }
 
+bool ModelConfig::is_text(const std::string& key, const std::string& text) const {
+  return has(key) && *find(key) == text;
+}
+
 const Json* ModelConfig::find(const std::string& key) const {
   asked_->insert(key);
   const auto found = json_->find(key);
@@ -101,6 +105,10 @@ int64_t ModelConfig::size(const std::string& key, int64_t fallback) const {
     refuse(key, fmt::format("but must be a whole number from 1 to {}", kMaxSize));
   }
   return value->get<int64_t>();
+}
+
+int64_t ModelConfig::count(const std::string& key, int64_t fallback) const {
+  return has(key) && *find(key) == 0 ? 0 : size(key, fallback);
 }
 
 int64_t ModelConfig::layers(const std::string& key, int64_t fallback) const {
@@ -211,7 +219,11 @@ void ModelConfig::adopt(const Tokenizer& tokenizer) {
 }
 
 void ModelConfig::resize_vocabulary(int64_t size) {
-  text_keys()["vocab_size"] = size;
+  Json& keys = text_keys();
+  if (const auto rows = keys.find("vocab_size_per_layer_input");
+      rows != keys.end() && *rows == keys.value("vocab_size", Json()))
+    *rows = size;
+  keys["vocab_size"] = size;
   for (const char* key : {"vocab_size", "n_words"}) {
     if (has(key)) (*json_)[key] = size;
   }

@@ -33,8 +33,11 @@ class ModelConfig {
   [[nodiscard]] ModelConfig with_defaults(std::string_view defaults) const;
   [[nodiscard]] bool has(const std::string& key) const { return find(key) != nullptr; }
   [[nodiscard]] bool is_null(const std::string& key) const;
+  [[nodiscard]] bool is_text(const std::string& key, const std::string& text) const;
 
   [[nodiscard]] int64_t size(const std::string& key, int64_t fallback) const;
+  // It may be 0.
+  [[nodiscard]] int64_t count(const std::string& key, int64_t fallback) const;
   [[nodiscard]] int64_t layers(const std::string& key, int64_t fallback) const;
   // -1 if it is null.
   [[nodiscard]] int64_t token_id(const std::string& key, int64_t fallback) const;

@@ -22,7 +22,8 @@ struct FamilyFacts {
   bool has_transposed_weights = false;  // [inputs, outputs]
   bool is_multimodal = false;           // a text model with other towers beside it
   bool has_transposed_experts = false;
-  std::string_view mlp_in_files;  // what they may call that module instead
+  std::string_view mlp_in_files;      // what they may call that module instead
+  bool may_keep_tower_names = false;  // in files, though it has been parted from the other towers
 
   [[nodiscard]] int64_t first_position(int64_t padding_id) const {
     return counts_from_padding ? padding_id + 1 : 0;
@@ -42,10 +43,15 @@ inline FamilyFacts facts_of(std::string_view model_type) {
       {.model_type = "t5", .architecture = kEncoderDecoder, .has_relative_positions = true},
       {.model_type = "mt5", .architecture = kEncoderDecoder, .has_relative_positions = true},
       {.model_type = "gemma3", .is_multimodal = true},
+      {.model_type = "gemma4", .is_multimodal = true},
       {.model_type = "mistral3", .is_multimodal = true},
       {.model_type = "qwen2_vl", .is_multimodal = true},
       {.model_type = "qwen2_5_vl", .is_multimodal = true},
       {.model_type = "qwen3_vl", .is_multimodal = true},
+      {.model_type = "qwen3_5", .is_multimodal = true},
+      {.model_type = "qwen3_5_moe", .is_multimodal = true},
+      {.model_type = "qwen3_5_text", .may_keep_tower_names = true},
+      {.model_type = "qwen3_5_moe_text", .may_keep_tower_names = true},
       {.model_type = "gpt_oss", .has_transposed_experts = true},
       {.model_type = "mixtral", .mlp_in_files = "block_sparse_moe"},
       {.model_type = "gpt2", .has_transposed_weights = true},
@@ -64,6 +70,8 @@ inline constexpr std::string_view kTextTower = "model.language_model.";
 inline std::vector<std::string> names_in_files(const FamilyFacts& family, std::string name) {
   if (const size_t at = name.find(".mlp."); !family.mlp_in_files.empty() && at != std::string::npos)
     return {name.replace(at + 1, 3, family.mlp_in_files)};
+  if (family.may_keep_tower_names && name.starts_with("model."))
+    return {std::string(kTextTower) + name.substr(name.find('.') + 1)};
   if (!family.is_multimodal) return {};
   if (!name.starts_with(kTextTower)) return {"language_model." + name};
   const std::string rest = name.substr(kTextTower.size());
@@ -72,9 +80,14 @@ inline std::vector<std::string> names_in_files(const FamilyFacts& family, std::s
 
 inline bool is_of_other_tower(std::string_view name) {
   if (name.starts_with("model.")) name.remove_prefix(name.find('.') + 1);
-  return name.starts_with("visual.") || name.starts_with("vision_tower.") ||
-         name.starts_with("multi_modal_projector.");
+  constexpr std::array<std::string_view, 6> kTowers{
+      "visual",      "vision_tower", "multi_modal_projector",
+      "audio_tower", "embed_vision", "embed_audio"};
+  return std::ranges::count(kTowers, name.substr(0, name.find('.'))) > 0;
 }
+
+// Qwen's extra block for speculative decoding, which transformers doesn't load either.
+inline bool is_of_draft_head(std::string_view name) { return name.starts_with("mtp."); }
 
 // transformers 5 stacks a layer's experts in these. Files may instead have tensors for each expert,
 // such as "experts.3.up_proj.weight", which are its runs of rows, under one name or the other.

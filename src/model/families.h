@@ -5,8 +5,10 @@ namespace riata {
 class ModelBuilder;
 class ModelConfig;
 
+void build_gemma(ModelBuilder& builder, const ModelConfig& given);
 void build_gemma2(ModelBuilder& builder, const ModelConfig& given);
 void build_gemma3(ModelBuilder& builder, const ModelConfig& given);
+void build_gemma4(ModelBuilder& builder, const ModelConfig& given);
 void build_gpt2(ModelBuilder& builder, const ModelConfig& config);
 void build_gpt_oss(ModelBuilder& builder, const ModelConfig& given);
 void build_granite(ModelBuilder& builder, const ModelConfig& config);
@@ -24,6 +26,9 @@ void build_qwen2(ModelBuilder& builder, const ModelConfig& given);
 void build_qwen2_moe(ModelBuilder& builder, const ModelConfig& given);
 void build_qwen3(ModelBuilder& builder, const ModelConfig& given);
 void build_qwen3_moe(ModelBuilder& builder, const ModelConfig& given);
+void build_qwen3_next(ModelBuilder& builder, const ModelConfig& given);
+void build_qwen3_5(ModelBuilder& builder, const ModelConfig& given);
+void build_qwen3_5_moe(ModelBuilder& builder, const ModelConfig& given);
 void build_smollm3(ModelBuilder& builder, const ModelConfig& given);
 void build_t5(ModelBuilder& builder, const ModelConfig& config);
 // Also RoBERTa, XLM-R and CamemBERT.

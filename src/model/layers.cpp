@@ -2,8 +2,10 @@
 
 #include <cmath>
 
+#include "ops/columns.h"
 #include "ops/dora.h"
 #include "ops/fp8.h"
+#include "ops/kernels/convolution.h"
 #include "ops/key_value_cache.h"
 #include "ops/tiles.h"
 
@@ -19,6 +21,48 @@ Value at_label_rows(Context& context, const Batch& batch, Activations& flow,
     rows.token_keys = rows.token_keys.index_select(0, batch.label_rows);
   }
   return transform(context, hidden, rows);
+}
+
+Value through(const Context& context, const Norm& norm, const Value& value) {
+  return norm.weight != nullptr ? normalize(context, value, norm) : value;
+}
+
+// The activation of `gate`, times `input`.
+Value gated(const Context& context, const Value& input, const Value& gate, Activation activation) {
+  return activate(context, join_columns(context, {gate, input}), activation, /*gated=*/true);
+}
+
+// The place's gradient is the embedding's making, so a block that is recomputed finds it again.
+void lend(const Context& context, const Value& value, Value& place) {
+  place.data = value.data;
+  context.on_backward(place, [to = value.grad](const at::Tensor& grad) { to.add(grad); });
+}
+
+// Queries, keys and values side by side, as attention takes them; and any gates.
+std::pair<Value, Value> prepare_heads(const Context& context, const SelfAttention& layer,
+                                      Activations& flow, Value projected) {
+  if (layer.norms.empty()) return {projected, {}};
+  const int64_t size = layer.shape.head_size;
+  std::vector<int64_t> widths(layer.borrows ? 1 : (layer.keys_are_values ? 2 : 3),
+                              layer.shape.key_heads * size);
+  widths[0] = (layer.is_gated ? 2 : 1) * layer.shape.heads * size;
+  std::vector<Value> parts = split_columns(context, std::exchange(projected, {}), widths);
+  Value gates;
+  if (layer.is_gated) {
+    const auto halves = split_columns(context, parts[0], {size, size}, layer.shape.heads);
+    parts[0] = halves[0];
+    gates = halves[1];
+  }
+  if (parts.size() == 2) parts.push_back(parts[1]);
+  for (size_t i = 0; const Norm& norm : layer.norms) {
+    const int64_t run = norm.weight != nullptr ? norm.weight->value.numel() : size;
+    parts[i] = normalize_runs(context, parts[i], norm, run);
+    ++i;
+  }
+  if (layer.lends)
+    lend(context, join_columns(context, {parts[1], parts[2]}), flow.lent[*layer.lends]);
+  if (layer.borrows) parts.push_back(flow.lent[*layer.borrows]);
+  return {join_columns(context, parts), gates};
 }
 
 }  // namespace
@@ -48,18 +92,51 @@ Value Projection::operator()(Context& context, const Value& input, const Sequenc
   return out;
 }
 
-Value SelfAttention::operator()(Context& context, const Batch& /*batch*/, const Activations& flow,
+Value SelfAttention::operator()(Context& context, const Batch& /*batch*/, Activations& flow,
                                 const Value& input) const {
   const Sequences& rows = *flow.rows;
-  const Value projected =
-      normalize_columns(context, queries_keys_values(context, input, rows), norms);
+  const auto [projected, gates] =
+      prepare_heads(context, *this, flow, queries_keys_values(context, input, rows));
   const Positions positions{rotation ? flow.rotations[*rotation] : Rotation(), flow.position_bias};
   const Dropout of_scores = context.dropout(dropout, rows);
-  return out(context,
-             context.shared().split.parts > 1
-                 ? split_attention(context, projected, shape, of_scores, positions)
-                 : self_attention(context, projected, shape, rows, of_scores, positions),
-             rows);
+  const Value attended =
+      context.shared().split.parts > 1
+          ? split_attention(context, projected, shape, of_scores, positions)
+          : self_attention(context, projected, shape, rows, of_scores, positions);
+  return out(context, is_gated ? gate_rows(context, attended, gates) : attended, rows);
+}
+
+Value DeltaNet::operator()(Context& context, const Batch& /*batch*/, const Activations& flow,
+                           const Value& input) const {
+  const Sequences& rows = *flow.rows;
+  Value projected = queries_keys_values(context, input, rows);
+  // An error in a decay grows along the example.
+  const bool fp8 = std::exchange(context.fp8, false);
+  Value logits = rates_decays(context, input, rows);
+  context.fp8 = fp8;
+  Value gate;
+  if (gates) {
+    gate = (*gates)(context, input, rows);
+  } else {
+    const int64_t group = heads.value_heads / heads.key_heads;
+    const int64_t values = group * heads.value_size;
+    const auto parts = split_columns(
+        context, projected, {heads.key_size, heads.key_size, values, values}, heads.key_heads);
+    projected = join_columns(context, {parts[0], parts[1], parts[2]});
+    gate = parts[3];
+    logits = join_columns(context, split_columns(context, logits, {group, group}, heads.key_heads));
+  }
+  const Value normed = normalize_runs(context, delta_net(context, projected, logits, heads, rows),
+                                      norm, heads.value_size);
+  return out(context, gated(context, normed, gate, Activation::kSilu), rows);
+}
+
+Value LayerInput::operator()(Context& context, const Batch& /*batch*/, const Activations& flow,
+                             const Value& input) const {
+  const int64_t width = gate.layer.outputs();
+  const Value own = take_columns(context, flow.layer_inputs, block * width, width);
+  return out(context, gated(context, own, gate(context, input, *flow.rows), activation),
+             *flow.rows);
 }
 
 Value CrossAttention::operator()(Context& context, const Batch& batch, const Activations& flow,
@@ -112,22 +189,24 @@ Value Experts::operator()(Context& context, const Batch& batch, const Activation
     if (activation == Activation::kClampedSilu) wide = deinterleave(context, wide);
     return down(context, activate(context, wide, activation, /*gated=*/true), groups, first);
   };
-  Value mixed = mix_experts(context, input, router, up.stack.weight->value.size(0), apply);
+  const Value routed = scale(context, through(context, router_norm, input), router_scale);
+  Value mixed = through(context, output_norm,
+                        mix_experts(context, through(context, norm, input), routed, router,
+                                    up.stack.weight->value.size(0), apply));
   if (!shared) return mixed;
-  const Value extra = shared->layer(context, batch, flow, input);
-  return add(context, mixed, gate_rows(context, extra, shared->gate(context, input, *flow.rows)));
+  Value extra = shared->layer(context, batch, flow, through(context, shared->norm, input));
+  extra = through(context, shared->output_norm, extra);
+  if (shared->gate) extra = gate_rows(context, extra, (*shared->gate)(context, input, *flow.rows));
+  return add(context, mixed, extra);
 }
 
 void Block::operator()(Context& context, const Batch& batch, Activations& flow) const {
   const bool before = norms == Norms::kBefore;
-  const auto through = [&](const Norm& norm, const Value& value) {
-    return norm.weight != nullptr ? normalize(context, value, norm) : value;
-  };
-  Value x = before ? through(sublayers.front().norm, flow.hidden) : flow.hidden;
+  Value x = before ? through(context, sublayers.front().norm, flow.hidden) : flow.hidden;
   for (size_t i = 0; i < sublayers.size(); ++i) {
     x = std::visit([&](const auto& branch) { return branch(context, batch, flow, x); },
                    sublayers[i].branch);
-    x = scale(context, through(sublayers[i].output_norm, x), branch_scale);
+    x = scale(context, through(context, sublayers[i].output_norm, x), branch_scale);
     const Dropout of_branch = context.dropout(sublayers[i].drops ? dropout : 0, *flow.rows);
     if (!before) {
       x = add_normalize(context, flow.hidden, x, of_branch, sublayers[i].norm);
@@ -138,6 +217,7 @@ void Block::operator()(Context& context, const Batch& batch, Activations& flow) 
       x = flow.hidden = add(context, flow.hidden, x, of_branch);
     }
   }
+  if (output_scale != nullptr) flow.hidden = scale(context, flow.hidden, *output_scale);
 }
 
 std::vector<const Projection*> Block::projections() const {
@@ -147,6 +227,11 @@ std::vector<const Projection*> Block::projections() const {
       all.insert(all.end(), {&self->queries_keys_values, &self->out});
     } else if (const auto* cross = std::get_if<CrossAttention>(&sublayer.branch)) {
       all.insert(all.end(), {&cross->queries, &cross->keys_values, &cross->out});
+    } else if (const auto* delta = std::get_if<DeltaNet>(&sublayer.branch)) {
+      all.insert(all.end(), {&delta->queries_keys_values, &delta->rates_decays, &delta->out});
+      if (delta->gates) all.push_back(&*delta->gates);
+    } else if (const auto* input = std::get_if<LayerInput>(&sublayer.branch)) {
+      all.insert(all.end(), {&input->gate, &input->out});
     } else if (const auto* layer = std::get_if<FeedForward>(&sublayer.branch)) {
       all.insert(all.end(), {&layer->up, &layer->down});
     } else if (const auto& shared = std::get<Experts>(sublayer.branch).shared) {
@@ -173,6 +258,7 @@ int64_t attention_length(const Model& model) {
   };
   for_each_branch<SelfAttention>(model, add);
   for_each_branch<CrossAttention>(model, add);
+  if (a_pair == 0) return INT64_MAX;
   return std::max<int64_t>((2 * a_token + a_pair) / (2 * a_pair), 1);
 }
 
@@ -185,6 +271,11 @@ CacheSizes cache_sizes(const Model& model, int64_t length) {
   });
   for_each_branch<CrossAttention>(model,
                                   [&](const auto& cross) { sizes.source += width(cross.shape); });
+  // A state is in fp32, which may be two elements.
+  for_each_branch<DeltaNet>(model, [&](const DeltaNet& layer) {
+    const DeltaHeads& heads = layer.heads;
+    sizes.beam += 2 * heads.key_size * heads.values() + kernels::kTaps * heads.width();
+  });
   return sizes;
 }
 

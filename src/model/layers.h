@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "model/model.h"
+#include "ops/delta_net.h"
 #include "ops/experts.h"
 #include "ops/rowwise.h"
 
@@ -36,8 +37,35 @@ struct SelfAttention {
   Projection queries_keys_values, out;
   Attention shape;
   double dropout = 0;
-  std::optional<size_t> rotation;    // its place in `Activations`
-  std::vector<NormedColumns> norms;  // of the queries and the keys
+  std::optional<size_t> rotation;  // its place in `Activations`
+  // Of the queries, the keys and the values, as far as it has them. The rest needs the first.
+  std::vector<Norm> norms;
+  bool is_gated = false;                 // each head's query is followed by a gate for its output
+  bool keys_are_values = false;          // until their norms
+  std::optional<size_t> lends, borrows;  // keys and values, by their place in `Activations`
+
+  Value operator()(Context& context, const Batch& batch, Activations& flow,
+                   const Value& input) const;
+};
+
+// What hybrid models have in place of most of their attention.
+struct DeltaNet {
+  Projection queries_keys_values;
+  // The outputs' gates. Without them, these and the other projections are ordered by key head.
+  std::optional<Projection> gates;
+  Projection rates_decays, out;
+  DeltaHeads heads;
+  Norm norm;
+
+  Value operator()(Context& context, const Batch& batch, const Activations& flow,
+                   const Value& input) const;
+};
+
+// A block's own columns of the layer inputs, behind a gate.
+struct LayerInput {
+  Projection gate, out;
+  Activation activation;
+  int64_t block;
 
   Value operator()(Context& context, const Batch& batch, const Activations& flow,
                    const Value& input) const;
@@ -81,23 +109,28 @@ struct ExpertProjection {
 };
 
 struct Experts {
-  // One that every token takes, as far as its gate lets it.
+  // One that every token takes, as far as any gate lets it. Each norm may have no weight, and is
+  // then left out.
   struct Shared {
     FeedForward layer;
-    Projection gate;
+    std::optional<Projection> gate;
+    Norm norm, output_norm;
   };
 
   Router router;
   ExpertProjection up, down;
   Activation activation;
   std::optional<Shared> shared;
+  Norm norm, output_norm, router_norm;
+  double router_scale = 1;  // of its input
 
   Value operator()(Context& context, const Batch& batch, const Activations& flow,
                    const Value& input) const;
 };
 
 // What a block adds to the residual stream.
-using Branch = std::variant<SelfAttention, CrossAttention, FeedForward, Experts>;
+using Branch =
+    std::variant<SelfAttention, CrossAttention, DeltaNet, LayerInput, FeedForward, Experts>;
 
 struct Sublayer {
   Norm norm;  // with Norms::kBefore it may have no weight, and is then left out
@@ -116,6 +149,7 @@ struct Block {
   std::vector<Sublayer> sublayers;
   double dropout = 0;
   double branch_scale = 1;
+  Parameter* output_scale = nullptr;  // a constant, on the whole residual stream
 
   void operator()(Context& context, const Batch& batch, Activations& flow) const;
   [[nodiscard]] std::vector<const Projection*> projections() const;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 namespace riata {
 namespace {
 
@@ -17,16 +19,19 @@ int64_t count_experts(const ModelConfig& config) {
 }  // namespace
 
 Experts build_experts(ModelBuilder& builder, const ModelConfig& config, const Mixture& mixture,
-                      const std::string& name) {
+                      const std::string& name, Activation activation) {
   const int64_t count = count_experts(config);
-  const int64_t active = config.size("num_experts_per_tok", 2);
-  if (active > count) config.refuse("num_experts_per_tok", "which is more than the experts");
+  const char* active_key = mixture.is_beside_mlp ? "top_k_experts" : "num_experts_per_tok";
+  const int64_t active = config.size(active_key, 2);
+  if (active > count) config.refuse(active_key, "which is more than the experts");
   const int64_t width = config.size("hidden_size", 4096);
   const int64_t inner = config.size(mixture.inner_key, 0);
+  if (inner == 0) config.refuse(mixture.inner_key, "but the model has experts");
   const Initializer random{0, config.real("initializer_range", 0.02)};
   const bool is_clamped = mixture.is_clamped;
 
-  const std::string router = name + (is_clamped ? "router" : "gate");
+  const std::string router =
+      name + (is_clamped ? "router" : (mixture.is_beside_mlp ? "router.proj" : "gate"));
   const Linear layer{builder.matrix({router + ".weight", {count, width}, random}),
                      is_clamped ? builder.vector({router + ".bias", {count}, random}) : nullptr};
 
@@ -53,7 +58,14 @@ Experts build_experts(ModelBuilder& builder, const ModelConfig& config, const Mi
       {layer, active, mixture.normalizes, builder.add_router(count, active, config.balancing())},
       stack(expert_stacks()[0], inner, width),
       stack(expert_stacks()[1], width, inner),
-      is_clamped ? Activation::kClampedSilu : config.activation("hidden_act", "silu")};
+      is_clamped ? Activation::kClampedSilu : activation};
+  if (mixture.is_beside_mlp) {
+    // Trainer decays both, since their names aren't those of norms.
+    experts.router.gains = builder.matrix({name + "router.per_expert_scale", {count}, {.mean = 1}});
+    experts.router_norm = {builder.matrix({name + "router.scale", {width}, {.mean = 1}}), nullptr,
+                           config.real("rms_norm_eps", 1e-6)};
+    experts.router_scale = 1 / std::sqrt(width);
+  }
   builder.adapt_experts(name + "experts", experts);
   return experts;
 }

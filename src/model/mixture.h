@@ -11,10 +11,12 @@ struct Mixture {
   bool normalizes = true;
   // As gpt-oss has them: biased, transposed, interleaved and clamped, behind "router".
   bool is_clamped = false;
+  // As Gemma 4 has them: beside the dense MLP, with norms of their own and a gain for each.
+  bool is_beside_mlp = false;
 };
 
 // The weights' names start with `name`.
 Experts build_experts(ModelBuilder& builder, const ModelConfig& config, const Mixture& mixture,
-                      const std::string& name);
+                      const std::string& name, Activation activation);
 
 }  // namespace riata

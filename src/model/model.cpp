@@ -27,7 +27,7 @@ bool can_dequantize(const ModelConfig& quantization) {
 }  // namespace
 
 int64_t Weight::parameters() const {
-  return c10::multiply_integers(shape) / shape[0] * (shape[0] - padding);
+  return is_constant ? 0 : c10::multiply_integers(shape) / shape[0] * (shape[0] - padding);
 }
 
 int64_t Weight::held(int64_t elements) const {
@@ -89,9 +89,12 @@ Model build_model(const ModelConfig& config, const std::optional<Lora>& lora) {
       {"camembert", build_bert},
       {"distilbert", build_distilbert},
       {"flaubert", build_flaubert},
+      {"gemma", build_gemma},
       {"gemma2", build_gemma2},
       {"gemma3", build_gemma3_multimodal},
       {"gemma3_text", build_gemma3},
+      {"gemma4", build_gemma4},
+      {"gemma4_text", build_gemma4},
       {"gpt2", build_gpt2},
       {"gpt_oss", build_gpt_oss},
       {"granite", build_granite},
@@ -110,7 +113,12 @@ Model build_model(const ModelConfig& config, const std::optional<Lora>& lora) {
       {"qwen2_moe", build_qwen2_moe},
       {"qwen2_vl", build_qwen2_vl},
       {"qwen3", build_qwen3},
+      {"qwen3_5", build_qwen3_5},
+      {"qwen3_5_moe", build_qwen3_5_moe},
+      {"qwen3_5_moe_text", build_qwen3_5_moe},
+      {"qwen3_5_text", build_qwen3_5},
       {"qwen3_moe", build_qwen3_moe},
+      {"qwen3_next", build_qwen3_next},
       {"qwen3_vl", build_qwen3_vl},
       {"roberta", build_bert},
       {"smollm3", build_smollm3},

@@ -24,6 +24,7 @@ struct Initializer {
   double deviation = 0;
   double bound = 0;
   int64_t zero_row = -1;
+  bool is_log = false;  // of such a value
 };
 
 // A tensor as transformers or PEFT stores it.
@@ -50,7 +51,8 @@ struct Weight : Parameter {
   std::vector<int64_t> shape;  // with the padding
   std::vector<Part> parts;
   bool decays = false;
-  bool by_expert = false;  // along its first dimension, which ranks may divide
+  bool by_expert = false;    // along its first dimension, which ranks may divide
+  bool is_constant = false;  // a buffer to transformers, and here a weight whose gradient is zero
 
   at::Tensor
       blocks;  // what the engine holds of one in NF4; `value` then lasts only while a unit runs
@@ -71,8 +73,10 @@ struct Activations {
   Value hidden;
   std::vector<Rotation> rotations;  // one for each of the model's rotary embeddings
   Value position_bias;
-  Value encoded;          // the encoder's output, for the decoder
-  double grad_scale = 0;  // what the loss is multiplied by in the backward pass
+  Value encoded;            // the encoder's output, for the decoder
+  Value layer_inputs;       // from the embedding: some columns for each block
+  std::vector<Value> lent;  // keys and values that later blocks attend to in place of their own
+  double grad_scale = 0;    // what the loss is multiplied by in the backward pass
   // The last unit gives the loss, summed over the labels; or for a batch that has no labels, the
   // logits of its label rows.
   at::Tensor loss;
@@ -88,7 +92,7 @@ struct Unit {
   Forward forward;
   std::string name;
   bool backward_reads_weights = true;
-  // Set if it is a transformer block, which changes nothing but `hidden`.
+  // Set if it is a transformer block, which changes nothing but `hidden` and `lent`.
   std::shared_ptr<const Block> block;
 };
 
@@ -99,6 +103,7 @@ struct Model {
   int64_t max_length = 0;
   int64_t short_length = 0;  // if not 0, an example's first tokens change once it is longer
   bool overflows_fp16 = false;
+  bool has_side_streams = false;          // `layer_inputs` or `lent`
   std::vector<std::string> lora_targets;  // PEFT's default, until LoRA's own replace them
   // For an encoder-decoder.
   int64_t decoder_start_id = 0;

@@ -22,6 +22,14 @@ struct Scaling {
     frequency = static_cast<float>(frequency * (kept + (1 - kept) / factor));
   }
 
+  // The waves are those of a whole head, and the slower ones stand still.
+  void proportional(double usual_share) const {
+    const double turning = std::floor(rope.real("partial_rotary_factor", usual_share) *
+                                      static_cast<double>(rotary.frequencies.size()));
+    for (double place = 0; float& frequency : rotary.frequencies)
+      frequency = place++ < turning ? frequency / static_cast<float>(rope.real("factor", 1)) : 0;
+  }
+
   // Blends by how many waves fit in the context.
   void llama3() const {
     const double low = rope.real("low_freq_factor", 1);
@@ -84,7 +92,7 @@ ModelConfig rope_of(const ModelConfig& config, const Decoder& family, bool slide
 int64_t turned_size(const ModelConfig& config, const ModelConfig& rope, const Decoder& family,
                     int64_t head_size) {
   constexpr const char* kKey = "partial_rotary_factor";
-  const ModelConfig& place = config.has(kKey) ? config : rope;
+  const ModelConfig& place = rope.has(kKey) ? rope : config;
   const double share = place.real(kKey, 1);
   if (share != 1 && !family.partial_rotary) place.refuse(kKey, "which this family doesn't have");
   const auto size = static_cast<int64_t>(static_cast<double>(head_size) * std::min(share, 2.0));
@@ -106,15 +114,16 @@ Rotary read_rotary(const ModelConfig& config, const Decoder& family, bool slides
   constexpr const char* kContext = "original_max_position_embeddings";
   const int64_t longest = config.size("max_position_embeddings", 2048);
   Rotary rotary{.context = config.size(kContext, rope.size(kContext, longest))};
-  const int64_t size = turned_size(config, rope, family, head_size);
+  const char* type_key = rope.has("rope_type") ? "rope_type" : "type";
+  const std::string type = rope.text(type_key, "default");
+  const int64_t size =
+      type == "proportional" ? head_size : turned_size(config, rope, family, head_size);
   for (int64_t i = 0; i < size; i += 2) {
     rotary.frequencies.push_back(
         1 / std::pow(static_cast<float>(base), static_cast<float>(i) / static_cast<float>(size)));
   }
   if (family.growing_queries) rotary.query_growth = rope.real("llama_4_scaling_beta", 0);
 
-  const char* type_key = rope.has("rope_type") ? "rope_type" : "type";
-  const std::string type = rope.text(type_key, "default");
   const Scaling scaling{
       rope, base,
       rope.real("factor", static_cast<double>(longest) / static_cast<double>(rotary.context)),
@@ -122,6 +131,8 @@ Rotary read_rotary(const ModelConfig& config, const Decoder& family, bool slides
   if (scaling.factor == 0) rope.refuse("factor", "but must be above 0");
   if (type == "linear") {
     for (float& frequency : rotary.frequencies) frequency /= static_cast<float>(scaling.factor);
+  } else if (type == "proportional") {
+    scaling.proportional(config.real("partial_rotary_factor", 1));
   } else if (type == "llama3") {
     scaling.llama3();
   } else if (type == "longrope" || (family.yarn_is_longrope && (type == "yarn" || type == "su"))) {
@@ -130,7 +141,9 @@ Rotary read_rotary(const ModelConfig& config, const Decoder& family, bool slides
     scaling.yarn();
   } else if (type != "default" && type != "dynamic" && type != "mrope") {
     // "dynamic" begins only past the longest example, and "mrope" differs only for pictures.
-    rope.refuse(type_key, "but Riata has only default, dynamic, linear, llama3, longrope and yarn");
+    rope.refuse(
+        type_key,
+        "but Riata has only default, dynamic, linear, llama3, longrope, proportional and yarn");
   }
   return rotary;
 }

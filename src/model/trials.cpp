@@ -129,8 +129,10 @@ class TrialList {
   }
 
   void add_branch(const SelfAttention& layer) {
-    for (const NormedColumns& span : layer.norms)
-      add_norm(static_cast<const Weight*>(span.norm.weight)->shape[0], /*centres=*/false);
+    for (const Norm& norm : layer.norms) {
+      if (norm.weight != nullptr)
+        add_norm(static_cast<const Weight*>(norm.weight)->shape[0], /*centres=*/false);
+    }
     const Attention shape = layer.shape;
     const int64_t heads = shape.heads + shape.key_heads;
     const int64_t width = (heads + shape.key_heads) * shape.head_size;
@@ -154,6 +156,27 @@ class TrialList {
               self_attention(bench.context, bench.input(rows.rows(), width), scaled, rows, {}));
         },
         FastPath::kCudnn);
+  }
+
+  void add_branch(const DeltaNet& layer) {
+    DeltaHeads heads = layer.heads;
+    add_norm(heads.value_size, /*centres=*/false);
+    add_activation(2 * heads.values(), Activation::kSilu, /*gated=*/true);
+    add(fmt::format("DeltaNet with {} and {} heads of {}", heads.value_heads, heads.key_heads,
+                    heads.key_size),
+        [=](Bench& bench) mutable {
+          const Sequences rows = bench.rows({kRows, 1, kRows});
+          heads.convolution = bench.weight({heads.width(), 1, 4}, 0.5);
+          heads.log_speed = bench.weight({heads.value_heads});
+          heads.step_bias = bench.weight({heads.value_heads});
+          const Value projected = bench.input(rows.rows(), heads.width());
+          bench.output(delta_net(bench.context, projected,
+                                 bench.input(rows.rows(), 2 * heads.value_heads), heads, rows));
+        });
+  }
+
+  void add_branch(const LayerInput& layer) {
+    add_activation(2 * sizes_of(layer.gate.layer).outputs, layer.activation, /*gated=*/true);
   }
 
   // It has no fast path.

@@ -42,6 +42,10 @@ TORCH_LIBRARY_IMPL(aten, Meta, library) {
   library.impl("flip", [](const at::Tensor& self, at::IntArrayRef) {
     return at::empty(self.sizes(), self.options());
   });
+  library.impl("linalg_solve_triangular",
+               [](const at::Tensor&, const at::Tensor& sides, bool, bool, bool) {
+                 return at::empty(sides.sizes(), sides.options());
+               });
   library.impl(
       "masked_fill_.Scalar",
       [](at::Tensor& self, const at::Tensor&, const at::Scalar&) -> at::Tensor& { return self; });

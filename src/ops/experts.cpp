@@ -62,6 +62,21 @@ Choice route(const Context& context, const Value& input, const Router& router) {
   return choice;
 }
 
+Value with_gains(const Context& context, const Choice& choice, Parameter& gains) {
+  const at::Tensor experts = choice.experts.flatten();
+  const at::Tensor chosen =
+      gains.value.to(at::kFloat).index_select(0, experts).view(choice.experts.sizes());
+  Value out = context.result(choice.weights.data.mul(chosen),
+                             choice.weights.grad.wanted() || gains.trained);
+  context.on_backward(out, [=, &gains, weights = choice.weights](const at::Tensor& grad) {
+    weights.grad.add(grad.mul(chosen));
+    if (!gains.trained) return;
+    gains.zero_grad_if_fresh();
+    gains.grad.scatter_add_(0, experts, grad.mul(weights.data).flatten());
+  });
+  return out;
+}
+
 // A row for each pair of a token and one of its experts, sorted by expert.
 struct Pairs {
   Permutation sorting;
@@ -166,9 +181,10 @@ Value apply_on_owners(const Context& context, Value rows, const at::Tensor& own_
 
 }  // namespace
 
-Value mix_experts(const Context& context, const Value& input, const Router& router, int64_t own,
-                  const ApplyExperts& apply) {
-  const Choice choice = route(context, input, router);
+Value mix_experts(const Context& context, const Value& input, const Value& routed,
+                  const Router& router, int64_t own, const ApplyExperts& apply) {
+  Choice choice = route(context, routed, router);
+  if (router.gains != nullptr) choice.weights = with_gains(context, choice, *router.gains);
   const Pairs pairs{Permutation::of(choice.experts.flatten().argsort(/*stable=*/true, 0, false)),
                     router.active};
   const Value rows =

@@ -28,6 +28,8 @@ void KeyValueCache::advance(const at::Tensor& parents, at::Tensor positions, int
   length_ = length;
   if (!parents.defined()) return;
   for (auto& [unit, store] : stores_) store = store.index_select(0, parents);
+  for (auto& [unit, kept] : recurrents_)
+    kept = {kept.last_rows.index_select(0, parents), kept.states.index_select(0, parents)};
 }
 
 void KeyValueCache::fill(size_t unit, const AttentionTensors& prompts, const Sequences& rows,

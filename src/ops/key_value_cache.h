@@ -26,10 +26,17 @@ class KeyValueCache {
   // The encoder's keys and values for a unit, which never change.
   Value& of_encoder(size_t unit) { return encoders_[unit]; }
 
+  // All that a recurrent layer keeps. The first dimension of each is the sequences.
+  struct Recurrent {
+    at::Tensor last_rows, states;
+  };
+  Recurrent& recurrent(size_t unit) { return recurrents_[unit]; }
+
  private:
   // By unit: [sequences, room, key heads and then value heads, head size].
   std::map<size_t, at::Tensor> stores_;
   std::map<size_t, Value> encoders_;
+  std::map<size_t, Recurrent> recurrents_;
   at::Tensor positions_;
   int64_t length_ = 0;
 };

@@ -1,8 +1,8 @@
 #include "ops/rowwise.h"
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
+#include "ops/columns.h"
 #include "ops/launch.h"
 
 namespace riata {
@@ -125,6 +125,15 @@ Value scale(const Context& context, const Value& input, double factor) {
   return out;
 }
 
+Value scale(const Context& context, const Value& input, Parameter& constant) {
+  Value out = context.result(input.data.mul(constant.value), input.grad.wanted());
+  context.on_backward(out, [&constant, input_grad = input.grad](const at::Tensor& grad) {
+    input_grad.add(grad.mul(constant.value));
+    if (constant.trained) constant.zero_grad_if_fresh();
+  });
+  return out;
+}
+
 Value add(const Context& context, const Value& residual, const Value& branch,
           const Dropout& dropout) {
   Value sum = prepare_sum(context, residual, branch, dropout);
@@ -138,43 +147,15 @@ Value normalize(const Context& context, const Value& input, const Norm& norm) {
   return normalize_sum(context, input, norm, {}, {}, {});
 }
 
-Value normalize_columns(const Context& context, const Value& input,
-                        const std::vector<NormedColumns>& spans) {
-  if (spans.empty()) return input;
-  const int64_t rows = input.data.size(0);
-  std::vector<Gradient> before(spans.size() + 1);
-  for (Gradient& grad : before) grad = Gradient::wanted_if(input.grad.wanted());
-  if (input.grad.wanted()) {
-    context.record([before, rows, input_grad = input.grad] {
-      std::vector<at::Tensor> parts;
-      parts.reserve(before.size());
-      for (const Gradient& grad : before) parts.push_back(grad.take().view({rows, -1}));
-      input_grad.add(at::cat(parts, 1));
-    });
+Value normalize_runs(const Context& context, const Value& input, Norm norm, int64_t run) {
+  const auto ones = std::make_shared<Parameter>(Parameter{.trained = false});
+  if (norm.weight == nullptr) {
+    ones->value = at::empty({run}, input.data.options()).fill_(1);
+    norm.weight = ones.get();
+    if (context.training()) context.record([ones] {});  // which so outlive the norm's rule
   }
-  std::vector<at::Tensor> parts;
-  std::vector<Gradient> after;
-  at::Tensor rest = input.data;
-  for (const auto& [norm, columns] : spans) {
-    const at::Tensor runs =
-        rest.narrow(1, 0, columns).contiguous().view({-1, norm.weight->value.numel()});
-    const Value normed = normalize(context, {runs, before[parts.size()]}, norm);
-    parts.push_back(normed.data.view({rows, columns}));
-    after.push_back(normed.grad);
-    rest = rest.slice(1, columns);
-  }
-  parts.push_back(rest);
-  after.push_back(before.back());
-  Value out = context.result(at::cat(parts, 1), std::ranges::any_of(after, &Gradient::wanted));
-  context.on_backward(out, [spans, after](at::Tensor grad) {
-    for (size_t i = 0; const auto& [norm, columns] : spans) {
-      after[i++].add(
-          grad.narrow(1, 0, columns).contiguous().view({-1, norm.weight->value.numel()}));
-      grad = grad.slice(1, columns);
-    }
-    after.back().add(grad);
-  });
-  return out;
+  const Value normed = normalize(context, in_rows_of(context, input, run), norm);
+  return in_rows_of(context, normed, input.data.size(1));
 }
 
 Value add_normalize(const Context& context, Value& residual, const Value& branch,
@@ -197,19 +178,7 @@ Value gate_rows(const Context& context, const Value& input, const Value& logits)
   context.on_backward(out, [gates, input, logits_grad = logits.grad](const at::Tensor& out_grad) {
     const at::Tensor grad = out_grad.mul(gates);
     input.grad.add(grad);
-    logits_grad.add(grad.mul(input.data).sum(1, true).mul_(gates.neg().add_(1)));
-  });
-  return out;
-}
-
-Value deinterleave(const Context& context, const Value& input) {
-  const int64_t half = input.data.size(1) / 2;
-  const auto transposed = [](const at::Tensor& rows, int64_t outer, int64_t inner) {
-    return rows.unflatten(1, {outer, inner}).transpose(1, 2).contiguous().flatten(1);
-  };
-  Value out = context.result(transposed(input.data, half, 2), input.grad.wanted());
-  context.on_backward(out, [=, input_grad = input.grad](const at::Tensor& grad) {
-    input_grad.add(transposed(grad, 2, half));
+    logits_grad.add(grad.mul(input.data).sum_to_size(gates.sizes()).mul_(gates.neg().add_(1)));
   });
   return out;
 }

@@ -17,6 +17,8 @@ struct Norm {
 Value drop(const Context& context, const Value& input, const Dropout& dropout);
 
 Value scale(const Context& context, const Value& input, double factor);
+// By a weight of one element, whose gradient is zero.
+Value scale(const Context& context, const Value& input, Parameter& constant);
 
 // residual + dropout(branch).
 Value add(const Context& context, const Value& residual, const Value& branch,
@@ -24,14 +26,8 @@ Value add(const Context& context, const Value& residual, const Value& branch,
 
 Value normalize(const Context& context, const Value& input, const Norm& norm);
 
-// Each of `spans` takes the next so many columns, and normalises them in runs of its weight's size.
-// Any further columns pass through.
-struct NormedColumns {
-  Norm norm;
-  int64_t columns = 0;
-};
-Value normalize_columns(const Context& context, const Value& input,
-                        const std::vector<NormedColumns>& spans);
+// Each run of so many columns on its own. The norm may have no weight.
+Value normalize_runs(const Context& context, const Value& input, Norm norm, int64_t run);
 
 // Adds dropout(branch) to `residual`, which it replaces, and returns the sum normalised.
 Value add_normalize(const Context& context, Value& residual, const Value& branch,
@@ -39,11 +35,8 @@ Value add_normalize(const Context& context, Value& residual, const Value& branch
 
 Value tanh(const Context& context, const Value& input);
 
-// Each row of `input` times the sigmoid of its one element of `logits`.
+// `input` times the sigmoid of `logits`, which has as many columns, or one.
 Value gate_rows(const Context& context, const Value& input, const Value& logits);
-
-// The even columns, and then the odd ones.
-Value deinterleave(const Context& context, const Value& input);
 
 using kernels::Activation;
 

@@ -6,7 +6,6 @@
 #include <sstream>
 
 #include "options/sources.h"
-#include "options/trainer_arguments.h"
 
 namespace riata {
 namespace {
@@ -74,20 +73,6 @@ std::string help_text(std::string_view command, const Job& job) {
   return text;
 }
 
-std::string trainer_reference() {
-  std::string page =
-      "\n## Trainer's other arguments\n\nThose that change nothing here are accepted with a note. "
-      "The rest are refused.\n\n| Arguments | Accepted | Otherwise |\n|---|---|---|\n";
-  for (const TrainerArgument& argument : trainer_arguments()) {
-    page += fmt::format("| `{}` | {} | {} |\n", fmt::join(argument.names, "`, `"),
-                        argument.instead.empty()
-                            ? "any value"
-                            : fmt::format("{}", fmt::join(argument.harmless, ", ")),
-                        argument.instead);
-  }
-  return page;
-}
-
 }  // namespace
 
 std::optional<std::string> requested_help(const std::vector<std::string>& arguments,
@@ -115,7 +100,7 @@ std::string options_reference() {
                           option.help);
     }
   }
-  return page + trainer_reference();
+  return page;
 }
 
 }  // namespace riata

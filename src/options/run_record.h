@@ -13,6 +13,7 @@ namespace riata {
 // Keys of a run's settings, beside those of options.
 inline constexpr const char* kDatasetSetting = "the dataset";
 inline constexpr const char* kWeightsSetting = "the model's weights";
+inline constexpr const char* kAdapterSetting = "the adapter";
 inline constexpr const char* kVocabularySetting = "the rules for new tokens";
 inline constexpr const char* kStepsSetting = "the number of steps";
 

@@ -1,5 +1,7 @@
 #include "options/trainer_arguments.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -81,6 +83,28 @@ const std::vector<TrainerArgument>& trainer_arguments() {
       {{"accelerator_config", "parallelism_config"},
        "the layout is --zero, --shard-within, --pipeline-stages and the like"},
   };
+  return table;
+}
+
+std::string trainer_reference(const std::vector<std::string>& names) {
+  std::vector<std::string> options;
+  for (const std::string& name : names) {
+    const Spelling spelling = find_option(name);
+    if (spelling.option != nullptr) options.push_back(name);
+    if (spelling.option == nullptr && spelling.of_trainer == nullptr)
+      throw InputError("{} is neither an option nor a known argument of Trainer's", name);
+  }
+  std::string table = fmt::format(
+      "| Arguments | Accepted | Otherwise |\n|---|---|---|\n"
+      "| `{}` | as [options](options.md): {} of Trainer's {} | |\n",
+      fmt::join(options, "`, `"), options.size(), names.size());
+  for (const TrainerArgument& argument : trainer_arguments()) {
+    table += fmt::format("| `{}` | {} | {} |\n", fmt::join(argument.names, "`, `"),
+                         argument.instead.empty()
+                             ? "with a note that they do nothing"
+                             : fmt::format("{}", fmt::join(argument.harmless, ", ")),
+                         argument.instead);
+  }
   return table;
 }
 

@@ -17,6 +17,9 @@ struct TrainerArgument {
 
 const std::vector<TrainerArgument>& trainer_arguments();
 
+// Markdown, for docs/migrating.md: what becomes of each of these names, and of all those above.
+std::string trainer_reference(const std::vector<std::string>& names);
+
 // Null if `name`, in lower case and with underscores, is none of them.
 const TrainerArgument* find_trainer_argument(std::string_view name);
 

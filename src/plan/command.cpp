@@ -29,6 +29,12 @@ void add_job_arguments(const Words& arguments, Words& words) {
   }
 }
 
+fs::path plain_script() { return jobs_folder() / "finetune.sh"; }
+
+fs::path job_script(const Machines& machines) {
+  return machines.site ? machines.site->job_script(machines.node) : plain_script();
+}
+
 Words sbatch_words(const Forecast& forecast) {
   const Machines& machines = forecast.machines;
   const Partition& node = machines.node;
@@ -36,8 +42,10 @@ Words sbatch_words(const Forecast& forecast) {
   add_words(node.select, words);
   if (node.select.empty() && !node.name.empty()) words.insert(words.end(), {"-p", node.name});
   words.insert(words.end(), {"-N", std::to_string(machines.nodes)});
-  // A site that lists its partitions has templates that ask for the GPUs in its own way.
-  if (!machines.site || machines.site->partitions.empty()) {
+  // A site's template asks for the GPUs in its own way, and others hand out whole nodes.
+  const bool has_template = job_script(machines) != plain_script();
+  if (!machines.site || machines.site->partitions.empty() ||
+      (!has_template && machines.site->request_gpus && node.gpus > 0)) {
     words.push_back(fmt::format("--{}-per-node={}", node.gpus > 0 ? "gpus" : "ntasks",
                                 machines.allocation.ranks_per_node));
   }
@@ -53,8 +61,10 @@ std::string submit_command(const Forecast& forecast, const Words& arguments) {
   if (!forecast.fastest && !forecast.refusal.empty()) return "";
   const Machines& machines = forecast.machines;
   Words words = machines.are_here ? Words() : sbatch_words(forecast);
-  words.push_back(machines.site ? machines.site->job_script(machines.node)
-                                : jobs_folder() / "finetune.sh");
+  if (machines.site && job_script(machines) == plain_script())
+    words.insert(words.begin(),
+                 {"env", "RIATA_SITE=" + fs::absolute(machines.site->file).string()});
+  words.push_back(job_script(machines));
   add_job_arguments(arguments, words);
   add_words(forecast.extra_flags, words);
   return quoted_for_shell(words);

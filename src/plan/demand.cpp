@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "data/dataset_request.h"
+#include "infer/eval_files.h"
 #include "plan/text_sample.h"
 #include "train/run_request.h"
 
@@ -38,11 +39,11 @@ HeldOutShape measure_held_out(const Dataset& dataset, const PlanOptions& options
   HeldOutShape held_out{.count = options.data.held_out_count(dataset.size(Split::kEval)),
                         .has_answers = has_targets(dataset.info().task)};
   const int64_t read = std::min(held_out.count, kMostExamplesRead);
+  const std::vector<int64_t> scored = dataset.held_out(held_out.count);
   Example example;
   for (int64_t i = 0; i < read; ++i) {
-    dataset.read(Split::kEval, i * held_out.count / read, example);
-    const int64_t target = std::find(example.is_target.rbegin(), example.is_target.rend(), 0) -
-                           example.is_target.rbegin();
+    dataset.read(Split::kEval, scored[i * held_out.count / read], example);
+    const int64_t target = example.is_target.empty() ? 0 : std::ssize(last_target(example));
     held_out.target = std::max(held_out.target, target);
     held_out.prompt = std::max(held_out.prompt, std::ssize(example.tokens) - target);
   }

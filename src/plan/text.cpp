@@ -88,9 +88,9 @@ std::string layout_table(const Forecast& forecast) {
   const auto gib = [](double bytes) {
     return fmt::format("{:.{}f}", bytes / 0x1p30, bytes < 10 * 0x1p30 ? 2 : 1);
   };
-  std::string table = fmt::format(
-      "\nMemory in GiB for each {}, and for each host. * marks the fastest layout that fits.\n",
-      allocation.gpus ? "GPU" : "rank");
+  std::string table =
+      fmt::format("\nMemory in GiB for each {}, and for each host. * marks the layout to use.\n",
+                  allocation.gpus ? "GPU" : "rank");
   size_t width = 26;
   for (const Estimate& estimate : forecast.layouts)
     width = std::max(width, layout_name(estimate.layout, allocation).size() + 1);

@@ -26,6 +26,7 @@ void initialize(const Part& part, uint64_t seed, int64_t first, int64_t count, f
       const float normal = radius * std::cos(2 * std::numbers::pi_v<float> * turn);
       out[i] =
           static_cast<float>(start.mean + start.deviation * normal + start.bound * (2 * turn - 1));
+      if (start.is_log) out[i] = std::log(out[i]);
     }
   });
   const auto place = [&](int64_t row) {

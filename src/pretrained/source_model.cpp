@@ -63,7 +63,8 @@ SourceModel::SourceModel(ModelChoice choice, const Dataset* dataset)
     }
     stored_ = list_dequantized(choice_.folder);
     for (const StoredTensor& tensor : stored_->tensors()) {
-      if (tensor.name.find(".experts.0.") != std::string::npos) config_.unstack_experts();
+      if (tensor.name.find(".experts.0.") != std::string::npos && !is_of_draft_head(tensor.name))
+        config_.unstack_experts();
     }
   }
   if (choice_.adapter || choice_.lora.any()) {
@@ -146,6 +147,7 @@ void SourceModel::fit_classifier() {
   side_files_["config.json"] = dump_config(described);
   if (!adapter_) return;
   Json changes{{"model_type", described["model_type"]}};
+  if (described.contains("text_config")) changes["text_config"] = described["text_config"];
   classifier.describe_in(changes);
   changes.erase("model_type");
   side_files_[kClassifierFile] = dump_config(changes);
@@ -172,15 +174,14 @@ void SourceModel::train_token_rows(const Vocabulary& vocabulary) {
   const bool has_saved_twin = std::ranges::any_of(model_.weights, [](const auto& weight) {
     return weight->parts.front().is_saved && weight->parts.front().origin != nullptr;
   });
-  const Part* input = &model_.weights.front()->parts.front();
   for (const auto& weight : model_.weights) {
     const Part& table = weight->parts.front();
     if (!table.by_token || table.is_saved || table.shape.size() != 2) continue;
     std::set<int64_t> tokens = vocabulary.new_tokens();
     const StoredTensor& stored = *values_.tensors.at(&table);
     if (model_.family.architecture == Architecture::kDecoder) {
-      tokens.merge(vocabulary.untrained_in(stored, &table == input,
-                                           &table != input || !table.tied_names.empty()));
+      const bool is_head = is_of_language_head(table.name);
+      tokens.merge(vocabulary.untrained_in(stored, !is_head, is_head || !table.tied_names.empty()));
     } else if (!tokens.empty()) {
       throw InputError(
           "LoRA can learn new tokens only in a decoder; train the whole model, or keep its "
@@ -208,6 +209,7 @@ void SourceModel::warn_of_losses(const Vocabulary& vocabulary) const {
   for (const StoredTensor& tensor : stored_->tensors()) {
     if (model_.family.is_multimodal && is_of_other_tower(tensor.name)) continue;
     if (model_.classifier && is_of_language_head(tensor.name)) continue;
+    if (is_of_draft_head(tensor.name)) continue;
     if (!used_.contains(tensor.name) && !is_obsolete_buffer(tensor)) unused.push_back(tensor.name);
   }
   if (!unused.empty()) {
@@ -245,6 +247,8 @@ void SourceModel::announce(const Vocabulary& vocabulary) const {
     log::info(
         "only the text model is trained; the {} parameters of the other towers stay as they are",
         log::count(in_other_towers));
+  if (std::ranges::any_of(stored_->tensors(), is_of_draft_head, &StoredTensor::name))
+    log::info("the head for speculative decoding, mtp, isn't trained, and stays as it is");
   if (new_rows() > 0) {
     log::info(
         "the embeddings grow from {} to {} rows, and new ones start at the mean of the others",
@@ -362,10 +366,10 @@ std::string SourceModel::stored_name(const Part& part) const {
 Settings SourceModel::fingerprint() const {
   Settings settings{{"the model's config", to_hex(hash_text(config_.dump()))},
                     {kWeightsSetting, stored_ ? fingerprint_weights(*stored_) : "random"},
-                    {"the adapter", "unset"}};
+                    {kAdapterSetting, "unset"}};
   if (!choice_.has_earlier_rules) settings.emplace(kVocabularySetting, "2");
   if (adapter_ && adapter_->stored() != nullptr) {
-    settings["the adapter"] = fingerprint_weights(*adapter_->stored());
+    settings[kAdapterSetting] = fingerprint_weights(*adapter_->stored());
   }
   return settings;
 }

@@ -55,21 +55,29 @@ Objective objective_for(const Dataset& dataset, const Model& model, const Tokeni
                         const TaskOptions& options) {
   check_dataset(dataset.info(), model, choice, dataset.path().string());
   const Task task = dataset.info().task;
-  for (const char* name :
-       {"dpo_loss", "dpo_beta", "simpo_gamma", "desirable_weight", "undesirable_weight"}) {
-    const bool is_read =
-        std::string_view(name).ends_with("weight")
-            ? task == Task::kKto
-            : task == Task::kDpo || (task == Task::kKto && std::string_view(name) == "dpo_beta");
+  for (const auto& [name, tasks] : loss_options()) {
+    const bool is_read = std::ranges::count(tasks, task) > 0;
     if (is_read || options.all_settings().at(name) == default_setting(name)) continue;
     throw InputError("the task {} doesn't read {}; leave it out, or choose another --task",
                      task_name(task), flag_name(name));
   }
-  if (task == Task::kClassify) return class_objective(model, dataset.info().classes);
-  if (task == Task::kReward) return reward_objective(model);
-  if (is_judged_task(task)) return preference_objective(task, options, model.balancing > 0);
-  if (task == Task::kMlm) return masked_objective(model, choice, options);
-  return task == Task::kSeq2Seq ? seq2seq_objective(model) : causal_objective(model.balancing > 0);
+  switch (task) {
+    case Task::kCausal:
+    case Task::kSft:
+      return causal_objective(model.balancing > 0);
+    case Task::kSeq2Seq:
+      return seq2seq_objective(model);
+    case Task::kMlm:
+      return masked_objective(model, choice, options);
+    case Task::kDpo:
+    case Task::kKto:
+      return preference_objective(task, options, model.balancing > 0);
+    case Task::kClassify:
+      return class_objective(model, dataset.info().classes);
+    case Task::kReward:
+      return reward_objective(model);
+  }
+  throw Error("the task {} has no objective", task_name(task));
 }
 
 }  // namespace riata

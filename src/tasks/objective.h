@@ -22,6 +22,16 @@ struct TaskOptions : Options {
   double random_replace_prob = real("random_replace_prob");
 };
 
+// Those of a loss, each with the tasks that read it.
+inline std::vector<std::pair<std::string, std::vector<Task>>> loss_options() {
+  using enum Task;
+  return {{"dpo_loss", {kDpo}},
+          {"dpo_beta", {kDpo, kKto}},
+          {"simpo_gamma", {kDpo}},
+          {"desirable_weight", {kKto}},
+          {"undesirable_weight", {kKto}}};
+}
+
 struct Labelled {
   // The loss is the sum of each label's cross-entropy times its weight. For a criterion, the labels
   // of a group add up to a score instead.

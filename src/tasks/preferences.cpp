@@ -86,6 +86,7 @@ class PairCriterion final : public Criterion {
   [[nodiscard]] std::pair<double, double> of_lead(double lead) const {
     if (kind_ == "ipo") return {std::pow(lead - 0.5 / beta_, 2), 2 * (lead - 0.5 / beta_)};
     if (kind_ == "orpo") return {beta_ * Surprise(lead).value, beta_ * Surprise(lead).slope};
+    if (kind_ != "sigmoid" && kind_ != "simpo") throw Error("no formula for --dpo-loss {}", kind_);
     const Surprise surprise(beta_ * lead - (kind_ == "simpo" ? gamma_ : 0));
     return {surprise.value, beta_ * surprise.slope};
   }

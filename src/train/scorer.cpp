@@ -128,9 +128,7 @@ Scorer::Step Scorer::compute_gradients(int64_t step, double loss_scale) {
 }
 
 Figures Scorer::evaluate() {
-  const auto source_of = [&](int64_t example) {
-    return dataset_.info().sources.empty() ? "" : dataset_.source_of(example);
-  };
+  const auto source_of = [&](int64_t example) { return dataset_.source_of(example); };
   HeldOutTally tally(dataset_);
   in_runs(held_out_, at_once(), source_of, [&](std::span<const int64_t> examples) {
     if (criterion_ != nullptr) return tally.add(score(Split::kEval, examples, Sides::kBoth));

@@ -65,6 +65,39 @@ GRANITE = {
 }
 EXPERTS = LLAMA | {"intermediate_size": 24, "num_experts": 6, "num_experts_per_tok": 2}
 QWEN_EXPERTS = EXPERTS | {"moe_intermediate_size": 16, "num_hidden_layers": 3}
+# With the usual settings, these two families' tiny models magnify rounding until transformers in fp32
+# parts from itself in fp64: their norms divide by outputs that are next to zero.
+STEADY = {"rms_norm_eps": 0.01, "initializer_range": 0.1}
+HYBRID = LLAMA | STEADY | {
+    "head_dim": 16,
+    "num_hidden_layers": 3,
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 12,
+}
+HYBRID_EXPERTS = QWEN_EXPERTS | HYBRID | {"shared_expert_intermediate_size": 40}
+GEMMA4 = LLAMA | MIXED | STEADY | {"head_dim": 8, "global_head_dim": 16, "final_logit_softcapping": 2.0}
+# As E2B is: with an embedding for each block, and blocks that borrow their keys and values.
+SMALL_GEMMA4 = GEMMA4 | {
+    "num_hidden_layers": 5,
+    "layer_types": ["sliding_attention", "full_attention"] * 2 + ["full_attention"],
+    "hidden_size_per_layer_input": 8,
+    "vocab_size_per_layer_input": 337,
+    "num_kv_shared_layers": 3,
+    "use_double_wide_mlp": True,
+}
+GEMMA4_EXPERTS = GEMMA4 | {
+    "hidden_size_per_layer_input": 0,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "use_bidirectional_attention": "vision",
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 16,
+}
 VISION = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -168,6 +201,24 @@ FAMILIES = {
         "gpt_oss",
         EXPERTS | WINDOW | {"head_dim": 16, "rope_parameters": YARN | {"truncate": False}},
     ),
+    "gemma": (CAUSAL, "gemma", LLAMA | {"head_dim": 16}),
+    "gemma4": (CAUSAL, "gemma4_text", SMALL_GEMMA4),
+    "gemma4-moe": (
+        CAUSAL,
+        "gemma4",
+        {"text_config": GEMMA4_EXPERTS, "vision_config": VISION | {"position_embedding_size": 4}},
+    ),
+    "qwen3.5": (
+        CAUSAL,
+        "qwen3_5",
+        {"text_config": HYBRID, "vision_config": QWEN_VISION | {"num_position_embeddings": 16}},
+    ),
+    "qwen3.5-moe": (CAUSAL, "qwen3_5_moe_text", HYBRID_EXPERTS),
+    "qwen3-next": (
+        CAUSAL,
+        "qwen3_next",
+        HYBRID_EXPERTS | {"mlp_only_layers": [1], "linear_conv_kernel_dim": 3},
+    ),
     "gemma3-vision": (
         CAUSAL,
         "gemma3",
@@ -223,7 +274,11 @@ FAMILIES = {
     "flaubert": (MASKED, "flaubert", FLAUBERT),
 }
 # Those that differ from Llama in more than their sizes and biases.
-RELATIVES = ["mistral", *list(FAMILIES)[list(FAMILIES).index("qwen3") : list(FAMILIES).index("t5")]]
+RELATIVES = [
+    name
+    for name, (kind, model_type, _) in FAMILIES.items()
+    if kind == CAUSAL and model_type not in ("llama", "qwen2")
+]
 MIXTURES = ["mixtral", "qwen2-moe", "qwen3-moe", "olmoe", "gpt-oss"]
 TEMPLATES = {CAUSAL: "<s> $A", SEQ2SEQ: "$A </s>", MASKED: "<s> $A </s>"}
 
@@ -271,6 +326,15 @@ def make_family(folder, name, seed=0, **changes):
         for key, parameter in model.named_parameters():
             if key.endswith("gate_up_proj_bias"):  # so that some are clamped
                 parameter.mul_(100)
+            if key.endswith("A_log"):  # so that some states outlast a chunk
+                parameter.copy_(torch.linspace(-6, 0, len(parameter)))
+            if key.endswith("conv1d.weight"):
+                parameter.mul_(4)
+            if key.endswith("q_norm.weight") and "gemma4" in name:  # in place of a scale
+                parameter.mul_(0.3)
+        for key, buffer in model.named_buffers():
+            if key.endswith("layer_scalar"):
+                buffer.uniform_(0.5, 1.5)
     model.save_pretrained(folder, max_shard_size="80KB")
     return folder
 

@@ -93,9 +93,8 @@ def collate(examples):
 def auto_class(config, kind):
     import transformers
 
-    return getattr(
-        transformers, "AutoModelForImageTextToText" if "vision_config" in config else kind
-    )
+    has_towers = "vision_config" in config and kind == "AutoModelForCausalLM"
+    return getattr(transformers, "AutoModelForImageTextToText" if has_towers else kind)
 
 
 def load_model(folder, kind="AutoModelForCausalLM"):
@@ -154,7 +153,8 @@ def train(model, batch_of, options, after_step=None, loss_of=language_loss):
     named = {name: value for name, value in model.named_parameters() if value.requires_grad}
     trained = list(named.values())
     exempt = [name for name, value in named.items() if value.dim() == 1 or "bias" in name]
-    exempt = [name for name in exempt if not name.endswith("sinks") and "magnitude" not in name]
+    decayed = ("sinks", "A_log", "router.scale", "per_expert_scale")
+    exempt = [name for name in exempt if not name.endswith(decayed) and "magnitude" not in name]
     optimizer = torch.optim.AdamW(
         [
             {"params": [value for name, value in named.items() if name not in exempt]},

@@ -31,6 +31,20 @@ Decoder gemma(const ModelConfig& config, int64_t period) {
 
 }  // namespace
 
+void build_gemma(ModelBuilder& builder, const ModelConfig& given) {
+  const ModelConfig config = given
+                                 .with_defaults(R"({
+      "hidden_size": 3072, "intermediate_size": 24576, "num_hidden_layers": 28,
+      "num_attention_heads": 16, "num_key_value_heads": 16, "hidden_act": "gelu_pytorch_tanh"})")
+                                 .with_defaults(kDefaults);
+  const bool has_bias = config.flag("attention_bias", false);
+  build_decoder(builder, config,
+                {.input_bias = has_bias,
+                 .output_bias = has_bias,
+                 .norm_offset = 1,
+                 .embedding_scale = std::sqrt(config.size("hidden_size", 0))});
+}
+
 void build_gemma2(ModelBuilder& builder, const ModelConfig& given) {
   const ModelConfig config = given.with_defaults(kDefaults).with_defaults(
       R"({"attn_logit_softcapping": 50, "final_logit_softcapping": 30})");

@@ -28,6 +28,30 @@ Decoder with_experts(const ModelConfig& config, Decoder family) {
   return family;
 }
 
+ModelConfig hybrid_config(const ModelConfig& given) {
+  return given.with_defaults(R"({
+      "partial_rotary_factor": 0.25,
+      "vocab_size": 248320, "intermediate_size": 12288, "num_attention_heads": 16,
+      "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32768})");
+}
+
+// One layer in a few has attention, and the others a gated DeltaNet.
+Decoder hybrid(const ModelConfig& config) {
+  const bool has_bias = config.flag("attention_bias", false);
+  Decoder family{.input_bias = has_bias,
+                 .output_bias = has_bias,
+                 .query_key_norms = Decoder::QueryKeyNorms::kEachHead,
+                 .gates_attention = true,
+                 .norm_offset = 1,
+                 .partial_rotary = true};
+  const int64_t period = config.size("full_attention_interval", 4);
+  for (const bool is_recurrent :
+       layers_of_type(config, "linear_attention", [&](int64_t i) { return (i + 1) % period != 0; }))
+    family.layers.push_back({.is_recurrent = is_recurrent});
+  family.shared_expert = config.size("shared_expert_intermediate_size", 512);
+  return family;
+}
+
 }  // namespace
 
 void build_qwen2(ModelBuilder& builder, const ModelConfig& given) {
@@ -79,6 +103,31 @@ void build_qwen3_moe(ModelBuilder& builder, const ModelConfig& given) {
                             .input_bias = has_bias,
                             .output_bias = has_bias,
                             .query_key_norms = Decoder::QueryKeyNorms::kEachHead}));
+}
+
+void build_qwen3_next(ModelBuilder& builder, const ModelConfig& given) {
+  const ModelConfig config = hybrid_config(given.with_defaults(R"({
+      "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 48,
+      "num_key_value_heads": 2, "moe_intermediate_size": 512, "num_experts": 512,
+      "num_experts_per_tok": 10, "norm_topk_prob": true})"));
+  Decoder family = hybrid(config);
+  family.fused_delta_net = true;
+  build_decoder(builder, config,
+                config.count("num_experts", 0) > 0 ? with_experts(config, family) : family);
+}
+
+void build_qwen3_5(ModelBuilder& builder, const ModelConfig& given) {
+  const ModelConfig config = hybrid_config(given);
+  build_decoder(builder, config, hybrid(config));
+}
+
+void build_qwen3_5_moe(ModelBuilder& builder, const ModelConfig& given) {
+  const ModelConfig config = hybrid_config(given.with_defaults(R"({
+      "hidden_size": 2048, "num_hidden_layers": 40, "num_key_value_heads": 2,
+      "moe_intermediate_size": 512, "num_experts": 256, "num_experts_per_tok": 8})"));
+  Decoder family = hybrid(config);
+  family.mixture = Mixture{"moe_intermediate_size"};
+  build_decoder(builder, config, family);
 }
 
 void build_qwen2_vl(ModelBuilder& builder, const ModelConfig& given) {

@@ -184,10 +184,10 @@ struct Launcher {
   // The threads are as few as take `count` turns in the fewest rounds, so that few stand idle.
   template <typename Team, int kThreads, typename K>
   [[nodiscard]] cudaError_t launch(const K& kernel, int count) const {
-    const int cos_sin = std::max(count, 1);
+    const int turns = std::max(count, 1);
     cudaLaunchConfig_t config{};
     config.gridDim = dim3(static_cast<unsigned>(kernel.items));
-    config.blockDim = dim3(round_up(divide_up(cos_sin, divide_up(cos_sin, kThreads)), kWarp));
+    config.blockDim = dim3(round_up(divide_up(turns, divide_up(turns, kThreads)), kWarp));
     config.stream = stream;
     return cudaLaunchKernelEx(&config, run_items<K, Team, kThreads>, kernel);
   }

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "ops/kernels/activation.h"
+#include "ops/kernels/convolution.h"
 #include "ops/kernels/cross_entropy.h"
 #include "ops/kernels/fp8.h"
 #include "ops/kernels/nf4.h"
@@ -23,7 +24,8 @@ using AnyOf = std::variant<SumSquares, LargestMagnitudes, ChooseScale, Quantize<
 
 // Any kernel. Each device's launcher compiles them all.
 struct Kernel {
-  AnyOf<AddDropout, AddNorm, NormBackward, Activate, Rotate, CrossEntropy, AdamW, DequantizeNf4>
+  AnyOf<AddDropout, AddNorm, NormBackward, Activate, Rotate, Convolve, ConvolveBackward,
+        CrossEntropy, AdamW, DequantizeNf4>
       chosen;
 
   [[nodiscard]] bool suits_packs() const {

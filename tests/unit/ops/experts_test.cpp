@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
 
+#include "ops/columns.h"
 #include "ops/operator_test.h"
 #include "ops/rowwise.h"
 
@@ -55,8 +56,9 @@ TEST_P(Mixing, EqualsEveryExpertOnEveryTokenWithMostWeightsZero) {
     const auto apply = [&](const Value& rows, const Groups& groups, int64_t /*first*/) {
       return grouped_linear(context_, rows, {experts}, groups);
     };
-    compare_and_run_backward(mix_experts(context_, input, {{router}, 2, normalizes}, 5, apply),
-                             x.matmul(w.mT()).mul(weights.t().unsqueeze(2)).sum(0));
+    compare_and_run_backward(
+        mix_experts(context_, input, input, {{router}, 2, normalizes}, 5, apply),
+        x.matmul(w.mT()).mul(weights.t().unsqueeze(2)).sum(0));
     expect_close(input.grad.take(), x.grad());
     expect_close(router->grad, r.grad());
     expect_close(experts->grad, w.grad());

@@ -10,6 +10,7 @@
 
 #include <cmath>
 
+#include "ops/columns.h"
 #include "ops/dora.h"
 #include "ops/kernels/portable.h"
 #include "ops/linear.h"
@@ -282,20 +283,24 @@ TEST_P(Operators, NormalizesEachHeadOrAllOfThemWithAnOffset) {
   const at::Tensor x = random({kRows, 96});
   const at::Tensor of_head = random({16});
   const at::Tensor of_all = random({32});
-  const std::vector<NormedColumns> spans{{{parameter(of_head), nullptr, 1e-2, 1}, 48},
-                                         {{parameter(of_all), nullptr, 1e-2}, 32}};
+  const Norm by_head{parameter(of_head), nullptr, 1e-2, 1};
+  const Norm whole{parameter(of_all), nullptr, 1e-2};
   const auto normed = [](const at::Tensor& rows, const at::Tensor& gain) {
     const at::Tensor runs = rows.unflatten(1, {-1, gain.numel()});
     return runs.mul(runs.square().mean(2, true).add(1e-2).rsqrt()).mul(gain).flatten(1);
   };
   const Value input = value(x);
-  compare_and_run_backward(normalize_columns(context_, input, spans),
-                           at::cat({normed(x.slice(1, 0, 48), of_head.add(1)),
-                                    normed(x.slice(1, 48, 80), of_all), x.slice(1, 80)},
-                                   1));
+  const auto parts = split_columns(context_, input, {48, 32, 16});
+  compare_and_run_backward(
+      join_columns(context_, {normalize_runs(context_, parts[0], by_head, 16),
+                              normalize_runs(context_, parts[1], whole, 32),
+                              normalize_runs(context_, parts[2], {.epsilon = 1e-2}, 8)}),
+      at::cat({normed(x.slice(1, 0, 48), of_head.add(1)), normed(x.slice(1, 48, 80), of_all),
+               normed(x.slice(1, 80), at::empty({8}).fill_(1))},
+              1));
   expect_close(input.grad.take(), x.grad());
-  expect_close(spans[0].norm.weight->grad, of_head.grad());
-  expect_close(spans[1].norm.weight->grad, of_all.grad());
+  expect_close(by_head.weight->grad, of_head.grad());
+  expect_close(whole.weight->grad, of_all.grad());
 }
 
 TEST_P(Operators, AdamWKeepsAMasterCopyAndDecaysOnlyTheFirstElements) {
