@@ -6,6 +6,7 @@ foreach(folder IN LISTS folders)
   if(sources)
     add_executable(${folder}_tests ${sources})
     target_include_directories(${folder}_tests PRIVATE unit)
+    target_compile_options(${folder}_tests PRIVATE -Og)  # which compiles much sooner
     target_link_libraries(${folder}_tests PRIVATE riata_${folder} GTest::gmock GTest::gtest_main)
     if(folder MATCHES "ops|model|engine|layout|infer")
       riata_precompile(${folder}_tests)

@@ -22,7 +22,9 @@ def test_packed_examples_around_the_chunks_size_match(family, tmp_path, device, 
     records = [{"input_ids": torch.randint(5, 337, (length,)).tolist()} for length in lengths]
     examples = [record | {"labels": record["input_ids"]} for record in records]
     model = family(name).model
-    riata("preprocess", model=model, train_file=write(tmp_path / "a.jsonl", records), run_dir=tmp_path)
+    riata(
+        "preprocess", model=model, train_file=write(tmp_path / "a.jsonl", records), run_dir=tmp_path
+    )
     changes = {"dataset": tmp_path / "data.h5", "train_examples": examples}
     workload = Workload(**vars(family(name)) | changes)
     options = TEN_STEPS | {"batch_size": 6}

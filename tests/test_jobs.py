@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 from support import ROOT, read_metrics, run

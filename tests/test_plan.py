@@ -131,7 +131,16 @@ def test_parameters_are_counted_as_transformers_counts_them(plan):
     import transformers
 
     hybrids = ("gemma", "gemma4_text", "qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")
-    for kind in ("qwen3", "gemma2", "gemma3_text", "phi3", "olmo3", "smollm3", "ministral3", *hybrids):
+    for kind in (
+        "qwen3",
+        "gemma2",
+        "gemma3_text",
+        "phi3",
+        "olmo3",
+        "smollm3",
+        "ministral3",
+        *hybrids,
+    ):
         with torch.device("meta"):
             model = transformers.AutoModelForCausalLM.from_config(
                 transformers.AutoConfig.for_model(kind)

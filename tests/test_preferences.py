@@ -9,8 +9,7 @@ import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from support import read_metrics, reference, riata, sample_lines
-from support.families import CAUSAL, CLASSIFIER, make_classifier
-from support.families import make_family
+from support.families import CAUSAL, CLASSIFIER, make_classifier, make_family
 from support.faults import Training, rewind, saved_steps, wait_until
 from support.preprocessing import make_dataset, refusal, write
 from support.runs import TEN_STEPS, assert_same_training, column

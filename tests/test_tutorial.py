@@ -54,7 +54,9 @@ def test_the_tutorial_ends_in_a_tuned_model(request, family, tmp_path, kind):
             said.append(cluster.run("bash", "-ec", login + block, env=env, cwd=folder).stdout)
             wait_until(lambda: not cluster.run("squeue", "-h").stdout, pause=0.3, timeout=300)
         assert "finished" in cluster.run("riata-status", folder / "run").stdout
-    losses = [json.loads((folder / run / "eval.json").read_text())["loss"] for run in ("run", "faster")]
+    losses = [
+        json.loads((folder / run / "eval.json").read_text())["loss"] for run in ("run", "faster")
+    ]
     load_with_tokenizer(folder / "run/model")
     if IS_REAL:
         assert re.fullmatch(r"Howdy! That makes \d+, partner\.\n", said[-2])

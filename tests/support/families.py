@@ -65,20 +65,26 @@ GRANITE = {
 }
 EXPERTS = LLAMA | {"intermediate_size": 24, "num_experts": 6, "num_experts_per_tok": 2}
 QWEN_EXPERTS = EXPERTS | {"moe_intermediate_size": 16, "num_hidden_layers": 3}
-# With the usual settings, these two families' tiny models magnify rounding until transformers in fp32
-# parts from itself in fp64: their norms divide by outputs that are next to zero.
+# With the usual settings these tiny models magnify rounding, until transformers in fp32 parts from
+# itself in fp64: their norms divide by outputs that are next to zero.
 STEADY = {"rms_norm_eps": 0.01, "initializer_range": 0.1}
-HYBRID = LLAMA | STEADY | {
-    "head_dim": 16,
-    "num_hidden_layers": 3,
-    "full_attention_interval": 2,
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 4,
-    "linear_key_head_dim": 8,
-    "linear_value_head_dim": 12,
-}
+HYBRID = (
+    LLAMA
+    | STEADY
+    | {
+        "head_dim": 16,
+        "num_hidden_layers": 3,
+        "full_attention_interval": 2,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 12,
+    }
+)
 HYBRID_EXPERTS = QWEN_EXPERTS | HYBRID | {"shared_expert_intermediate_size": 40}
-GEMMA4 = LLAMA | MIXED | STEADY | {"head_dim": 8, "global_head_dim": 16, "final_logit_softcapping": 2.0}
+GEMMA4 = (
+    LLAMA | MIXED | STEADY | {"head_dim": 8, "global_head_dim": 16, "final_logit_softcapping": 2.0}
+)
 # As E2B is: with an embedding for each block, and blocks that borrow their keys and values.
 SMALL_GEMMA4 = GEMMA4 | {
     "num_hidden_layers": 5,
