@@ -3,7 +3,6 @@ project(Riata VERSION 0.1.0 LANGUAGES C CXX)
 
 option(RIATA_WITH_TORCH "Build training, which needs LibTorch" ON)
 option(RIATA_WITH_ARROW "Read Parquet and Arrow files, which needs Apache Arrow" ON)
-option(RIATA_PRECOMPILE "Precompile LibTorch's headers; for GCC" OFF)
 option(BUILD_TESTING "Build the tests" ON)
 option(RIATA_WITH_EMULATION "In a build for CPUs, also test the CUDA code; needs Boost.Context" OFF)
 
@@ -19,6 +18,13 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+if(CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+  # GCC takes a source that is included in a batch for a header.
+  add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
+  # A batch names its sources by absolute paths, which would keep checkouts from sharing ccache.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>")
+endif()
 add_link_options(LINKER:--as-needed)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)

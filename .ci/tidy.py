@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +16,6 @@ from pathlib import Path
 ROOT = Path.cwd()
 BUILD = os.environ["RIATA_BUILD_DIR"]
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
-# Clang can't read GCC's, and without it a missing #include shows.
-PRECOMPILED = re.compile(r" -fpch-preprocess| -Winvalid-pch -include \S+")
 
 
 def with_includes(source: Path) -> list[Path]:
@@ -41,13 +40,23 @@ def sources_to_check(files: set[Path], inputs: dict[Path, list[Path]]) -> list[P
     return sources
 
 
+def compile_commands() -> dict[Path, dict[str, str]]:
+    """One for each source. Apart from its batch of the unity build, a missing #include shows."""
+    entries = {}
+    for entry in json.loads(Path(BUILD, "compile_commands.json").read_text()):
+        file = entry["file"]
+        compiler = entry["command"].partition(" -o ")[0]
+        for name in INCLUDE.findall(Path(file).read_text()) if "/Unity/" in file else [file]:
+            if name.endswith(".cpp"):
+                command = f"{compiler} -c {shlex.quote(name)}"
+                entries[Path(name).resolve()] = entry | {"file": name, "command": command}
+    return entries
+
+
 def main() -> int:
     tidy, cache, *names = sys.argv[1:]
     Path(cache).mkdir(exist_ok=True)
-    database = json.loads(Path(BUILD, "compile_commands.json").read_text())
-    entries = {Path(e["file"]).resolve(): e for e in database if e["file"].endswith(".cpp")}
-    for entry in entries.values():
-        entry["command"] = PRECOMPILED.sub("", entry["command"])
+    entries = compile_commands()
     plain = Path(BUILD, "tidy")
     plain.mkdir(exist_ok=True)
     (plain / "compile_commands.json").write_text(json.dumps(list(entries.values())))

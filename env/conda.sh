@@ -148,8 +148,7 @@ logged_build() {
   "${@:2}" >"$1/build.log" 2>&1
 }
 
-# use_ccache BUILD_FOLDER. The second line is for the precompiled header.
+# use_ccache BUILD_FOLDER
 use_ccache() {
   export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$1
-  export CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_PCH_EXTSUM=1
 }

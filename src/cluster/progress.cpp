@@ -17,7 +17,7 @@ struct Pulse {
   double idle_seconds = 0;
 };
 
-thread_local Pulse own;
+thread_local Pulse own_pulse;
 std::mutex pulses_mutex;
 std::vector<Pulse*> pulses;
 
@@ -25,15 +25,15 @@ std::vector<Pulse*> pulses;
 
 Activity::Activity(std::string name) {
   const std::scoped_lock lock(pulses_mutex);
-  outer_ = std::exchange(own.activity, std::move(name));
-  if (outer_.empty()) pulses.push_back(&own);
+  outer_ = std::exchange(own_pulse.activity, std::move(name));
+  if (outer_.empty()) pulses.push_back(&own_pulse);
   note_progress();
 }
 
 Activity::~Activity() {
   const std::scoped_lock lock(pulses_mutex);
-  own.activity = std::move(outer_);
-  if (own.activity.empty()) std::erase(pulses, &own);
+  own_pulse.activity = std::move(outer_);
+  if (own_pulse.activity.empty()) std::erase(pulses, &own_pulse);
   note_progress();
 }
 
@@ -46,16 +46,16 @@ Span::~Span() {
 }
 
 Waiting::Waiting(const char* awaited)
-    : outer_(own.awaited.exchange(awaited)), span_(Work::kWaiting, awaited) {
+    : outer_(own_pulse.awaited.exchange(awaited)), span_(Work::kWaiting, awaited) {
   note_progress();
 }
 
 Waiting::~Waiting() {
-  own.awaited = outer_;
+  own_pulse.awaited = outer_;
   note_progress();
 }
 
-void note_progress() { own.moved.store(true, std::memory_order_relaxed); }
+void note_progress() { own_pulse.moved.store(true, std::memory_order_relaxed); }
 
 void age_threads(double seconds) {
   const std::scoped_lock lock(pulses_mutex);

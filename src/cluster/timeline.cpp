@@ -12,7 +12,7 @@
 namespace riata {
 namespace {
 
-thread_local Timeline* own = nullptr;
+thread_local Timeline* active = nullptr;
 
 class HostStopwatch final : public Stopwatch {
  public:
@@ -30,12 +30,12 @@ std::unique_ptr<Stopwatch> make_host_stopwatch() { return std::make_unique<HostS
 
 Timeline::Timeline(std::unique_ptr<Stopwatch> stopwatch, bool traces)
     : stopwatch_(std::move(stopwatch)), traces_(traces) {
-  own = this;
+  active = this;
 }
 
-Timeline::~Timeline() { own = nullptr; }
+Timeline::~Timeline() { active = nullptr; }
 
-Timeline* Timeline::of_this_thread() { return own; }
+Timeline* Timeline::of_this_thread() { return active; }
 
 bool Timeline::is_between_steps() const {
   return current() == Work::kEvaluation || current() == Work::kSaving;

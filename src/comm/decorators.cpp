@@ -11,8 +11,6 @@
 namespace riata {
 namespace {
 
-using Kind = Collective::Kind;
-
 class Decorator : public Collectives {
  public:
   explicit Decorator(std::unique_ptr<Collectives> inner)
@@ -34,8 +32,8 @@ class Compressed final : public Decorator {
 
  protected:
   Finish start(const Collective& collective) override {
-    const bool sums =
-        collective.kind == Kind::kAllReduce || collective.kind == Kind::kReduceScatter;
+    const bool sums = collective.kind == Collective::Kind::kAllReduce ||
+                      collective.kind == Collective::Kind::kReduceScatter;
     if (!sums || collective.whole.scalar_type() != at::kFloat) {
       return [transfer = inner().issue(collective)] { transfer.wait(); };
     }
@@ -61,10 +59,12 @@ class Delayed final : public Decorator {
 
  protected:
   Finish start(const Collective& collective) override {
-    if (collective.kind != Kind::kAllReduce) spoil(collective.output(), collective.input());
+    if (collective.kind != Collective::Kind::kAllReduce)
+      spoil(collective.output(), collective.input());
     return [this, collective] {
       inner().issue(collective).wait();
-      if (collective.kind == Kind::kReduceScatter) spoil(collective.whole, collective.shard);
+      if (collective.kind == Collective::Kind::kReduceScatter)
+        spoil(collective.whole, collective.shard);
     };
   }
 

@@ -14,8 +14,6 @@
 namespace riata {
 namespace {
 
-using Kind = Collective::Kind;
-
 // 16-bit types add in fp32 and round back.
 template <typename T>
 void add(void* sum, const void* left, const void* right, size_t count) {
@@ -50,10 +48,10 @@ std::vector<std::span<std::byte>> runs_of(const at::Tensor& all,
 RingJob ring_job(const Collective& collective) {
   const auto& [kind, whole, shard, sent, received] = collective;
   if (!whole.is_cpu()) throw std::invalid_argument("collectives: the ring needs host memory");
-  if (kind == Kind::kAllToAll)
+  if (kind == Collective::Kind::kAllToAll)
     return {.sent = runs_of(whole, sent), .received = runs_of(shard, received)};
-  return {.reduces = kind != Kind::kAllGather,
-          .gathers = kind != Kind::kReduceScatter,
+  return {.reduces = kind != Collective::Kind::kAllGather,
+          .gathers = kind != Collective::Kind::kReduceScatter,
           .whole = static_cast<std::byte*>(whole.data_ptr()),
           .shard = shard.defined() ? static_cast<std::byte*>(shard.data_ptr()) : nullptr,
           .count = static_cast<size_t>(whole.numel()),
@@ -96,7 +94,7 @@ class StagedRing final : public Collectives {
                     {},
                     collective.sent,
                     collective.received};
-    if (collective.kind == Kind::kAllToAll) {
+    if (collective.kind == Collective::Kind::kAllToAll) {
       host.shard = at::empty({collective.shard.numel()}, pinned);
     } else if (collective.shard.defined()) {
       const int64_t length = collective.shard.numel();

@@ -93,7 +93,7 @@ class Fragments {
 };
 
 // The sizes of what one rank puts into one split.
-struct Load {
+struct SplitSizes {
   int64_t examples = 0;
   int64_t tokens = 0;
   int64_t reference_bytes = 0;
@@ -102,7 +102,7 @@ struct Load {
 class SplitWriter {
  public:
   // Collective.
-  SplitWriter(const h5::Handle& file, Split split, const DatasetSpec& spec, Load load,
+  SplitWriter(const h5::Handle& file, Split split, const DatasetSpec& spec, SplitSizes load,
               const World& world)
       : spec_(spec),
         world_(world),
@@ -210,10 +210,10 @@ class SplitWriter {
 };
 
 // Collective. A disk that fills later would fail inside HDF5's collectives.
-void reserve(const fs::path& path, const std::array<Load, 2>& loads, Task task,
+void reserve(const fs::path& path, const std::array<SplitSizes, 2>& loads, Task task,
              const World& world) {
   constexpr int64_t kMetadataBytes = 64 << 10;
-  const Load& eval = loads[1];
+  const SplitSizes& eval = loads[1];
   const int64_t own = (loads[0].tokens + eval.tokens) * (has_flags(task) ? 5 : 4) +
                       16 * (loads[0].examples + 2 * eval.examples) + eval.reference_bytes +
                       (has_labels(task) ? 16 * loads[0].examples + loads[0].reference_bytes : 0);
@@ -288,11 +288,11 @@ std::vector<std::string> all_losses(const std::array<SplitSummary, 2>& summaries
 std::array<SplitSummary, 2> write_file(const fs::path& path, const DatasetSpec& spec,
                                        const std::array<Fragments, 2>& sources,
                                        const World& world) {
-  std::array<Load, 2> loads;
+  std::array<SplitSizes, 2> loads;
   world.together([&] {
     for (const Fragments& source : sources) {
       source.for_each([&](const Fragment& fragment) {
-        Load& load = loads.at(static_cast<size_t>(fragment.split));
+        SplitSizes& load = loads.at(static_cast<size_t>(fragment.split));
         load.examples += fragment.closes ? 1 : 0;
         load.tokens += fragment.size.tokens +
                        (fragment.opens() ? std::ssize(spec.block_prefix) : 0) +

@@ -10,25 +10,25 @@ namespace riata {
 namespace {
 
 using Form = RecordLayout::Form;
-using Ids = std::span<const int32_t>;
+using IdSpan = std::span<const int32_t>;
 
 constexpr std::array kCounts{&Tally::records, &Tally::split,  &Tally::cut,  &Tally::emptied,
                              &Tally::empty,   &Tally::judged, &Tally::ties, &Tally::unclosed};
 
-void append(std::vector<int32_t>& ids, Ids more) {
+void append(std::vector<int32_t>& ids, IdSpan more) {
   ids.insert(ids.end(), more.begin(), more.end());
 }
-void prepend(std::vector<int32_t>& ids, Ids more) {
+void prepend(std::vector<int32_t>& ids, IdSpan more) {
   ids.insert(ids.begin(), more.begin(), more.end());
 }
-bool starts_with(Ids ids, Ids start) {
+bool starts_with(IdSpan ids, IdSpan start) {
   return ids.size() >= start.size() && std::ranges::equal(ids.first(start.size()), start);
 }
-bool ends_with(Ids ids, Ids end) {
+bool ends_with(IdSpan ids, IdSpan end) {
   return ids.size() >= end.size() && std::ranges::equal(ids.last(end.size()), end);
 }
 
-void strip_ends(std::vector<int32_t>& ids, Ids start, Ids end) {
+void strip_ends(std::vector<int32_t>& ids, IdSpan start, IdSpan end) {
   if (ends_with(ids, end)) ids.resize(ids.size() - end.size());
   if (starts_with(ids, start)) ids.erase(ids.begin(), ids.begin() + std::ssize(start));
 }
@@ -186,7 +186,7 @@ void ExampleMaker::add_passage(const Record& record) {
     text_.text.append("a").append(record.text);
     tokenizer_.encode(text_.text, SpecialTokens::kWithout, ids_);
     if (starts_with(ids_, stand_in)) {
-      spool_.add_to_stream(Ids(ids_).subspan(stand_in.size()));
+      spool_.add_to_stream(IdSpan(ids_).subspan(stand_in.size()));
     } else {
       ids_.clear();
     }
@@ -221,7 +221,8 @@ void ExampleMaker::add_document() {
   if (blocks.count() > 1) ++tally_.split;
   std::vector<int32_t> wrapped;
   for (int64_t i = 0; i < blocks.count(); ++i) {
-    const Ids block = Ids(ids_).subspan(blocks.begin(i), blocks.begin(i + 1) - blocks.begin(i));
+    const IdSpan block =
+        IdSpan(ids_).subspan(blocks.begin(i), blocks.begin(i + 1) - blocks.begin(i));
     if (is_mlm) {
       wrapped.assign(tokenizer_.prefix().begin(), tokenizer_.prefix().end());
       append(wrapped, block);
@@ -247,8 +248,8 @@ void ExampleMaker::add_answer(const Record& record) {
   TokenLocator locator(tokenizer_, text_.text, ids_);
   size_t source = locator.tokens_before(source_bytes);
   // A template may spell out the BOS or EOS that would be added.
-  const Ids prefix = starts_with(ids_, tokenizer_.prefix()) ? Ids() : tokenizer_.prefix();
-  const Ids closing = ends_with(Ids(ids_).subspan(source), closing_) ? Ids() : closing_;
+  const IdSpan prefix = starts_with(ids_, tokenizer_.prefix()) ? IdSpan() : tokenizer_.prefix();
+  const IdSpan closing = ends_with(IdSpan(ids_).subspan(source), closing_) ? IdSpan() : closing_;
   const size_t target_excess =
       excess(ids_.size() - source + closing.size(), rules_.max_target_length);
   const size_t whole_excess =
@@ -287,8 +288,8 @@ void ExampleMaker::add_translation(const Record& record) {
   const auto add_side = [&](const FilledText& side, size_t limit) {
     std::vector<int32_t> ids;
     tokenizer_.encode(side.text, SpecialTokens::kWithout, ids);
-    const Ids prefix = starts_with(ids, tokenizer_.prefix()) ? Ids() : tokenizer_.prefix();
-    const Ids closing = ends_with(ids, closing_) ? Ids() : closing_;
+    const IdSpan prefix = starts_with(ids, tokenizer_.prefix()) ? IdSpan() : tokenizer_.prefix();
+    const IdSpan closing = ends_with(ids, closing_) ? IdSpan() : closing_;
     if (const size_t over = excess(prefix.size() + ids.size() + closing.size(), limit)) {
       TokenLocator locator(tokenizer_, side.text, ids);
       Fields fields(locator, side.fields);
@@ -296,7 +297,7 @@ void ExampleMaker::add_translation(const Record& record) {
       cut_fields(ids, fields.tokens, fields.kept);
       is_cut = true;
     }
-    for (const Ids part : {prefix, Ids(ids), closing}) append(ids_, part);
+    for (const IdSpan part : {prefix, IdSpan(ids), closing}) append(ids_, part);
     return true;
   };
   const bool has_source = add_side(text_, rules_.max_length);
@@ -353,7 +354,7 @@ void ExampleMaker::add_chat(const Record& record) {
 // Some templates leave the token that ends a turn to the next turn, or to the end of the chat.
 std::pair<Range, bool> ExampleMaker::close_answer(Range tokens, bool may_extend) const {
   const auto is_blank = [&](size_t at) {
-    return trim(tokenizer_.decode(Ids(ids_).subspan(at, 1), SpecialTokens::kWith)).empty();
+    return trim(tokenizer_.decode(IdSpan(ids_).subspan(at, 1), SpecialTokens::kWith)).empty();
   };
   size_t last = tokens.end;
   while (last > tokens.begin && is_blank(last - 1)) --last;
@@ -376,7 +377,7 @@ void ExampleMaker::add_head(std::string_view reference, bool is_cut) {
     return;
   }
   if (is_cut || length < ids_.size()) ++tally_.cut;
-  spool_.add_example(Ids(ids_).first(length), std::span(flags_).first(length), reference);
+  spool_.add_example(IdSpan(ids_).first(length), std::span(flags_).first(length), reference);
 }
 
 void ExampleMaker::add_tokens(TokenRow row) {

@@ -7,8 +7,6 @@
 namespace riata {
 namespace {
 
-using enum StageTask::Kind;
-
 // A value for each task, such as the time when it ends.
 template <typename T>
 class ByTask {
@@ -28,10 +26,12 @@ class ByTask {
 // The task whose result this one starts from.
 std::optional<StageTask> source_of(const StageTask& task, int chunks) {
   const auto [kind, micro_batch, chunk] = task;
-  if (kind == kWeightGrads) return StageTask{kBackward, micro_batch, chunk};
-  if (kind == kBackward && chunk + 1 == chunks) return StageTask{kForward, micro_batch, chunk};
-  if (kind == kForward && chunk == 0) return std::nullopt;
-  return StageTask{kind, micro_batch, chunk + (kind == kForward ? -1 : 1)};
+  if (kind == StageTask::Kind::kWeightGrads)
+    return StageTask{StageTask::Kind::kBackward, micro_batch, chunk};
+  if (kind == StageTask::Kind::kBackward && chunk + 1 == chunks)
+    return StageTask{StageTask::Kind::kForward, micro_batch, chunk};
+  if (kind == StageTask::Kind::kForward && chunk == 0) return std::nullopt;
+  return StageTask{kind, micro_batch, chunk + (kind == StageTask::Kind::kForward ? -1 : 1)};
 }
 
 class Simulation {
@@ -48,7 +48,7 @@ class Simulation {
         if (!task) continue;
         ++own.started.at(static_cast<size_t>(task->kind));
         own.task = *task;
-        own.ticks_left = task->kind == kBackward && !shape_.defers ? 2 : 1;
+        own.ticks_left = task->kind == StageTask::Kind::kBackward && !shape_.defers ? 2 : 1;
         events.push_back({*task, false});
       }
       if (std::ranges::none_of(stages_, &Stage::ticks_left)) ++slack_;
@@ -79,7 +79,8 @@ class Simulation {
     const int turn = index % shape_.chunks / size;
     const StageTask task{
         kind, first + index % shape_.chunks % size,
-        (kind == kForward ? turn : own_chunks_ - 1 - turn) * shape_.stages + stage};
+        (kind == StageTask::Kind::kForward ? turn : own_chunks_ - 1 - turn) * shape_.stages +
+            stage};
     const auto source = source_of(task, shape_.chunks);
     return !source || has_ended_[*source] != 0 ? std::optional(task) : std::nullopt;
   }
@@ -87,14 +88,14 @@ class Simulation {
   // A stage goes no further ahead than it must to keep the later ones busy. With what it has put
   // off, it holds no more than the first stage does.
   std::optional<StageTask> choose(int stage) {
-    if (!shape_.backward) return next(stage, kForward);
+    if (!shape_.backward) return next(stage, StageTask::Kind::kForward);
     const auto [forward, backward, weights] = stages_[stage].started;
     const int most = shape_.chunks + slack_;
     const bool has_room =
         forward - backward < most - stage && (!shape_.defers || forward - weights < most);
-    if (const auto task = next(stage, kForward); task && has_room) return task;
-    if (const auto task = next(stage, kBackward)) return task;
-    return shape_.defers ? next(stage, kWeightGrads) : std::nullopt;
+    if (const auto task = next(stage, StageTask::Kind::kForward); task && has_room) return task;
+    if (const auto task = next(stage, StageTask::Kind::kBackward)) return task;
+    return shape_.defers ? next(stage, StageTask::Kind::kWeightGrads) : std::nullopt;
   }
 
   Pipeline shape_;

@@ -6,7 +6,6 @@ namespace riata {
 namespace {
 
 using enum Op;
-using Kind = StageTask::Kind;
 
 class Lister {
  public:
@@ -46,7 +45,7 @@ class Lister {
             .micro_batch = task.micro_batch,
             .keep = keep_,
             .peer = other_chunk % pipeline_.stages,
-            .is_gradient = task.kind != Kind::kForward};
+            .is_gradient = task.kind != StageTask::Kind::kForward};
   }
 
   void load(int micro_batch, Program& program) {
@@ -76,14 +75,14 @@ class Lister {
   void add_task(const StageTask& task) {
     const auto [kind, micro_batch, chunk] = task;
     load(micro_batch, visits.after);
-    const int source = chunk + (kind == Kind::kForward ? -1 : 1);
-    if (kind != Kind::kWeightGrads && source >= 0 && source < pipeline_.chunks)
+    const int source = chunk + (kind == StageTask::Kind::kForward ? -1 : 1);
+    if (kind != StageTask::Kind::kWeightGrads && source >= 0 && source < pipeline_.chunks)
       visits.after.push_back(message(kTake, task, source, chunk));
     running_ = visits.list.size();
     const size_t start = start_of(chunk);
     const size_t end = std::min(start_of(chunk + 1), units_.size() - 1);
     const std::vector<Keep> keeps = keeps_of(chunk);
-    if (kind == Kind::kForward) {
+    if (kind == StageTask::Kind::kForward) {
       for (size_t unit = start; unit < end; ++unit)
         add({unit, micro_batch, keeps[unit - start], true});
       if (chunk + 1 < pipeline_.chunks || keep_ == Keep::kRouting) return;
@@ -92,7 +91,7 @@ class Lister {
         visits.after.push_back({kBalance});
       return add({end, micro_batch, keep_, true, pipeline_.backward, pipeline_.backward});
     }
-    const bool backward = kind == Kind::kBackward;
+    const bool backward = kind == StageTask::Kind::kBackward;
     for (size_t unit = end; unit-- > start;) {
       // An input comes back from the host during the unit before its own.
       for (const size_t ahead : {unit + 1 == end ? unit : end, unit > start ? unit - 1 : end}) {
@@ -108,8 +107,9 @@ class Lister {
 
   void pass_on(const StageTask& task) {
     const auto [kind, micro_batch, chunk] = task;
-    const int target = chunk + (kind == Kind::kForward ? 1 : -1);
-    const bool is_sent = kind != Kind::kWeightGrads && target >= 0 && target < pipeline_.chunks;
+    const int target = chunk + (kind == StageTask::Kind::kForward ? 1 : -1);
+    const bool is_sent =
+        kind != StageTask::Kind::kWeightGrads && target >= 0 && target < pipeline_.chunks;
     if (is_sent && is_here(target)) {
       // Asking before the task under way lets the message arrive during it. But on a GPU, that
       // task's own transfers would queue behind it.
@@ -121,7 +121,8 @@ class Lister {
     if (!is_here(chunk)) return;
     running_ = kNone;
     if (is_sent) visits.after.push_back(message(kSend, task, target, chunk));
-    const Kind last = pipeline_.defers ? Kind::kWeightGrads : Kind::kBackward;
+    const StageTask::Kind last =
+        pipeline_.defers ? StageTask::Kind::kWeightGrads : StageTask::Kind::kBackward;
     if (pipeline_.backward ? kind == last && chunk < pipeline_.stages
                            : chunk + pipeline_.stages >= pipeline_.chunks) {
       visits.after.push_back(on_batch(kUnload, micro_batch));

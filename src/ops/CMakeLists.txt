@@ -9,5 +9,5 @@ set_source_files_properties(cpu/matmul.cpp cpu/peak.cpp PROPERTIES COMPILE_OPTIO
 set_source_files_properties(nf4.cpp PROPERTIES COMPILE_OPTIONS -O3)
 # It only describes graphs, and optimising cuDNN's headers would take minutes.
 set_source_files_properties(cuda/cudnn_attention.cpp PROPERTIES COMPILE_OPTIONS -O1)
-set_source_files_properties(cpu/launch.cpp cpu/matmul.cpp cpu/peak.cpp cuda/cudnn_attention.cpp
-                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+# The emulation replaces functions of these as it links, so their callers must be in other objects.
+set_source_files_properties(cpu/arena.cpp fast_paths.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -97,8 +97,9 @@ DeltaTensors scan_inputs(const at::Tensor& projected, const Gates& gates, const 
 }
 
 // The convolution is worked out again, since its result is the layer's widest tensor.
-void backward(const Value& projected, const Value& logits, const DeltaHeads& heads,
-              const at::Tensor& positions, const at::Tensor& states, const at::Tensor& out_grad) {
+void delta_net_backward(const Value& projected, const Value& logits, const DeltaHeads& heads,
+                        const at::Tensor& positions, const at::Tensor& states,
+                        const at::Tensor& out_grad) {
   const Gates gates(logits.data, heads);
   const at::Tensor mixed_grad = at::empty(projected.data.sizes(), projected.data.options());
   const at::Tensor by_decays = at::empty(gates.rates.sizes(), gates.rates.options());
@@ -161,8 +162,8 @@ Value delta_net(const Context& context, const Value& projected, const Value& log
     start_generating(cache->recurrent(context.unit()), x, in, rows, results);
     return out;
   }
-  context.on_backward(out, std::bind_front(backward, projected, logits, heads, rows.position,
-                                           delta_scan(in, results)));
+  context.on_backward(out, std::bind_front(delta_net_backward, projected, logits, heads,
+                                           rows.position, delta_scan(in, results)));
   return out;
 }
 

@@ -89,7 +89,7 @@ void for_each_tile(const AttentionCall& call,
   }
 }
 
-AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad) {
+AttentionTensors tiled_backward(const AttentionCall& call, const at::Tensor& out_grad) {
   const AttentionTensors& in = call.inputs;
   const at::ScalarType type = out_grad.scalar_type();
   const at::Tensor of_queries = at::empty(in.queries.sizes(), out_grad.options());
@@ -119,7 +119,7 @@ AttentionResult tiled_attention(const AttentionCall& call) {
       tile.query_rows(out).copy_(tile.by_head(mix.bmm(tile.of_keys(call.inputs.values))));
     });
   };
-  return attend_plainly(call, call.inputs.queries.scalar_type(), forward, backward);
+  return attend_plainly(call, call.inputs.queries.scalar_type(), forward, tiled_backward);
 }
 
 }  // namespace riata

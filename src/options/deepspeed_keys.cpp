@@ -9,7 +9,7 @@
 namespace riata {
 namespace {
 
-constexpr uint64_t kMaxBytes = 1 << 20;
+constexpr uint64_t kMaxConfigBytes = 1 << 20;
 
 // Each list has a space on both sides of every name.
 constexpr std::string_view kSections =
@@ -51,7 +51,7 @@ std::string to_word(const Json& value) {
 }  // namespace
 
 DeepSpeedKeys::DeepSpeedKeys(fs::path path) : path_(std::move(path)) {
-  const Json config = parse_json(read_file(path_, kMaxBytes), path_.string());
+  const Json config = parse_json(read_file(path_, kMaxConfigBytes), path_.string());
   if (!config.is_object()) throw InputError("{} must hold a JSON object", path_.string());
   std::vector<std::pair<std::string, const Json*>> sections{{"", &config}};
   for (size_t next = 0; next < sections.size(); ++next) {

@@ -8,7 +8,7 @@ namespace riata {
 namespace {
 
 // Room for the paths of some hundred thousand files.
-constexpr uint64_t kMaxBytes = 64 << 20;
+constexpr uint64_t kMaxTomlBytes = 64 << 20;
 // The TOML library limits the nesting of values, but recurses without limit on dotted keys.
 constexpr int64_t kMaxDots = 2000;
 
@@ -41,7 +41,7 @@ void check_dots(std::string_view text, const fs::path& path) {
 }  // namespace
 
 toml::table read_toml(const fs::path& path, std::string_view kind) {
-  const std::string text = read_file(path, kMaxBytes);
+  const std::string text = read_file(path, kMaxTomlBytes);
   check_dots(text, path);
   try {
     return toml::parse(text);

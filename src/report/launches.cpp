@@ -9,7 +9,7 @@
 namespace riata {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kLaunchesVersion = 1;
 constexpr std::string_view kName = "launches.json";
 
 }  // namespace
@@ -36,7 +36,7 @@ std::vector<Launch> read_launches(const fs::path& run_dir) {
   if (!fs::exists(path)) return {};
   try {
     const Json file = read_json(path);
-    if (file.at("version") > kVersion) throw InputError("it is from a later release");
+    if (file.at("version") > kLaunchesVersion) throw InputError("it is from a later release");
     return file.at("launches");
   } catch (const std::exception& error) {
     log::warning("passing over {}: {}", path.string(), error.what());
@@ -46,7 +46,7 @@ std::vector<Launch> read_launches(const fs::path& run_dir) {
 
 void write_launches(const fs::path& run_dir, const std::vector<Launch>& launches) {
   write_json(run_dir / kName,
-             {{"format", "riata-launches"}, {"version", kVersion}, {"launches", launches}});
+             {{"format", "riata-launches"}, {"version", kLaunchesVersion}, {"launches", launches}});
 }
 
 }  // namespace riata

@@ -10,7 +10,7 @@
 namespace riata {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kScoresVersion = 1;
 
 std::string checksum_of(Json scores, const std::optional<std::string>& lines) {
   scores.erase("checksum");
@@ -35,7 +35,8 @@ fs::path ScoreFiles::predictions() const {
 std::optional<Scored> ScoreFiles::read() const {
   try {
     const Json json = read_json(scores());
-    if (json.at("version") > kVersion || !json.at("examples").is_number()) return std::nullopt;
+    if (json.at("version") > kScoresVersion || !json.at("examples").is_number())
+      return std::nullopt;
     return Scored{.settings = json.at("settings").get<Settings>(),
                   .model = json.at("model"),
                   .weights = json.value("weights", ""),
@@ -64,7 +65,7 @@ bool ScoreFiles::are_whole() const {
 void ScoreFiles::write(const Scored& scored, Json figures,
                        const std::optional<std::string>& lines) const {
   figures.update({{"format", "riata-eval"},
-                  {"version", kVersion},
+                  {"version", kScoresVersion},
                   {"model", scored.model},
                   {"weights", scored.weights},
                   {"is_result_of_run", scored.is_result_of_run},

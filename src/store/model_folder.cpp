@@ -13,7 +13,7 @@
 namespace riata {
 namespace {
 
-constexpr uint64_t kMaxSideFileBytes = 256 << 20;
+constexpr uint64_t kMaxTextFileBytes = 256 << 20;
 constexpr int64_t kSampleElements = 1024;
 
 void list_file(const std::shared_ptr<Files>& files, FileId file, Catalog& catalog,
@@ -27,7 +27,7 @@ void list_file(const std::shared_ptr<Files>& files, FileId file, Catalog& catalo
 
 void list_shards(const std::shared_ptr<Files>& files, FileId index_file, Catalog& catalog) {
   const auto weight_map = parse_json_file(*files, index_file, [&] {
-    return parse_json(files->read_text(index_file, kMaxSideFileBytes), files->describe(index_file))
+    return parse_json(files->read_text(index_file, kMaxTextFileBytes), files->describe(index_file))
         .at("weight_map")
         .get<std::map<std::string, std::string>>();
   });
@@ -62,7 +62,7 @@ SideFiles read_files(Files& files, const std::string& subfolder, const Filter& w
   for (FileId file = 0; file < files.count(); ++file) {
     if (!files.name(file).starts_with(subfolder)) continue;
     const std::string name = files.name(file).substr(subfolder.size());
-    if (wanted(name)) contents[name] = files.read_text(file, kMaxSideFileBytes);
+    if (wanted(name)) contents[name] = files.read_text(file, kMaxTextFileBytes);
   }
   return contents;
 }

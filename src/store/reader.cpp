@@ -15,7 +15,7 @@
 namespace riata {
 namespace {
 
-constexpr int64_t kStretchBytes = 1 << 20;
+constexpr int64_t kReadBytes = 1 << 20;
 constexpr int64_t kWindowBytes = 8 << 20;      // Assembled at a time from strided pieces.
 constexpr int64_t kCheapReadBytes = 16 << 10;  // Below this, two reads cost more than one.
 
@@ -92,9 +92,9 @@ void PieceReader::stream(const StoredTensor& tensor, int64_t first, int64_t coun
 void PieceReader::stream_dequantized(const Quantized& weight, Range wanted, DType dtype,
                                      const Sink& sink) {
   if (weight.is_mxfp4()) return stream_mxfp4(weight, wanted, dtype, sink);
-  for (int64_t at = wanted.begin; weight.levels && at < wanted.end; at += kStretchBytes / 4) {
+  for (int64_t at = wanted.begin; weight.levels && at < wanted.end; at += kReadBytes / 4) {
     const std::vector<float> values =
-        decode(weight, {at, std::min(at + kStretchBytes / 4, wanted.end)});
+        decode(weight, {at, std::min(at + kReadBytes / 4, wanted.end)});
     const auto out = room(converted_, static_cast<int64_t>(values.size() * size_of(dtype)));
     convert(values.data(), DType::kF32, out.data(), dtype, values.size());
     sink(at, out);
@@ -214,8 +214,8 @@ bool PieceReader::stream_copy(const StoredTensor& tensor, const Piece& piece, Ra
   if (!piece.xxh3) span = {std::max(span.begin, wanted.begin), std::min(span.end, wanted.end)};
 
   Hasher hasher;
-  for (int64_t at = span.begin; at < span.end; at += kStretchBytes / width) {
-    const int64_t end = std::min(span.end, at + (kStretchBytes / width));
+  for (int64_t at = span.begin; at < span.end; at += kReadBytes / width) {
+    const int64_t end = std::min(span.end, at + (kReadBytes / width));
     const auto bytes = room(raw_, (end - at) * width);
     const auto skipped = static_cast<uint64_t>((at - piece.first) * width);
     tensor.files->read(piece.file, piece.offset + skipped, bytes, copy);
@@ -256,7 +256,7 @@ void PieceReader::read_box(const StoredTensor& tensor, Piece box, Range wanted) 
   if (last < wanted.begin || box.first >= wanted.end) return;
 
   const bool inside = box.first >= wanted.begin && last < wanted.end;
-  if (inside && span <= std::clamp(2 * useful, kCheapReadBytes, kStretchBytes)) {
+  if (inside && span <= std::clamp(2 * useful, kCheapReadBytes, kReadBytes)) {
     tensor.files->read(box.file, box.offset, room(raw_, span));
     scatter(box.axes, width, raw_.data(), &assembled_[(box.first - wanted.begin) * width]);
     return;

@@ -30,12 +30,12 @@ std::string plain(std::string text) {
   return text;
 }
 
-struct Axis {
+struct SweepAxis {
   const Option* option;
   Words values;
 };
 
-Axis read_axis(const std::string& word, const Arguments& arguments) {
+SweepAxis read_axis(const std::string& word, const Arguments& arguments) {
   const size_t equals = word.find('=');
   const std::string key(trim(word.substr(0, equals)));
   const Spelling spelling = find_option(key);
@@ -53,7 +53,7 @@ Axis read_axis(const std::string& word, const Arguments& arguments) {
     if (flag.spelling.option == option)
       throw InputError("{} is also swept; leave the flag out", flag.origin);
   }
-  Axis axis{option};
+  SweepAxis axis{option};
   std::set<OptionValue> seen;
   for (const std::string& value : split_at(word.substr(equals + 1), ',')) {
     if (trim(value).empty()) continue;
@@ -65,7 +65,7 @@ Axis read_axis(const std::string& word, const Arguments& arguments) {
   return axis;
 }
 
-std::string label_of(const Axis& axis, const std::string& value) {
+std::string label_of(const SweepAxis& axis, const std::string& value) {
   const std::string label =
       plain(value.substr(value.size() - std::min(value.size(), kLongestLabel)));
   const std::string tag = label == value ? "" : "-" + to_hex(hash_text(value)).substr(0, 6);
@@ -128,7 +128,7 @@ std::vector<Run> runs_of(const Arguments& arguments, const SubmitOptions& option
   std::vector<Combination> all(1);
   std::set<const Option*> swept;
   for (const std::string& word : options.sweep) {
-    const Axis axis = read_axis(word, arguments);
+    const SweepAxis axis = read_axis(word, arguments);
     const Option& option = *axis.option;
     if (!swept.insert(&option).second)
       throw InputError("{} is swept twice; give all its values at once", option.name);

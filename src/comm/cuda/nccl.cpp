@@ -17,8 +17,6 @@
 namespace riata {
 namespace {
 
-using Kind = Collective::Kind;
-
 ncclDataType_t nccl_type(at::ScalarType type) {
   if (type == at::kDouble) return ncclFloat64;
   if (type == at::kFloat) return ncclFloat32;
@@ -90,17 +88,17 @@ class Nccl final : public Collectives {
   }
 
   ncclResult_t enqueue(const Collective& collective) {
-    if (collective.kind == Kind::kAllToAll) return exchange(collective);
+    if (collective.kind == Collective::Kind::kAllToAll) return exchange(collective);
     const void* input = collective.input().const_data_ptr();
     void* output = collective.output().data_ptr();
     const ncclDataType_t type = nccl_type(collective.whole.scalar_type());
     const auto count = static_cast<size_t>(collective.whole.numel());
     const size_t shard_count = count / static_cast<size_t>(size());
     const c10::cuda::CUDAStream stream(session_->stream());
-    if (collective.kind == Kind::kAllReduce) {
+    if (collective.kind == Collective::Kind::kAllReduce) {
       return ncclAllReduce(input, output, count, type, ncclSum, communicator_, stream);
     }
-    if (collective.kind == Kind::kReduceScatter) {
+    if (collective.kind == Collective::Kind::kReduceScatter) {
       return ncclReduceScatter(input, output, shard_count, type, ncclSum, communicator_, stream);
     }
     return ncclAllGather(input, output, shard_count, type, communicator_, stream);

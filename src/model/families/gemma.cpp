@@ -6,7 +6,7 @@
 namespace riata {
 namespace {
 
-constexpr std::string_view kDefaults = R"({
+constexpr std::string_view kGemmaDefaults = R"({
     "vocab_size": 256000, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
     "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "pad_token_id": 0,
     "hidden_activation": "gelu_pytorch_tanh", "max_position_embeddings": 8192,
@@ -36,7 +36,7 @@ void build_gemma(ModelBuilder& builder, const ModelConfig& given) {
                                  .with_defaults(R"({
       "hidden_size": 3072, "intermediate_size": 24576, "num_hidden_layers": 28,
       "num_attention_heads": 16, "num_key_value_heads": 16, "hidden_act": "gelu_pytorch_tanh"})")
-                                 .with_defaults(kDefaults);
+                                 .with_defaults(kGemmaDefaults);
   const bool has_bias = config.flag("attention_bias", false);
   build_decoder(builder, config,
                 {.input_bias = has_bias,
@@ -46,15 +46,16 @@ void build_gemma(ModelBuilder& builder, const ModelConfig& given) {
 }
 
 void build_gemma2(ModelBuilder& builder, const ModelConfig& given) {
-  const ModelConfig config = given.with_defaults(kDefaults).with_defaults(
-      R"({"attn_logit_softcapping": 50, "final_logit_softcapping": 30})");
+  const ModelConfig config =
+      given.with_defaults(kGemmaDefaults)
+          .with_defaults(R"({"attn_logit_softcapping": 50, "final_logit_softcapping": 30})");
   build_decoder(builder, config, gemma(config, 2));
 }
 
 void build_gemma3(ModelBuilder& builder, const ModelConfig& given) {
   constexpr std::string_view kOwn =
       R"({"vocab_size": 262208, "max_position_embeddings": 131072, "rope_theta": 1e6})";
-  const ModelConfig config = given.with_defaults(kOwn).with_defaults(kDefaults);
+  const ModelConfig config = given.with_defaults(kOwn).with_defaults(kGemmaDefaults);
   // transformers reads this cap and never applies it, so what it means is open.
   config.refuse_if_set("attn_logit_softcapping");
   Decoder family = gemma(config, config.size("sliding_window_pattern", 6));

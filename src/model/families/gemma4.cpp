@@ -6,7 +6,7 @@
 namespace riata {
 namespace {
 
-constexpr std::string_view kDefaults = R"({
+constexpr std::string_view kGemma4Defaults = R"({
     "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
     "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "pad_token_id": 0,
     "hidden_activation": "gelu_pytorch_tanh", "max_position_embeddings": 131072,
@@ -30,7 +30,7 @@ void share_keys(const ModelConfig& config, std::vector<Decoder::Layer>& layers) 
   }
 }
 
-std::vector<Decoder::Layer> layers_of(const ModelConfig& config) {
+std::vector<Decoder::Layer> gemma4_layers(const ModelConfig& config) {
   auto layers = layers_by_type(config, [](int64_t i) { return (i + 1) % 6 != 0; });
   layers.back().slides = false;  // whatever the config says, as in transformers
   for (Decoder::Layer& layer : layers) {
@@ -46,9 +46,9 @@ std::vector<Decoder::Layer> layers_of(const ModelConfig& config) {
 }  // namespace
 
 void build_gemma4(ModelBuilder& builder, const ModelConfig& given) {
-  const ModelConfig config = given.with_defaults(kDefaults);
+  const ModelConfig config = given.with_defaults(kGemma4Defaults);
   const bool has_bias = config.flag("attention_bias", false);
-  Decoder family{.layers = layers_of(config),
+  Decoder family{.layers = gemma4_layers(config),
                  .input_bias = has_bias,
                  .output_bias = has_bias,
                  .query_key_norms = Decoder::QueryKeyNorms::kEachHead,

@@ -4,11 +4,11 @@
 namespace riata {
 namespace {
 
-constexpr std::string_view kDefaults = R"({
+constexpr std::string_view kQwenDefaults = R"({
     "vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32,
     "max_position_embeddings": 32768, "sliding_window": 4096})";
 
-std::vector<Decoder::Layer> layers_of(const ModelConfig& config) {
+std::vector<Decoder::Layer> qwen_layers(const ModelConfig& config) {
   const bool has_window = config.has("sliding_window") && config.flag("use_sliding_window", false);
   const double first = config.real("max_window_layers", 28);
   return layers_by_type(config,
@@ -55,15 +55,16 @@ Decoder hybrid(const ModelConfig& config) {
 }  // namespace
 
 void build_qwen2(ModelBuilder& builder, const ModelConfig& given) {
-  const ModelConfig config = given.with_defaults(kDefaults);
-  build_decoder(builder, config, {.layers = layers_of(config), .input_bias = true});
+  const ModelConfig config = given.with_defaults(kQwenDefaults);
+  build_decoder(builder, config, {.layers = qwen_layers(config), .input_bias = true});
 }
 
 void build_qwen3(ModelBuilder& builder, const ModelConfig& given) {
-  const ModelConfig config = given.with_defaults(R"({"head_dim": 128})").with_defaults(kDefaults);
+  const ModelConfig config =
+      given.with_defaults(R"({"head_dim": 128})").with_defaults(kQwenDefaults);
   const bool has_bias = config.flag("attention_bias", false);
   build_decoder(builder, config,
-                {.layers = layers_of(config),
+                {.layers = qwen_layers(config),
                  .input_bias = has_bias,
                  .output_bias = has_bias,
                  .query_key_norms = Decoder::QueryKeyNorms::kEachHead});
@@ -75,7 +76,7 @@ void build_qwen2_moe(ModelBuilder& builder, const ModelConfig& given) {
       "intermediate_size": 5632, "num_attention_heads": 16, "num_key_value_heads": 16,
       "moe_intermediate_size": 1408, "num_experts": 60, "num_experts_per_tok": 4})")
                                  .with_defaults(kMixtureDefaults)
-                                 .with_defaults(kDefaults);
+                                 .with_defaults(kQwenDefaults);
   const bool has_window = config.has("sliding_window") && config.flag("use_sliding_window", false);
   const auto slides = [&](int64_t i) {
     return has_window && i % 2 == 0 &&
@@ -94,7 +95,7 @@ void build_qwen3_moe(ModelBuilder& builder, const ModelConfig& given) {
       "intermediate_size": 6144, "num_key_value_heads": 4, "moe_intermediate_size": 768,
       "num_experts": 128, "num_experts_per_tok": 8})")
                                  .with_defaults(kMixtureDefaults)
-                                 .with_defaults(kDefaults);
+                                 .with_defaults(kQwenDefaults);
   const bool slides = config.has("sliding_window") && config.flag("use_sliding_window", false);
   const bool has_bias = config.flag("attention_bias", false);
   build_decoder(

@@ -91,8 +91,8 @@ AttentionTensors converted(AttentionTensors tensors, at::ScalarType type) {
 // The results of attention's matmuls are all in tensors or scratch that this file has made.
 float* writable(const Factor& matrix) { return const_cast<float*>(matrix.data); }
 
-void matmul(const Factor& out, std::array<int64_t, 3> sizes, const Factor& a, const Factor& b,
-            const Factor& start = {}, double scale = 1) {
+void block_matmul(const Factor& out, std::array<int64_t, 3> sizes, const Factor& a, const Factor& b,
+                  const Factor& start = {}, double scale = 1) {
   const auto [rows, columns, depth] = sizes;
   matmul_on_cpu({rows, columns, depth, a, b, writable(out), out.row_stride, start,
                  static_cast<float>(scale)});
@@ -103,8 +103,8 @@ Factor probabilities(const AttentionCall& call, const AttentionTensors& in, cons
                      float* grads, const at::Tensor& sink_shares = {}) {
   const int64_t heads = in.queries.size(1);
   const Factor scores{block.scores, block.stride()};
-  matmul(scores, {block.queries, block.keys, in.keys.size(2)}, block.of_queries(in.queries),
-         block.of_keys(in.keys).transposed(), block.of_bias(in.bias), call.scale);
+  block_matmul(scores, {block.queries, block.keys, in.keys.size(2)}, block.of_queries(in.queries),
+               block.of_keys(in.keys).transposed(), block.of_bias(in.bias), call.scale);
   kernels::run_on_cpu(
       {.items = block.queries,
        .keys = static_cast<int>(block.keys),
@@ -136,7 +136,7 @@ void add_rows(const Factor& sum, const Factor& part, int64_t rows, int64_t colum
   }
 }
 
-AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad) {
+AttentionTensors cpu_backward(const AttentionCall& call, const at::Tensor& out_grad) {
   const AttentionTensors in = converted(call.inputs, at::kFloat);
   const at::Tensor upstream = out_grad.to(at::kFloat).contiguous();
   const int64_t size = in.keys.size(2);
@@ -151,13 +151,14 @@ AttentionTensors backward(const AttentionCall& call, const at::Tensor& out_grad)
     const Factor of_scores{block.score_grads, block.stride()};
     const Factor of_keys = block.of_keys(grads.keys);
     const Factor of_values = block.of_keys(grads.values);
-    matmul(of_scores, {queries, keys, size}, of_output, block.of_keys(in.values).transposed());
+    block_matmul(of_scores, {queries, keys, size}, of_output,
+                 block.of_keys(in.values).transposed());
     const Factor weights = probabilities(call, in, block, block.score_grads);
-    matmul(of_values, {keys, size, queries}, weights.transposed(), of_output, of_values);
-    matmul(of_keys, {keys, size, queries}, of_scores.transposed(), block.of_queries(in.queries),
-           of_keys, call.scale);
-    matmul(block.of_queries(grads.queries), {queries, size, keys}, of_scores,
-           block.of_keys(in.keys), {}, call.scale);
+    block_matmul(of_values, {keys, size, queries}, weights.transposed(), of_output, of_values);
+    block_matmul(of_keys, {keys, size, queries}, of_scores.transposed(),
+                 block.of_queries(in.queries), of_keys, call.scale);
+    block_matmul(block.of_queries(grads.queries), {queries, size, keys}, of_scores,
+                 block.of_keys(in.keys), {}, call.scale);
     if (call.bias_needs_grad) add_rows(block.of_bias(grads.bias), of_scores, queries, keys);
   });
   return converted(grads, out_grad.scalar_type());
@@ -169,11 +170,11 @@ AttentionResult blocked_attention(const AttentionCall& call) {
   const auto forward = [&](const at::Tensor& out, const at::Tensor& shares) {
     const AttentionTensors in = converted(call.inputs, at::kFloat);
     for_each_block(call, [&](const Block& block) {
-      matmul(block.of_queries(out), {block.queries, in.keys.size(2), block.keys},
-             probabilities(call, in, block, nullptr, shares), block.of_keys(in.values));
+      block_matmul(block.of_queries(out), {block.queries, in.keys.size(2), block.keys},
+                   probabilities(call, in, block, nullptr, shares), block.of_keys(in.values));
     });
   };
-  return attend_plainly(call, at::kFloat, forward, backward);
+  return attend_plainly(call, at::kFloat, forward, cpu_backward);
 }
 
 }  // namespace riata

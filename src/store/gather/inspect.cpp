@@ -16,7 +16,7 @@
 namespace riata {
 namespace {
 
-constexpr size_t kStretchBytes = 256 << 10;
+constexpr size_t kScanBytes = 256 << 10;
 
 // A checkpoint's names could hold escape codes for the terminal.
 std::string printable(std::string text) {
@@ -34,15 +34,15 @@ void add_places(const Files& files, FileId file, bool by_host, std::set<std::str
 
 void check_records(const Source& source, const std::string& chosen, const std::atomic<bool>& stop) {
   const Files& files = *source.files;
-  std::vector<std::byte> buffer(kStretchBytes);
+  std::vector<std::byte> buffer(kScanBytes);
   for (size_t i = 0; i < chosen.size(); ++i) {
     const CrcRecord& record = source.catalog.records()[i];
     if (chosen[i] != '1' || !files.owns(record.file)) continue;
     const File file(files.path(record.file));
     uint32_t crc = 0;
-    for (uint64_t done = 0; done < record.size; done += kStretchBytes) {
+    for (uint64_t done = 0; done < record.size; done += kScanBytes) {
       if (stop) return;
-      const auto stretch = std::span(buffer).first(std::min(kStretchBytes, record.size - done));
+      const auto stretch = std::span(buffer).first(std::min(kScanBytes, record.size - done));
       file.read_at(record.offset + done, stretch.data(), stretch.size());
       crc = libdeflate_crc32(crc, stretch.data(), stretch.size());
     }

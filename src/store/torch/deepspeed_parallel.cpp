@@ -31,9 +31,10 @@ bool is_rounded_from(const StoredTensor& weight, const StoredTensor& master) {
   return sample(weight, 0) == sample(master, 0) && sample(weight, last) == sample(master, last);
 }
 
-class Lister {
+class ParallelLister {
  public:
-  Lister(std::shared_ptr<Files> files, std::string subfolder, const std::vector<std::string>& names)
+  ParallelLister(std::shared_ptr<Files> files, std::string subfolder,
+                 const std::vector<std::string>& names)
       : files_(std::move(files)), subfolder_(std::move(subfolder)), names_(names) {}
 
   DeepSpeedModel list() {
@@ -211,7 +212,7 @@ class Lister {
 DeepSpeedModel list_deepspeed_parallel(const std::shared_ptr<Files>& files,
                                        const std::string& subfolder,
                                        const std::vector<std::string>& names) {
-  return Lister(files, subfolder, names).list();
+  return ParallelLister(files, subfolder, names).list();
 }
 
 }  // namespace riata

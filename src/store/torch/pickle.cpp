@@ -7,8 +7,6 @@
 namespace riata {
 namespace {
 
-using Kind = PickleValue::Kind;
-
 // The metadata of 1,000 tensors on 1,000 ranks takes about 20 million.
 constexpr size_t kMaxValues = 50'000'000;
 
@@ -108,7 +106,7 @@ class Machine {
       case kBinUnicode: case kBinBytes: case kBinString: push_text(4); break;
       case kBinUnicode8: case kBinBytes8: case kByteArray8: push_text(8); break;
 
-      case kEmptyDict: push({.kind = Kind::kDict}); break;
+      case kEmptyDict: push({.kind = PickleValue::Kind::kDict}); break;
       case kEmptyTuple: case kEmptyList: case kEmptySet: push_sequence(0); break;
       case kTuple1: push_sequence(1); break;
       case kTuple2: push_sequence(2); break;
@@ -124,9 +122,9 @@ class Machine {
       case kBinGet: recall(input_.number(1)); break;
       case kLongBinGet: recall(input_.number(4)); break;
 
-      case kGlobal: input_.line(); push({.kind = Kind::kGlobal, .text = input_.line()}); break;
-      case kStackGlobal: push({.kind = Kind::kGlobal, .text = pop_many(2)[1]->as_text()}); break;
-      case kBinPersId: push({.kind = Kind::kPersistentId, .arguments = pop()}); break;
+      case kGlobal: input_.line(); push({.kind = PickleValue::Kind::kGlobal, .text = input_.line()}); break;
+      case kStackGlobal: push({.kind = PickleValue::Kind::kGlobal, .text = pop_many(2)[1]->as_text()}); break;
+      case kBinPersId: push({.kind = PickleValue::Kind::kPersistentId, .arguments = pop()}); break;
       case kNewObjEx: pop(); record_call(); break;
       case kReduce: case kNewObj: record_call(); break;
       case kBuild: record_state(); break;
@@ -142,10 +140,12 @@ class Machine {
   void push(PickleValue value) { stack_.push_back(&values_.emplace_back(std::move(value))); }
 
   void push_integer(uint64_t bits) {
-    push({.kind = Kind::kInteger, .integer = static_cast<int64_t>(bits)});
+    push({.kind = PickleValue::Kind::kInteger, .integer = static_cast<int64_t>(bits)});
   }
 
-  void push_opaque(uint64_t size) { push({.kind = Kind::kOpaque, .text = input_.take(size)}); }
+  void push_opaque(uint64_t size) {
+    push({.kind = PickleValue::Kind::kOpaque, .text = input_.take(size)});
+  }
 
   void push_signed(uint64_t size) {
     if (size > 8) return push_opaque(size);
@@ -154,10 +154,12 @@ class Machine {
   }
 
   void push_text(size_t length_bytes) {
-    push({.kind = Kind::kText, .text = input_.take(input_.number(length_bytes))});
+    push({.kind = PickleValue::Kind::kText, .text = input_.take(input_.number(length_bytes))});
   }
 
-  void push_sequence(size_t count) { push({.kind = Kind::kSequence, .items = pop_many(count)}); }
+  void push_sequence(size_t count) {
+    push({.kind = PickleValue::Kind::kSequence, .items = pop_many(count)});
+  }
 
   PickleValue* top() {
     require(!stack_.empty(), "its pickle takes from an empty stack");
@@ -211,15 +213,15 @@ class Machine {
     const std::string_view name = pop()->text;
     const bool has_arguments = !arguments.as_sequence().empty();
     if (name == "Size" && has_arguments) {
-      push({.kind = Kind::kSequence});
+      push({.kind = PickleValue::Kind::kSequence});
       copy_items(arguments[0]);
     } else if (name == "OrderedDict") {
-      push({.kind = Kind::kDict});
+      push({.kind = PickleValue::Kind::kDict});
       if (!has_arguments) return;
       // Python 2 passed the entries as a list of pairs.
       for (const PickleValue* pair : arguments[0].as_sequence()) copy_items(*pair);
     } else {
-      push({.kind = Kind::kObject, .text = name, .arguments = &arguments});
+      push({.kind = PickleValue::Kind::kObject, .text = name, .arguments = &arguments});
     }
   }
 
@@ -251,23 +253,24 @@ Pickle::Pickle(std::string_view bytes) {
 std::vector<const PickleValue*> Pickle::persistent_ids() const {
   std::vector<const PickleValue*> ids;
   for (const PickleValue& value : values_) {
-    if (value.kind == Kind::kPersistentId) ids.push_back(value.arguments);
+    if (value.kind == PickleValue::Kind::kPersistentId) ids.push_back(value.arguments);
   }
   return ids;
 }
 
 int64_t PickleValue::as_integer() const {
-  require(kind == Kind::kInteger, "something else stands where a whole number belongs");
+  require(kind == PickleValue::Kind::kInteger,
+          "something else stands where a whole number belongs");
   return integer;
 }
 
 std::string_view PickleValue::as_text() const {
-  require(kind == Kind::kText, "something else stands where a string belongs");
+  require(kind == PickleValue::Kind::kText, "something else stands where a string belongs");
   return text;
 }
 
 std::span<const PickleValue* const> PickleValue::as_sequence() const {
-  require(kind == Kind::kSequence, "something else stands where a list belongs");
+  require(kind == PickleValue::Kind::kSequence, "something else stands where a list belongs");
   return items;
 }
 
@@ -280,7 +283,7 @@ std::vector<int64_t> PickleValue::as_shape() const {
 }
 
 std::vector<PickleValue::Entry> PickleValue::as_dict() const {
-  require(kind == Kind::kDict, "something else stands where a dictionary belongs");
+  require(kind == PickleValue::Kind::kDict, "something else stands where a dictionary belongs");
   std::vector<Entry> entries;
   for (size_t i = 0; i + 1 < items.size(); i += 2) entries.emplace_back(items[i], items[i + 1]);
   return entries;
@@ -292,11 +295,11 @@ const PickleValue& PickleValue::operator[](size_t index) const {
 }
 
 const PickleValue* PickleValue::find(std::string_view key) const {
-  const PickleValue& dict = kind == Kind::kObject && state != nullptr ? *state : *this;
-  if (dict.kind != Kind::kDict) return nullptr;
+  const PickleValue& dict = kind == PickleValue::Kind::kObject && state != nullptr ? *state : *this;
+  if (dict.kind != PickleValue::Kind::kDict) return nullptr;
   for (size_t i = 0; i + 1 < dict.items.size(); i += 2) {
-    if (dict.items[i]->kind != Kind::kText || dict.items[i]->text != key) continue;
-    return dict.items[i + 1]->kind == Kind::kNone ? nullptr : dict.items[i + 1];
+    if (dict.items[i]->kind != PickleValue::Kind::kText || dict.items[i]->text != key) continue;
+    return dict.items[i + 1]->kind == PickleValue::Kind::kNone ? nullptr : dict.items[i + 1];
   }
   return nullptr;
 }

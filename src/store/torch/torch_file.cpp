@@ -11,8 +11,6 @@
 namespace riata {
 namespace {
 
-using Kind = PickleValue::Kind;
-
 // The plain format doesn't say how long its pickles are, so this much of it is read.
 constexpr uint64_t kMaxPlainHeadBytes = 16 << 20;
 
@@ -21,7 +19,7 @@ constexpr int64_t kMaxExpandedElements = 1 << 24;
 
 // The arguments of the innermost _rebuild_tensor call: storage, offset, shape, strides...
 const PickleValue* tensor_arguments(const PickleValue& value) {
-  std::string_view function = value.kind == Kind::kObject ? value.text : "";
+  std::string_view function = value.kind == PickleValue::Kind::kObject ? value.text : "";
   const PickleValue* arguments = value.arguments;
   for (int depth = 0; depth < 4; ++depth) {
     if (function.starts_with("_rebuild_tensor")) return arguments;
@@ -29,7 +27,7 @@ const PickleValue* tensor_arguments(const PickleValue& value) {
       function = (*arguments)[0].text;
       arguments = &(*arguments)[2];
     } else if (function.starts_with("_rebuild_parameter") &&
-               (*arguments)[0].kind == Kind::kObject) {
+               (*arguments)[0].kind == PickleValue::Kind::kObject) {
       function = (*arguments)[0].text;
       arguments = (*arguments)[0].arguments;
     } else {
@@ -51,13 +49,13 @@ struct StateDicts {
     if (!seen.insert(&dict).second) return;
     by_group[group] = &dict;
     for (const auto& [key, value] : dict.as_dict()) {
-      if (key->kind != Kind::kText || key->text.ends_with("_extra_state")) continue;
+      if (key->kind != PickleValue::Kind::kText || key->text.ends_with("_extra_state")) continue;
       const std::string name(key->text.substr(0, kLongestKey));
       // A sharded tensor counts, so that it is refused and not passed over.
-      if (value->kind == Kind::kObject &&
+      if (value->kind == PickleValue::Kind::kObject &&
           (TorchFile::is_tensor(*value) || name.find('.') != std::string::npos)) {
         tensors.push_back({.group = group, .name = name});
-      } else if (value->kind == Kind::kDict && depth < kDeepest) {
+      } else if (value->kind == PickleValue::Kind::kDict && depth < kDeepest) {
         add(*value, group.empty() ? name : fmt::format("{}.{}", group, name), depth + 1);
       }
     }
@@ -70,7 +68,7 @@ struct StateDicts {
 
 const PickleValue* find_state_dict(const PickleValue& root, const std::string& state_key,
                                    const std::string& origin) {
-  if (root.kind != Kind::kDict) {
+  if (root.kind != PickleValue::Kind::kDict) {
     throw Unsupported("it holds no dictionary of tensors; save the model's state_dict()");
   }
   StateDicts found;
@@ -152,7 +150,7 @@ FileTensor TorchFile::locate(const PickleValue& tensor) {
     throw Unsupported("'{:.60}' stands where a plain tensor belongs", tensor.text);
   }
   const PickleValue& arguments = *found;
-  require(arguments[0].kind == Kind::kPersistentId, "a tensor has no storage");
+  require(arguments[0].kind == PickleValue::Kind::kPersistentId, "a tensor has no storage");
   const PickleValue& id = *arguments[0].arguments;  // "storage", class, key, device, size.
   // Newer element types have no storage class, and come as a seventh argument.
   const DType dtype = torch_dtype(id[1].text == "UntypedStorage" ? arguments[6] : id[1]);
@@ -200,7 +198,9 @@ void list_state_dict(const std::shared_ptr<Files>& files, FileId file, Catalog& 
     for (const auto& [name, value] : state->as_dict()) {
       // Modules may store any extra state. A sharded or quantised tensor mustn't go unnoticed.
       if (name->as_text().ends_with("_extra_state")) continue;
-      if (value->kind != Kind::kObject && name->text.find('.') == std::string_view::npos) continue;
+      if (value->kind != PickleValue::Kind::kObject &&
+          name->text.find('.') == std::string_view::npos)
+        continue;
       catalog.add(whole_tensor(std::string(name->text), saved.locate(*value), files));
     }
     for (const CrcRecord& record : saved.records()) catalog.add_record(record);

@@ -11,6 +11,7 @@ namespace riata {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
+
 constexpr size_t kMostMessagesCompared = 1000;
 constexpr size_t kShortestHeader = 3;
 constexpr std::string_view kProbe = "Quince";

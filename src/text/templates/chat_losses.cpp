@@ -7,7 +7,6 @@
 namespace riata {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr std::string_view kThink = "<think>";
 constexpr std::string_view kThinkEnd = "</think>";
 
@@ -21,7 +20,8 @@ class Search {
   void look_for(std::string_view wanted, ChatPart part) {
     const auto bit = static_cast<size_t>(part);
     if (lost[bit] || has(wanted)) return;
-    for (size_t end = 0; end != kNone && !lost[bit]; wanted.remove_prefix(end + 1)) {
+    for (size_t end = 0; end != std::string_view::npos && !lost[bit];
+         wanted.remove_prefix(end + 1)) {
       end = wanted.find('\n');
       lost[bit] = !has(wanted.substr(0, end));
     }
@@ -33,9 +33,9 @@ class Search {
   }
 
   void look_for_text(std::string_view content) {
-    if (const size_t end = content.find(kThinkEnd); end != kNone) {
+    if (const size_t end = content.find(kThinkEnd); end != std::string_view::npos) {
       const size_t tag = content.rfind(kThink, end);
-      const size_t start = tag == kNone ? 0 : tag + kThink.size();
+      const size_t start = tag == std::string_view::npos ? 0 : tag + kThink.size();
       look_for(content.substr(start, end - start), ChatPart::kReasoning);
       content.remove_prefix(end + kThinkEnd.size());
     }
@@ -78,11 +78,11 @@ class Search {
     for (const size_t from : {last_, earliest_}) {
       size_t at = text_.find(wanted, from);
       for (const bool is_ascii : {false, true}) {
-        if (at != kNone) break;
+        if (at != std::string_view::npos) break;
         const std::string quoted = to_json(jinja::text_value(wanted), {.is_ascii = is_ascii});
         at = text_.find(std::string_view(quoted).substr(1, quoted.size() - 2), from);
       }
-      if (at == kNone) continue;
+      if (at == std::string_view::npos) continue;
       last_ = at;
       return true;
     }

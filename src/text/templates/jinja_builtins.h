@@ -11,6 +11,8 @@
 
 namespace riata::jinja {
 
+inline constexpr size_t kNone = std::string_view::npos;
+
 struct Arguments {
   std::vector<Datum> positional;
   std::vector<std::string> names;

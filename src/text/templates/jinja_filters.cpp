@@ -12,7 +12,6 @@
 namespace riata::jinja {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 using Flavor = Datum::Flavor;
 
 // One use of a filter.

@@ -9,8 +9,6 @@
 namespace riata::jinja {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
-
 // Calls `print` with the value in its own type. No width or precision may be absurd.
 template <typename Print>
 std::string formatted(std::string_view spec, const Datum& value, const Print& print) try {

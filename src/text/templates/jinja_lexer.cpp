@@ -9,8 +9,6 @@
 namespace riata::jinja {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
-
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_word(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 

@@ -13,14 +13,12 @@
 namespace riata::jinja {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
-
 bool is_space(int32_t c) {
   return (c >= 0x09 && c <= 0x0D) || (c >= 0x1C && c <= 0x20) || c == 0x85 || c == 0xA0 ||
          c == 0x1680 || (c >= 0x2000 && c <= 0x200A) || c == 0x2028 || c == 0x2029 || c == 0x202F ||
          c == 0x205F || c == 0x3000;
 }
-bool is_digit(int32_t c) { return utf8proc_category(c) == UTF8PROC_CATEGORY_ND; }
+bool is_decimal(int32_t c) { return utf8proc_category(c) == UTF8PROC_CATEGORY_ND; }
 bool is_letter(int32_t c) {
   return utf8proc_category(c) >= UTF8PROC_CATEGORY_LU &&
          utf8proc_category(c) <= UTF8PROC_CATEGORY_LO;
@@ -237,10 +235,10 @@ const std::map<std::string_view, Method>& string_methods() {
       {"strip", stripping(Ends::kBoth)},
       {"lstrip", stripping(Ends::kLeft)},
       {"rstrip", stripping(Ends::kRight)},
-      {"isalnum", every_character([](int32_t c) { return is_letter(c) || is_digit(c); })},
+      {"isalnum", every_character([](int32_t c) { return is_letter(c) || is_decimal(c); })},
       {"isalpha", every_character(is_letter)},
-      {"isdecimal", every_character(is_digit)},
-      {"isdigit", every_character(is_digit)},
+      {"isdecimal", every_character(is_decimal)},
+      {"isdigit", every_character(is_decimal)},
       {"isspace", every_character(is_space)},
       {"islower", is_in_one_case},
       {"isupper", is_in_one_case},

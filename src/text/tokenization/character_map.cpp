@@ -11,7 +11,7 @@ namespace {
 
 // `tokenizers` tries a whole grapheme against the rules only if it is shorter than this.
 constexpr size_t kWholeGraphemeBytes = 6;
-constexpr size_t kMaxReplacementBytes = 256;
+constexpr size_t kMaxRuleBytes = 256;
 
 std::string decode_base64(const Spec& spec) {
   constexpr std::string_view kDigits =
@@ -68,7 +68,7 @@ std::optional<std::string_view> CharacterMap::find(std::string_view text) const 
     if (!ends_a_key(unit)) continue;
     const size_t start = node < units_.size() ? value_of(units_[node]) : SIZE_MAX;
     const size_t end = replacements_.find('\0', start);
-    if (end == std::string::npos || end - start > kMaxReplacementBytes ||
+    if (end == std::string::npos || end - start > kMaxRuleBytes ||
         is_utf8_continuation(replacements_[start])) {
       throw InputError("the tokenizer's precompiled_charsmap is damaged; download it again");
     }

@@ -13,7 +13,6 @@ namespace riata::tokenization {
 namespace {
 
 using Tokens = Decoder::Tokens;
-using Step = Decoder::Step;
 
 std::string join(const Tokens& tokens, std::string_view separator) {
   std::string text;
@@ -86,7 +85,7 @@ void decode_byte_fallback(Tokens& tokens) {
   tokens = std::move(out);
 }
 
-Step make_metaspace(const Spec& spec) {
+Decoder::Step make_metaspace(const Spec& spec) {
   return [marker = spelling_of(spec["replacement"]),
           prepended = prepend_scheme(spec) != Prepend::kNever](Tokens& tokens) {
     for (size_t i = 0; i < tokens.size(); ++i) {
@@ -95,7 +94,7 @@ Step make_metaspace(const Spec& spec) {
   };
 }
 
-Step make_word_piece(const Spec& spec) {
+Decoder::Step make_word_piece(const Spec& spec) {
   static constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kCleanups = {{
       {" .", "."},
       {" ?", "?"},
@@ -120,7 +119,7 @@ Step make_word_piece(const Spec& spec) {
   };
 }
 
-Step make_word_suffix(const Spec& spec) {
+Decoder::Step make_word_suffix(const Spec& spec) {
   return [suffix = std::string(spec["suffix"].text_or("</w>"))](Tokens& tokens) {
     for (size_t i = 0; i < tokens.size(); ++i) {
       replace_all(tokens[i], suffix, i + 1 == tokens.size() ? "" : " ");
@@ -128,7 +127,7 @@ Step make_word_suffix(const Spec& spec) {
   };
 }
 
-Step make_strip(const Spec& spec) {
+Decoder::Step make_token_strip(const Spec& spec) {
   return [content = spelling_of(spec["content"]), start = spec["start"].id(),
           stop = spec["stop"].id()](Tokens& tokens) {
     for (std::string& token : tokens) {
@@ -141,7 +140,7 @@ Step make_strip(const Spec& spec) {
   };
 }
 
-Step make_replace(const Spec& spec) {
+Decoder::Step make_replace(const Spec& spec) {
   return [pattern = Pattern(spec["pattern"]), content = replacement_of(spec)](Tokens& tokens) {
     for (std::string& token : tokens) {
       std::string out;
@@ -151,7 +150,7 @@ Step make_replace(const Spec& spec) {
   };
 }
 
-Step make_step(const Spec& spec) {
+Decoder::Step make_decoder_step(const Spec& spec) {
   const std::string_view type = spec["type"].text();
   if (type == "BPEDecoder") return make_word_suffix(spec);
   if (type == "ByteFallback") return decode_byte_fallback;
@@ -159,7 +158,7 @@ Step make_step(const Spec& spec) {
   if (type == "Fuse") return [](Tokens& tokens) { tokens = {join(tokens, "")}; };
   if (type == "Metaspace") return make_metaspace(spec);
   if (type == "Replace") return make_replace(spec);
-  if (type == "Strip") return make_strip(spec);
+  if (type == "Strip") return make_token_strip(spec);
   if (type == "WordPiece") return make_word_piece(spec);
   spec.refuse("decoder",
               "BPEDecoder, ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, WordPiece");
@@ -174,12 +173,12 @@ size_t total_bytes(const Tokens& tokens) {
 }  // namespace
 
 Decoder::Decoder(const Spec& spec) : separator_(spec.is_null() ? " " : "") {
-  for (const Spec& step : spec.steps("decoders")) steps_.push_back(make_step(step));
+  for (const Spec& step : spec.steps("decoders")) steps_.push_back(make_decoder_step(step));
 }
 
 std::string Decoder::operator()(Tokens tokens) const {
   const size_t original_bytes = total_bytes(tokens);
-  for (const Step& step : steps_) {
+  for (const Decoder::Step& step : steps_) {
     step(tokens);
     check_growth(original_bytes, total_bytes(tokens));
   }
