@@ -206,15 +206,16 @@ struct Chunks {
     span.write(by_side.mul_(rates), grads.values);
 
     // A row's decay is in all that goes from an earlier row, or the start, to it or a later one.
-    of_pairs.mul_(rates).addcmul_(by_scores, scores).tril_(-1);
-    const at::Tensor arriving = row_dots(asked, queries)
-                                    .addcmul_(along_read, rates, -1)
-                                    .add_(of_pairs.sum(2, true))
-                                    .sub_(of_pairs.sum(1).unsqueeze(2));
+    // Each pair is added at one row and taken off at another, which cancels only in fp64.
+    const at::Tensor pairs =
+        of_pairs.mul_(rates).addcmul_(by_scores, scores).tril_(-1).to(at::kDouble);
+    const at::Tensor arriving = pairs.sum(2, true)
+                                    .sub_(pairs.sum(1).unsqueeze(2))
+                                    .add_(row_dots(asked, queries).addcmul_(along_read, rates, -1));
     const at::Tensor leaving = row_dots(written, keys);
     const at::Tensor passing = row_dots(after_grads, before).sum(1, true).mul_(across);
     span.write(arriving.flip(1)
-                   .cumsum(1, at::kDouble)
+                   .cumsum(1)
                    .flip(1)
                    .add_(leaving.cumsum(1, at::kDouble).sub_(leaving))
                    .add_(passing),
