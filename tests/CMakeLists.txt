@@ -28,8 +28,8 @@ endif()
 
 # The Python tests run as two halves, side by side. Those that depend on timeouts and signals share
 # a half with those that start many ranks, so that the second kind never starves the first.
-set(paced benchmarks checkpoints cluster_faults collectives emulation eval jobs guest launch parity queue recipes
-          scoring site_rules sites support tutorial watching)
+set(paced benchmarks checkpoints cluster_faults collectives emulation eval guest jobs launch memory
+          parity provenance queue recipes scoring site_rules sites support tutorial watching)
 list(TRANSFORM paced REPLACE "(.+)" "tests/test_\\1.py")
 list(TRANSFORM paced PREPEND --ignore= OUTPUT_VARIABLE others)
 foreach(half IN ITEMS paced others)

@@ -279,7 +279,7 @@ def test_load_and_gather_return_every_tensor_bit_for_bit(family, tmp_path, name)
 
 
 @pytest.mark.parametrize(
-    "name", ["llama2", "gemma3", "gemma4", "qwen3.5", "t5", "roberta", "flaubert"]
+    "name", ["llama2", "gemma3", "gemma4", "qwen3.5-moe", "t5", "roberta", "flaubert"]
 )
 def test_new_weights_are_drawn_as_transformers_draws_them(family, tmp_path, name):
     import transformers

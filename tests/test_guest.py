@@ -30,6 +30,8 @@ def test_a_steps_calls_in_all_do_not_grow_with_the_ranks(workload, tmp_path):
     def counts(ranks, steps):
         options = {"model": workload.model, "dataset": workload.dataset, "batch_size": 53}
         options |= {"max_steps": steps, "run_dir": tmp_path / f"run-{ranks}-{steps}"}
+        # Whoever finds it missing looks at the run folder too, and they race.
+        (options["run_dir"] / "checkpoints").mkdir(parents=True)
         traces = traced("train", ranks, tmp_path / f"{ranks}-{steps}", env, **options)
         # These don't go by steps, and differ from one run to the next.
         lines = (

@@ -204,11 +204,13 @@ def test_hours_cost_and_disks(plan, site):
 def test_the_sbatch_line_keeps_the_jobs_arguments_as_text(plan, site, tmp_path):
     template = "it's $(date) `a` {text}\n"
     words = ["--nodes=2", "--source-template", template, "--price", "1", "--lora-r", "8"]
-    command = shlex.split(plan(LLAMA_8B, *words, site=site, json=True)["command"])
-    assert command[:6] == ["sbatch", "--constraint=gpu&big", "-N", "2", "-t", "2:00:00"]
-    assert command[6].endswith("jobs/finetune.sh")
-    assert command[7:11] == ["--source-template", template, "--lora-r", "8"]
-    run("riata-options", "--job", "finetune", *command[7:])
+    env, variable, *command = shlex.split(plan(LLAMA_8B, *words, site=site, json=True)["command"])
+    assert (env, variable) == ("env", f"RIATA_SITE={site}")
+    request = ["--constraint=gpu&big", "-N", "2", "--gpus-per-node=4", "-t", "2:00:00"]
+    assert command[:7] == ["sbatch", *request]
+    assert command[7].endswith("jobs/finetune.sh")
+    assert command[8:12] == ["--source-template", template, "--lora-r", "8"]
+    run("riata-options", "--job", "finetune", *command[8:])
 
 
 def test_warnings_of_the_batch_and_the_evaluation(plan):

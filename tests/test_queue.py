@@ -110,8 +110,8 @@ def test_a_chain_survives_a_time_limit_a_requeue_and_a_lost_node(
         wait_for_steps(8)
         hosts = cluster.facts(second)["NodeList"]
         kept, lost = cluster.run("scontrol", "show", "hostnames", hosts).stdout.split()
-        cluster.crash(int(lost[1:]))
         running = status()
+        cluster.crash(int(lost[1:]))
         assert (running["state"], running["jobs"][0]["state"]) == ("running", "RUNNING")
         assert running["seconds_left"] > 0
         log = next(tmp_path.glob(f"riata-run-*-{second}.out"))

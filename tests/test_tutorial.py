@@ -33,7 +33,8 @@ def test_the_tutorial_ends_in_a_tuned_model(request, family, tmp_path, kind):
     text = (ROOT / "docs/tutorial.md").read_text()
     install, login, *blocks = re.findall(r"```sh\n(.*?)```", text, re.S)
     assert install == "env/install --site lonestar6\n"
-    site = write(tmp_path / "site.toml", SITE.replace("cores = 1", "cores = 2\nmemory_gb = 16"))
+    node = "cores = 2\nmemory_gb = 16\nmax_hours = 2"
+    site = write(tmp_path / "site.toml", SITE.replace("cores = 1", node))
     env = {"SCRATCH": tmp_path, "WORK": tmp_path, "RIATA_SITE": site, "HF_HUB_OFFLINE": 1}
     if IS_REAL:
         riata("fetch", MODEL)
