@@ -45,7 +45,10 @@ GPT2_HEATS: Heats = {
 }
 EXPERTS_HEATS: Heats = {"fsdp2": ["riata", "dense"], "fsdp2-tuned": ["riata", "dense"]}
 QWEN3_HEATS: Heats = {"ddp-tuned": ["riata", "matmuls"]}
-HYBRID_HEATS: Heats = {"transformers": ["riata"], "transformers-tuned": ["riata"]}
+HYBRID_HEATS: Heats = {
+    "transformers": ["riata", "riata-recomputing"],
+    "transformers-tuned": ["riata"],
+}
 TRAINER_HEATS: Heats = {f"trainer{level}": ["riata"] for level in ("", "-tuned", "-compiled")}
 TRL_HEATS: Heats = {"trl": ["riata"], "trl-tuned": ["riata"]}
 GPU_PEERS = ["transformers", "transformers-liger", "transformers-compiled"]
@@ -59,13 +62,30 @@ def label(name: str) -> str:
     return LABELS[kind] + (f", {level}" if level else "")
 
 
+def faster_blas() -> list[str]:
+    """MKL uses AVX-512 only on Intel's processors, so on AMD's OpenBLAS is twice as fast."""
+    if not {"AuthenticAMD", "avx512f"} <= set(Path("/proc/cpuinfo").read_text().split()):
+        return []
+    if openblas := ctypes.util.find_library("openblas"):
+        return [openblas]
+    print("MKL is slow on this processor; install Debian's libopenblas0-openmp", file=sys.stderr)
+    return []
+
+
 def peer_command(name: str, workload: Workload) -> list[object]:
     cache = Path(os.environ.get("RIATA_ENV_PREFIX", workload.job.parent)) / "torchinductor"
     settings = [f"TORCHINDUCTOR_CACHE_DIR={os.environ.get('TORCHINDUCTOR_CACHE_DIR', cache)}"]
-    if "-" in name and workload.device == "cpu":
+    is_tuned = "-" in name and workload.device == "cpu"
+    libraries = faster_blas() if is_tuned or (name, workload.device) == ("matmuls", "cpu") else []
+    if libraries:
+        settings.append("OPENBLAS_CORETYPE=SkylakeX")  # Debian's doesn't know the newest
+    if is_tuned:
         if not (tcmalloc := ctypes.util.find_library("tcmalloc_minimal")):
             sys.exit("tuned peers need tcmalloc, which Debian has as libtcmalloc-minimal4")
-        settings += [f"LD_PRELOAD={tcmalloc}", "TCMALLOC_RELEASE_RATE=0"]
+        libraries.append(tcmalloc)
+        settings.append("TCMALLOC_RELEASE_RATE=0")
+    if libraries:
+        settings.append(f"LD_PRELOAD={':'.join(libraries)}")
     worker = Path(__file__).with_name("peers.py")
     return ["env", *settings, sys.executable, worker, name, workload.job]
 
@@ -77,8 +97,14 @@ def launched(name: str, workload: Workload) -> contextlib.AbstractContextManager
         return contestant(riata_command(*workload.dense_flags), workload.ranks, env)
     if not name.startswith("riata"):
         return contestant(peer_command(name, workload), workload.ranks, env)
-    stage, _, precision = name.removeprefix("riata").partition("-")
-    layout = ("--zero", stage or "auto", "--precision", precision or workload.precision)
+    stage, _, level = name.removeprefix("riata").partition("-")
+    layout = [
+        "--zero",
+        stage or "auto",
+        "--precision",
+        "fp8" if level == "fp8" else workload.precision,
+    ]
+    layout += ["--recompute", "4"] if level == "recomputing" else []
     return contestant(riata_command(*workload.flags, *layout), workload.ranks, env)
 
 
@@ -135,7 +161,7 @@ def dense(folder: Path, args: argparse.Namespace, save: Save) -> None:
 
 
 def hybrid(folder: Path, args: argparse.Namespace, save: Save) -> None:
-    """On one rank, since two of the peer's would need more than 22 GiB."""
+    """On one rank, since two of the peer's would not fit beside Riata's."""
     config = qwen3_5(4, 256, 300) if args.tiny else qwen3_5(8, 1024, 32768)
     workload = workloads.blocks(folder, config, 128 if args.tiny else 2048, batch=1, ranks=1)
     run_heats(HYBRID_HEATS, workload, args.steps or 1, args, save)
@@ -167,9 +193,8 @@ def ratio(rounds: list[Record], name: str, other: str, form: str) -> str:
 
 def show_training(records: list[Record], title: str = "") -> None:
     rounds = [record["turns"] for record in records]
-    order = [
-        kind + level for kind in LABELS for level in ("", "-tuned", "-compiled", "-liger", "-fp8")
-    ]
+    levels = ("", "-tuned", "-compiled", "-liger", "-fp8", "-recomputing")
+    order = [kind + level for kind in LABELS for level in levels]
     names = sorted({name for turns in rounds for name in turns}, key=order.index)
     ours = [name for name in names if name.startswith("riata")]
     header = [title, "Turns", "Tokens/s", "Over all turns", "Peak GiB a rank"]
