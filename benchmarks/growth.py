@@ -56,12 +56,15 @@ def enlarge(small: Path, large: Path, count: int) -> None:
         length = int(train["offsets"][1])
         at_once = min(count, 10**6)
         part = numpy.resize(train["tokens"][:], at_once * length)
-        del train["tokens"], train["offsets"]
+        sums = numpy.resize(train["checksums"][:], at_once)
+        del train["tokens"], train["offsets"], train["checksums"]
+        checksums = train.create_dataset("checksums", (count,), "uint64")
         tokens = train.create_dataset("tokens", (count * length,), "int32")
         offsets = train.create_dataset("offsets", (count + 1,), "int64")
         offsets[0] = 0
         for first in range(0, count, at_once):
             tokens[first * length : (first + at_once) * length] = part
+            checksums[first : first + at_once] = sums
             offsets[first + 1 : first + at_once + 1] = (numpy.arange(at_once) + first + 1) * length
 
 
